@@ -4,6 +4,8 @@ PYTHON ?= python3
 VENV ?= .venv
 PINS ?=
 ARMS ?= control,candidate
+EXTRAS_test := clients
+EXTRAS_lint := tables
 BIN := $(VENV)/bin
 
 .PHONY: demo test lint bench
@@ -31,5 +33,5 @@ $(VENV)/.base: pyproject.toml | $(BIN)/python
 	touch $@
 
 $(VENV)/.test $(VENV)/.lint: $(VENV)/.%: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install -q -e ".[$*]" $(foreach pin,$(PINS),"$(pin)")
+	$(BIN)/pip install -q -e ".[$*,$(EXTRAS_$*)]" $(foreach pin,$(PINS),"$(pin)")
 	touch $@

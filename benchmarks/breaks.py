@@ -14,9 +14,9 @@ import numpy as np
 
 from benchmarks.common import published, show
 from benchmarks.replay import ARMS, on_every_core, play
-from pytest_convergence.settings import Settings
+from pytest_convergence.model.settings import Settings
+from pytest_convergence.model.trials import Task
 from pytest_convergence.text import percent
-from pytest_convergence.trials import Task
 
 # Pass rates, the stable tasks first: those are the ones that break.
 USUAL = (1.0,) * 25 + (0.6,) * 15 + (0.0,) * 10

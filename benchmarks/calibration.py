@@ -8,11 +8,11 @@ from functools import partial
 import numpy as np
 
 from benchmarks.common import published, show
-from pytest_convergence.gate import evaluate
+from pytest_convergence.assessment import assess
 from pytest_convergence.gate.estimates import agreeing_with_test
-from pytest_convergence.rows import trial_from_row
-from pytest_convergence.run import Run
-from pytest_convergence.settings import Settings
+from pytest_convergence.model.rows import trial_from_row
+from pytest_convergence.model.run import Run
+from pytest_convergence.model.settings import Settings
 from pytest_convergence.stats.intervals import paired_interval
 from pytest_convergence.stats.signflip import sign_flip
 
@@ -96,7 +96,7 @@ def error_rates(make_rows, runs, seed=0):
     rng = np.random.default_rng(seed)
     counts = np.zeros(3)
     for _ in range(runs):
-        result = evaluate([trial_from_row(row) for row in make_rows(rng)], Settings(), Run())
+        result = assess([trial_from_row(row) for row in make_rows(rng)], Settings(), Run())
         failed = [g.name for g in result.gates if not g.passed and "promotion" not in g.name]
         tested = [name for name in failed if not name.startswith(PLAIN_LIMITS)]
         counts += result.passed, bool(tested), bool(failed)

@@ -14,16 +14,16 @@ import numpy as np
 
 from benchmarks.common import published, show
 from benchmarks.replay import ARMS, play
-from pytest_convergence.gate.evaluate import contests_of
-from pytest_convergence.gate.table import Table
-from pytest_convergence.planning import sizing
-from pytest_convergence.planning.breaks import chance_of_catching
-from pytest_convergence.planning.pilot import Pilot
-from pytest_convergence.planning.plan import chance_range
-from pytest_convergence.planning.premises import Stated, premises
-from pytest_convergence.run import Run
-from pytest_convergence.settings import Settings
-from pytest_convergence.trials import Task, Trial
+from pytest_convergence.gate.evaluate import contrasts_of
+from pytest_convergence.gate.table import TrialTable
+from pytest_convergence.model.run import Run
+from pytest_convergence.model.settings import Settings
+from pytest_convergence.model.trials import Task, Trial
+from pytest_convergence.power import sizing
+from pytest_convergence.power.breaks import chance_of_catching
+from pytest_convergence.power.pilot import Pilot
+from pytest_convergence.power.plan import chance_range
+from pytest_convergence.power.premises import Stated, premises
 
 PILOTS = 40
 PILOT_SEEDS = 3
@@ -67,8 +67,8 @@ def trials_of(passes):
 
 def gate_passes(trials, settings):
     """Every gate, without the figures that only a report needs."""
-    [contest] = contests_of(Table(trials, ARMS, settings), ARMS, (), Run(arms=ARMS))
-    return all(gate.passed for gate in contest.gates())
+    [contrast] = contrasts_of(TrialTable(trials, ARMS, settings), ARMS, (), Run(arms=ARMS))
+    return all(gate.passed for gate in contrast.gates())
 
 
 def planned(passes, tasks=None, seeds=None):

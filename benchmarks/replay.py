@@ -5,10 +5,10 @@ from concurrent.futures import ProcessPoolExecutor
 
 from msgspec.structs import replace
 
-from pytest_convergence.gate import evaluate
-from pytest_convergence.run import Baseline, Run
+from pytest_convergence.assessment import assess
+from pytest_convergence.model.run import Baseline, Run
+from pytest_convergence.model.trials import Trial, TrialKey
 from pytest_convergence.schedule import Planner
-from pytest_convergence.trials import Trial, TrialKey
 
 ARMS = ("control", "candidate")
 SAVED = Baseline(path="saved", arm="control", run_id="saved")
@@ -51,7 +51,7 @@ def play(tasks, settings, outcome, *, baseline=False, order_seed=0):
         key, confirmation = assignment
         trials.append(trial_of(named[key.task], key, outcome(key), confirmation=confirmation))
         planner.finish(trials[-1])
-    return evaluate(trials, settings, replace(run, planned=planner.planned, stop=planner.stop))
+    return assess(trials, settings, replace(run, planned=planner.planned, stop=planner.stop))
 
 
 def on_every_core(function, jobs):

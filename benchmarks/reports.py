@@ -8,12 +8,12 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from benchmarks.common import show
-from pytest_convergence.gate import evaluate
+from pytest_convergence.assessment import assess
+from pytest_convergence.model.run import Run
+from pytest_convergence.model.settings import Settings
+from pytest_convergence.model.trials import Trial
 from pytest_convergence.report import write_reports
-from pytest_convergence.run import Run
-from pytest_convergence.settings import Settings
 from pytest_convergence.store.folder import RunFolder
-from pytest_convergence.trials import Trial
 from tests.report import browser
 
 # Arms, tasks, seeds, and characters of output. The first also pays for imports and templates.
@@ -54,7 +54,7 @@ def measure(shape, driver):
     arms, tasks, seeds, chars = shape
     with tempfile.TemporaryDirectory() as out:
         folder = RunFolder.create(Path(out), Run(), Settings(), trials=trials(*shape))
-        result = evaluate(folder.journal.trials, folder.settings, load=folder.journal.load)
+        result = assess(folder.journal.trials, folder.settings, load=folder.journal.load)
         start = time.process_time()
         write_reports(result, folder)
         seconds = time.process_time() - start

@@ -11,13 +11,13 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import show
-from pytest_convergence.gate import evaluate
-from pytest_convergence.gate.evaluate import contests_of
-from pytest_convergence.gate.table import Table
+from pytest_convergence.assessment import assess
+from pytest_convergence.gate.evaluate import contrasts_of
+from pytest_convergence.gate.table import TrialTable
 from pytest_convergence.history import append_run, with_history
-from pytest_convergence.run import Run
-from pytest_convergence.settings import Settings
-from pytest_convergence.trials import Task, Trial, is_heldout
+from pytest_convergence.model.run import Run
+from pytest_convergence.model.settings import Settings
+from pytest_convergence.model.trials import Task, Trial, is_heldout
 
 CANDIDATES = 30
 SEEDS = 3
@@ -45,13 +45,13 @@ def search(rng, size, *, ladder, real=False, tuned=False, holdout=HOLDOUT):
             run = Run(id=name, arms=tuple(arms), fingerprint="one eval")
             if ladder:
                 run = with_history(history, run, settings, tasks)
-            [contest] = contests_of(Table(trials, run.arms, settings), run.arms, [], run)
+            [contrast] = contrasts_of(TrialTable(trials, run.arms, settings), run.arms, [], run)
             # A run that takes no look can neither promote nor spend, so its report is not built.
-            if ladder and not contest.evidence.withheld:
-                result = evaluate(trials, settings, run)
+            if ladder and not contrast.evidence.withheld:
+                result = assess(trials, settings, run)
                 append_run(history, result, run, settings, tasks, trials)
                 promoted += [name] * result.passed
-            elif contest.evidence.better and all(gate.passed for gate in contest.gates()):
+            elif contrast.evidence.better and all(gate.passed for gate in contrast.gates()):
                 promoted.append(name)
     return promoted
 

@@ -12,9 +12,9 @@ from msgspec.structs import replace
 
 from benchmarks.common import published, show
 from benchmarks.replay import ARMS, on_every_core, play
-from pytest_convergence.settings import Settings
+from pytest_convergence.model.settings import Settings
+from pytest_convergence.model.trials import Task
 from pytest_convergence.text import percent
-from pytest_convergence.trials import Task
 
 SEEDS = {"livecodebench.csv": 3, "swebench_verified.csv": 1}
 SPLIT, MIXED = "tie: one arm, its seeds split", "tie: two arms, mixed task by task"

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from pytest_convergence.api import compare
     from pytest_convergence.errors import InputError
-    from pytest_convergence.plugin.recorder import TrialRecorder
-    from pytest_convergence.result import Comparison, Gate, Result, Signal
-    from pytest_convergence.trials import Trial
+    from pytest_convergence.model.result import Comparison, Gate, Result, Signal
+    from pytest_convergence.model.trials import Trial
+    from pytest_convergence.plugin.execute.recorder import TrialRecorder
 
 __all__ = [
     "Comparison",
@@ -25,13 +25,13 @@ __all__ = [
 
 # This module loads in every pytest run, so each name is imported on first use.
 _HOMES = {
-    "Comparison": "result",
-    "Gate": "result",
+    "Comparison": "model.result",
+    "Gate": "model.result",
     "InputError": "errors",
-    "Result": "result",
-    "Signal": "result",
-    "Trial": "trials",
-    "TrialRecorder": "plugin.recorder",
+    "Result": "model.result",
+    "Signal": "model.result",
+    "Trial": "model.trials",
+    "TrialRecorder": "plugin.execute.recorder",
     "compare": "api",
 }
 

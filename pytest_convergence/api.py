@@ -6,16 +6,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from pytest_convergence.assessment import assess
 from pytest_convergence.errors import InputError
-from pytest_convergence.gate import evaluate
 from pytest_convergence.hooks import load_hooks
-from pytest_convergence.result import Result
-from pytest_convergence.rows import batches, plain, trials_from_rows
-from pytest_convergence.run import Run
-from pytest_convergence.settings import Settings, checked
-from pytest_convergence.store.secrets import Secrets
+from pytest_convergence.model.result import Result
+from pytest_convergence.model.rows import batches, plain, trials_from_rows
+from pytest_convergence.model.run import Run
+from pytest_convergence.model.settings import settings_from
+from pytest_convergence.model.trials import Trial
 from pytest_convergence.text import quoted
-from pytest_convergence.trials import Trial
 
 
 def compare(
@@ -34,7 +33,7 @@ def compare(
     >>> compare(rows, control="a", candidate="b").verdict
     'better'
     """
-    chosen = checked(settings, Settings, "compare")
+    chosen = settings_from(settings, "compare")
     trials: list[Trial] = []
     for batch in batches(rows):
         for number, row in enumerate(batch, len(trials) + 1):
@@ -61,4 +60,4 @@ def compare(
     if len(set(arms)) < len(arms):
         raise InputError(f"An arm is named twice in {quoted(arms)}. Compare different arms.")
     hooks = load_hooks(chosen.plugins, Path.cwd()) if chosen.plugins else None
-    return Secrets().scrub(evaluate(trials, chosen, Run(arms=arms), hooks=hooks))
+    return assess(trials, chosen, Run(arms=arms), hooks=hooks)

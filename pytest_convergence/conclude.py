@@ -6,13 +6,12 @@ from pathlib import Path
 
 import pluggy
 
-from pytest_convergence.gate import evaluate
+from pytest_convergence.assessment import assess
 from pytest_convergence.history import append_run, history_path, locked, with_history
 from pytest_convergence.history.subject import tasks_of
+from pytest_convergence.model.result import Result
 from pytest_convergence.report import write_reports
-from pytest_convergence.result import Result
 from pytest_convergence.store.folder import RunFolder, writing_to
-from pytest_convergence.store.secrets import Secrets
 
 
 def conclude(folder: RunFolder, *, root: Path, hooks: pluggy.HookRelay) -> Result:
@@ -25,8 +24,7 @@ def conclude(folder: RunFolder, *, root: Path, hooks: pluggy.HookRelay) -> Resul
         # record before anyone can read what it showed.
         with locked(history):
             folder.save(with_history(history, folder.run, settings, tasks, journal.trials))
-            result = evaluate(journal.trials, settings, folder.run, load=journal.load, hooks=hooks)
-            result = Secrets().scrub(result)
+            result = assess(journal.trials, settings, folder.run, load=journal.load, hooks=hooks)
             append_run(history, result, folder.run, settings, tasks, journal.trials)
         write_reports(result, folder)
         folder.show_as_newest()

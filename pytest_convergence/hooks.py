@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from pathlib import Path
     from types import ModuleType
 
-    from pytest_convergence.result import Result, Signal
-    from pytest_convergence.trials import Trial
+    from pytest_convergence.model.result import Result, Signal
+    from pytest_convergence.model.trials import Trial
 
 hookspec = pluggy.HookspecMarker("pytest")
 

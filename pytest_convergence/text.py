@@ -75,5 +75,17 @@ def dollars(amount: float) -> str:
     return f"${amount:,.2f}" if abs(amount) >= 0.1 else f"${number(amount)}"
 
 
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{number(round(seconds, 1) if seconds < 10 else round(seconds))} s"
+    if seconds < 7_200:
+        return f"{seconds / 60:.0f} min"
+    return (
+        f"{number(round(seconds / 3_600, 1))} h"
+        if seconds < 172_800
+        else f"{seconds // 86_400:,.0f} days"
+    )
+
+
 def p_value(p: float) -> str:
     return "p < 0.0001" if p < 0.0001 else f"p = {p:.2g}"

@@ -9,6 +9,9 @@ from hypothesis import settings
 import pytest_convergence
 from benchmarks.common import DATA
 
+# LangChain brings a pytest plugin that would add a second to every run that a test starts.
+os.environ["PYTEST_ADDOPTS"] = "-p no:langsmith_plugin"
+
 # pytester forgets the modules that an in-process run imported. Compiled ones cannot load twice, and
 # a new copy of any other would meet the old one's classes, so the lazy ones are loaded now.
 for lazy in (

@@ -1,5 +1,9 @@
 """Rows for tests, and ways to look at a result."""
 
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+
 
 def rows_of(arms, *, tasks=20, seeds=3):
     """Rows for arms given as functions of (task, seed) that return `passed`, fields, or None."""

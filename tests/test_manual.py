@@ -10,11 +10,11 @@ from importlib import import_module
 
 import pytest
 
-from benchmarks.common import ROOT
 from pytest_convergence.cli.main import COMMANDS, main
-from pytest_convergence.settings import MetricRule, Settings, SignalRule, load_settings
+from pytest_convergence.model.settings import MetricRule, Settings, SignalRule, load_settings
+from pytest_convergence.model.trials import Trial
 from pytest_convergence.store.resume import FREE_SETTINGS
-from pytest_convergence.trials import Trial
+from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 

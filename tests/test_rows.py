@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from pytest_convergence import InputError
-from pytest_convergence.rows import check_recorded, trial_from_row, trials_from_rows
+from pytest_convergence.model.rows import check_recorded, trial_from_row, trials_from_rows
 
 KEY = {"task": "t", "arm": "a", "passed": True}
 

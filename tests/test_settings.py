@@ -1,7 +1,7 @@
 import pytest
 
 from pytest_convergence import InputError
-from pytest_convergence.settings import Settings, load_settings
+from pytest_convergence.model.settings import Settings, load_settings
 
 
 def test_no_file_gives_the_defaults(tmp_path):

@@ -14,12 +14,12 @@ from pytest_convergence.github.actions import NO_RESULT, annotation, in_actions
 from pytest_convergence.github.client import Client, GitHubError, TransientError, patiently
 from pytest_convergence.github.comment import Renderer, Thread, pull_request_of
 from pytest_convergence.github.event import WorkflowRun, read_event, variable
+from pytest_convergence.model.result import Result
+from pytest_convergence.model.settings import load_settings
+from pytest_convergence.redaction.secrets import Secrets
 from pytest_convergence.report.escape import terminal_text
 from pytest_convergence.report.markdown import render_markdown
-from pytest_convergence.result import Result
-from pytest_convergence.settings import load_settings
 from pytest_convergence.store.folder import read_result
-from pytest_convergence.store.secrets import Secrets
 from pytest_convergence.text import quoted
 
 _NEEDS_PERMISSION = (

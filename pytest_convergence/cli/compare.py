@@ -12,16 +12,17 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pytest_convergence.cli.verdict import add_gate_options, finish, gate_overrides
+from pytest_convergence.commits.git import current_commit
 from pytest_convergence.errors import InputError
 from pytest_convergence.hooks import load_hooks
+from pytest_convergence.model.run import Run
+from pytest_convergence.model.settings import Settings, load_settings
+from pytest_convergence.model.trials import Trial
 from pytest_convergence.readers import Choices, read_trials
 from pytest_convergence.readers.cells import as_names
 from pytest_convergence.readers.saved import open_run
-from pytest_convergence.run import Run
-from pytest_convergence.settings import Settings, load_settings
-from pytest_convergence.store.folder import MANIFEST, REPORTS, TRIALS, RunFolder, current_commit
+from pytest_convergence.store.folder import MANIFEST, REPORTS, TRIALS, RunFolder
 from pytest_convergence.text import quoted
-from pytest_convergence.trials import Trial
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -13,7 +13,7 @@ from pytest_convergence.errors import InputError
 from pytest_convergence.history import controller
 from pytest_convergence.history.experience import rungs_of
 from pytest_convergence.hooks import load_hooks
-from pytest_convergence.settings import Settings, load_settings
+from pytest_convergence.model.settings import Settings, load_settings
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

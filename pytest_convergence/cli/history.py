@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import argparse
-import sys
 from pathlib import Path
 
 from pytest_convergence.errors import InputError
 from pytest_convergence.history import log
 from pytest_convergence.history.terminal import story_lines
 from pytest_convergence.history.view import stories
+from pytest_convergence.model.settings import load_settings
+from pytest_convergence.report.console import wants_color
 from pytest_convergence.report.escape import terminal_line
-from pytest_convergence.settings import load_settings
 from pytest_convergence.store.files import write_whole
 from pytest_convergence.text import counted, quoted, suggestion
 
@@ -60,7 +60,7 @@ def run(args: argparse.Namespace) -> int:
         return 0
 
     told = stories(entries, most=args.last or _TERMINAL_RUNS)
-    blocks = ["\n".join(story_lines(s, color=sys.stdout.isatty())) for s in told[:_TERMINAL_EVALS]]
+    blocks = ["\n".join(story_lines(s, color=wants_color())) for s in told[:_TERMINAL_EVALS]]
     if older := told[_TERMINAL_EVALS:]:
         blocks.append(f"Not shown: {counted(len(older), 'older eval')}. Use --suite or --html.")
     print("\n\n\n".join(blocks))

@@ -13,8 +13,8 @@ from pytest_convergence.cli.starter.source import for_pip, installed_source, rea
 from pytest_convergence.errors import InputError
 from pytest_convergence.github.action.git import git
 from pytest_convergence.loop.scaffold import starter_files
+from pytest_convergence.model.settings import SETTINGS_FILE, load_settings
 from pytest_convergence.report.escape import terminal_text
-from pytest_convergence.settings import SETTINGS_FILE, load_settings
 
 WORKFLOW = ".github/workflows/convergence.yml"
 

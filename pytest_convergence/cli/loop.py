@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import os
 import signal
-import sys
 from pathlib import Path
 
 from msgspec import to_builtins
@@ -18,8 +17,9 @@ from pytest_convergence.loop.driver import Driver
 from pytest_convergence.loop.opening import opened
 from pytest_convergence.loop.state import Pivot
 from pytest_convergence.loop.workspace import Workspace
+from pytest_convergence.model.settings import Settings, checked, load_settings
+from pytest_convergence.report.console import wants_color
 from pytest_convergence.report.escape import terminal_line
-from pytest_convergence.settings import Settings, checked, load_settings
 from pytest_convergence.text import counted, dollars, listed, quoted
 
 
@@ -72,7 +72,7 @@ def _with_options(config: Config, args: argparse.Namespace) -> Config:
 def _supervise(
     workspace: Workspace, settings: Settings, briefs: dict[str, str], args: argparse.Namespace
 ) -> int:
-    state, color = workspace.state, sys.stdout.isatty()
+    state, color = workspace.state, wants_color()
 
     def ask(question: str) -> str | None:
         with workspace.clock_stopped():

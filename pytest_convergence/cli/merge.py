@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from pytest_convergence.cli.verdict import add_gate_options, finish, gate_overrides
 from pytest_convergence.hooks import load_hooks
-from pytest_convergence.settings import load_settings
+from pytest_convergence.model.settings import load_settings
 from pytest_convergence.store.folder import RunFolder
 from pytest_convergence.store.merge import find_shards, merged_run, merged_trials
 

@@ -14,17 +14,17 @@ from msgspec.structs import replace
 from pytest_convergence.cli.compare import add_input_options, input_choices
 from pytest_convergence.errors import InputError
 from pytest_convergence.hooks import load_hooks
-from pytest_convergence.planning.pilot import Pilot
-from pytest_convergence.planning.plan import make_plan
-from pytest_convergence.planning.premises import Stated
-from pytest_convergence.planning.sizing import MOST_SEEDS, MOST_TASKS
-from pytest_convergence.planning.wording import plan_lines
+from pytest_convergence.model.settings import Settings, load_settings
+from pytest_convergence.model.trials import LARGEST
+from pytest_convergence.power.pilot import Pilot
+from pytest_convergence.power.plan import make_plan
+from pytest_convergence.power.premises import Stated
+from pytest_convergence.power.sizing import MOST_SEEDS, MOST_TASKS
+from pytest_convergence.power.wording import plan_lines
 from pytest_convergence.readers import read_trials
 from pytest_convergence.readers.saved import open_run
-from pytest_convergence.settings import Settings, load_settings
+from pytest_convergence.redaction.secrets import Secrets
 from pytest_convergence.stats.power import POWER
-from pytest_convergence.store.secrets import Secrets
-from pytest_convergence.trials import LARGEST
 
 
 def _within(

@@ -9,12 +9,13 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pytest_convergence.errors import InputError
+from pytest_convergence.model.result import Result
+from pytest_convergence.model.settings import load_settings
+from pytest_convergence.redaction.secrets import Secrets
+from pytest_convergence.report.console import wants_color
 from pytest_convergence.report.formats import FORMATS, render
 from pytest_convergence.report.terminal import summary_lines
-from pytest_convergence.result import Result
-from pytest_convergence.settings import load_settings
 from pytest_convergence.store.folder import MANIFEST, TRIALS, RunFolder, read_result
-from pytest_convergence.store.secrets import Secrets
 
 _UNRECORDED = (
     "This run ended before its look at the held-out tasks was on record. Finish it with --resume, "
@@ -49,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
         raise InputError("--max-bytes takes a positive size, and only with --format md.")
     result, folder = _saved(_locate(args.run))
     if name == "terminal":
-        color = args.output is None and sys.stdout.isatty()
+        color = args.output is None and wants_color()
         content = "\n".join([*summary_lines(result, color=color), ""]).encode()
     else:
         content = render(name, result, folder, max_bytes=args.max_bytes)
@@ -116,7 +117,7 @@ def _saved(path: Path) -> tuple[Result, RunFolder | None]:
 
 def _judged(folder: RunFolder) -> Result:
     """The result of a run that wrote none, such as a killed one or a shard."""
-    from pytest_convergence.gate import evaluate
+    from pytest_convergence.assessment import assess
     from pytest_convergence.history import history_path, with_history
     from pytest_convergence.hooks import load_hooks
 
@@ -128,4 +129,4 @@ def _judged(folder: RunFolder) -> Result:
     if settings.holdout or any(trial.heldout for trial in journal.trials):
         run = replace(run, promotion_veto=run.promotion_veto or _UNRECORDED)
     hooks = load_hooks(here.plugins, root)
-    return evaluate(journal.trials, settings, run, load=journal.load, hooks=hooks)
+    return assess(journal.trials, settings, run, load=journal.load, hooks=hooks)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,16 +11,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import msgspec
 
 from pytest_convergence.errors import InputError
+from pytest_convergence.model.result import Signal
+from pytest_convergence.model.settings import Settings, load_settings
+from pytest_convergence.model.trials import Loader, Trial, as_is, is_heldout
 from pytest_convergence.readers.agent_log import last_runs
 from pytest_convergence.readers.saved import open_run
+from pytest_convergence.redaction.secrets import Secrets
+from pytest_convergence.report.console import wants_color
 from pytest_convergence.report.escape import terminal_text
 from pytest_convergence.report.signals import signal_lines
-from pytest_convergence.result import Signal
-from pytest_convergence.settings import Settings, load_settings
 from pytest_convergence.signals import SIGNALS, measure_signals
-from pytest_convergence.store.secrets import Secrets
 from pytest_convergence.text import counted, listed, quoted
-from pytest_convergence.trials import Loader, Trial, as_is, is_heldout
 
 if TYPE_CHECKING:
     from pytest_convergence.store.folder import RunFolder
@@ -76,7 +76,7 @@ def run(args: argparse.Namespace) -> int:
         sys.stdout.flush()
         sys.stdout.buffer.write(msgspec.json.format(secrets.encode(content)) + b"\n")
     else:
-        color = sys.stdout.isatty() and not args.no_color and not os.environ.get("NO_COLOR")
+        color = wants_color() and not args.no_color
         signals = {name: secrets.scrub(signal) for name, signal in found.signals.items()}
         print(terminal_text(secrets.mask("\n".join([found.subject, *found.notes]))), end="\n\n")
         print("\n".join(signal_lines(signals, color=color)))

@@ -11,8 +11,9 @@ import pluggy
 
 from pytest_convergence.conclude import conclude
 from pytest_convergence.github.actions import announce
+from pytest_convergence.model.settings import GateMode
+from pytest_convergence.report.console import wants_color
 from pytest_convergence.report.terminal import summary_lines
-from pytest_convergence.settings import GateMode
 from pytest_convergence.store.folder import RunFolder
 
 
@@ -43,7 +44,7 @@ def finish(folder: RunFolder, args: argparse.Namespace, hooks: pluggy.HookRelay)
         sys.stdout.flush()
         sys.stdout.buffer.write((folder.path / "report.json").read_bytes())
     else:
-        print("\n".join(summary_lines(result, color=sys.stdout.isatty(), reports=reports)))
+        print("\n".join(summary_lines(result, color=wants_color(), reports=reports)))
     # The runner reads workflow commands from both streams, and --json must stay JSON.
     for line in announce(result, reports):
         print(line, file=sys.stderr if args.json else sys.stdout)

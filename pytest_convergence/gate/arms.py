@@ -8,18 +8,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from pytest_convergence.gate.buckets import message_buckets, miss_buckets
-from pytest_convergence.gate.table import ERRORED, MISSED, OUTCOMES, VOID, Table, distinct
-from pytest_convergence.result import Arm
+from pytest_convergence.gate.table import ERRORED, MISSED, OUTCOMES, VOID, TrialTable, distinct
+from pytest_convergence.model.result import Arm
+from pytest_convergence.model.trials import Trial
 from pytest_convergence.stats import Ints
 from pytest_convergence.stats.rates import pass_k
-from pytest_convergence.trials import Trial
 
 _LARGEST_K = 10
 _MOST_MODELS = 10
 
 
 def describe_arm(
-    table: Table, name: str, fresh: Sequence[Trial], *, planned: int, visible_only: bool
+    table: TrialTable, name: str, fresh: Sequence[Trial], *, planned: int, visible_only: bool
 ) -> Arm:
     """`visible_only` keeps the held-out results of a candidate that earned no look out of it."""
     rows = table.rows[name]
@@ -52,7 +52,7 @@ def describe_arm(
     )
 
 
-def _pass_k(table: Table, rows: Ints) -> tuple[float, ...]:
+def _pass_k(table: TrialTable, rows: Ints) -> tuple[float, ...]:
     runs = np.bincount(table.task[rows]).astype(float)
     passes = np.bincount(table.task[rows], table.metrics["passed"].values[rows]).astype(float)
     return tuple(
@@ -61,7 +61,7 @@ def _pass_k(table: Table, rows: Ints) -> tuple[float, ...]:
     )
 
 
-def _slice_means(table: Table, rows: Ints) -> dict[str, float]:
+def _slice_means(table: TrialTable, rows: Ints) -> dict[str, float]:
     by_task = np.full(len(table.tasks), np.nan)
     tasks, means = table.task_means(rows, table.primary)
     by_task[tasks] = means

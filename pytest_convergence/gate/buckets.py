@@ -8,11 +8,11 @@ from typing import Literal
 
 import numpy as np
 
-from pytest_convergence.gate.table import Table
-from pytest_convergence.result import Bucket
+from pytest_convergence.gate.table import TrialTable
+from pytest_convergence.model.result import Bucket
+from pytest_convergence.model.trials import Trial
 from pytest_convergence.stats import Ints
 from pytest_convergence.text import clip
-from pytest_convergence.trials import Trial
 
 MOST_BUCKETS = 8
 _NAMED_TASKS = 5
@@ -22,7 +22,7 @@ _COMPARED_SHAPES = 200
 _PARTICULARS = re.compile(r"(?<!\w)'[^']*('|$)|\"[^\"]*(\"|$)|0x[0-9a-f]+|\d+(\.\d+)?")
 
 
-def miss_buckets(table: Table, rows: Ints) -> tuple[Bucket, ...]:
+def miss_buckets(table: TrialTable, rows: Ints) -> tuple[Bucket, ...]:
     """The largest buckets. A miss is in one message bucket, and in each of its slices."""
     rows = rows[~table.heldout[table.task[rows]]]
     misses = np.bincount(table.task[rows], minlength=len(table.tasks))
@@ -34,7 +34,7 @@ def miss_buckets(table: Table, rows: Ints) -> tuple[Bucket, ...]:
     return _largest([*by_slice, *message_buckets(table, rows)])
 
 
-def message_buckets(table: Table, rows: Ints, unexplained: str = "") -> tuple[Bucket, ...]:
+def message_buckets(table: TrialTable, rows: Ints, unexplained: str = "") -> tuple[Bucket, ...]:
     """Rows without a message form the bucket `unexplained`, if that is given."""
     rows = rows[~table.heldout[table.task[rows]]]
     by_message: dict[str, list[int]] = defaultdict(list)
@@ -77,7 +77,7 @@ def _first_line(message: str) -> str:
 
 
 def _bucket(
-    table: Table, by: Literal["slice", "message"], name: str, tasks: Ints, total: int
+    table: TrialTable, by: Literal["slice", "message"], name: str, tasks: Ints, total: int
 ) -> Bucket:
     distinct, counts = np.unique(tasks, return_counts=True)
     worst = distinct[np.argsort(-counts, kind="stable")[:_NAMED_TASKS]]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from pytest_convergence.result import Gate, Signal
-from pytest_convergence.settings import Settings
+from pytest_convergence.model.result import Gate, Signal
+from pytest_convergence.model.settings import Settings
 from pytest_convergence.signals import SIGNALS
 from pytest_convergence.signals.similarity import LONG_OUTPUT
 from pytest_convergence.text import number, quoted
@@ -52,7 +52,7 @@ def signal_gates(
             reason = _explanation(name, signal, before, passed=passed)
             if name == "score_variance" and signal.value and _scale_in_doubt(before, settings):
                 reason += " If the judge's scale is narrower, such as 1 to 5, set `score_range`."
-        yield Gate(name=f"{name}[{arm}]", passed=passed, reason=reason)
+        yield Gate(name=f"{name}[{arm}]", kind=name, arm=arm, passed=passed, reason=reason)
 
 
 def _figures(signal: Signal) -> str:

@@ -23,16 +23,23 @@ from pytest_convergence.gate.estimates import (
 from pytest_convergence.gate.limits import gate, limit_gates
 from pytest_convergence.gate.pairs import Measured, Pairs
 from pytest_convergence.gate.promotion import Evidence, objections
-from pytest_convergence.gate.table import Metric, Table
+from pytest_convergence.gate.table import Metric, TrialTable
 from pytest_convergence.gate.task_rows import task_rows
-from pytest_convergence.result import Comparison, Confirmation, Estimate, Gate, HeldOut, Verdict
-from pytest_convergence.run import Run
+from pytest_convergence.model.result import (
+    Comparison,
+    Confirmation,
+    Estimate,
+    Gate,
+    HeldOut,
+    Verdict,
+)
+from pytest_convergence.model.run import Run
+from pytest_convergence.model.trials import Trial
 from pytest_convergence.text import counted, listed, p_value, quoted
-from pytest_convergence.trials import Trial
 
 
 @dataclass(frozen=True, kw_only=True)
-class Contest:
+class Contrast:
     """Gates need few of the figures, so each is worked out when it is first asked for."""
 
     control: str
@@ -43,10 +50,10 @@ class Contest:
     evidence: Evidence
     suite_worse: bool
     candidates: int
-    judged: Contest | None = None  # the one on all tasks, where this one only shows the visible
+    judged: Contrast | None = None  # the one on all tasks, where this one only shows the visible
 
     @property
-    def table(self) -> Table:
+    def table(self) -> TrialTable:
         return self.pairs.table
 
     @property

@@ -9,7 +9,7 @@ import numpy as np
 from pytest_convergence.gate import levels
 from pytest_convergence.gate.pairs import Measured, Pairs
 from pytest_convergence.gate.table import Metric
-from pytest_convergence.result import Change, Estimate
+from pytest_convergence.model.result import Change, Estimate
 from pytest_convergence.stats.intervals import DRAWS, Shape, paired_interval
 from pytest_convergence.stats.rates import noise_floor
 from pytest_convergence.stats.signflip import SignFlip

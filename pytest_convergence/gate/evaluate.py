@@ -12,17 +12,17 @@ from msgspec.structs import replace
 from pytest_convergence.gate import integrity, levels
 from pytest_convergence.gate.arms import describe_arm
 from pytest_convergence.gate.collapse import signal_gates
-from pytest_convergence.gate.comparison import Contest
+from pytest_convergence.gate.comparison import Contrast
 from pytest_convergence.gate.estimates import level_text
 from pytest_convergence.gate.limits import gate, limit_gates
 from pytest_convergence.gate.notes import run_notes
 from pytest_convergence.gate.own_signals import all_signals
 from pytest_convergence.gate.pairs import Pairs
 from pytest_convergence.gate.promotion import concealed, describe_heldout, holm_levels, weigh
-from pytest_convergence.gate.table import HIDDEN_LABEL, Table
+from pytest_convergence.gate.table import HIDDEN_LABEL, TrialTable
 from pytest_convergence.gate.task_rows import with_lone_rows
 from pytest_convergence.gate.wording import metric_name
-from pytest_convergence.result import (
+from pytest_convergence.model.result import (
     Arm,
     Comparison,
     Gate,
@@ -31,10 +31,10 @@ from pytest_convergence.result import (
     TrialCounts,
     Verdict,
 )
-from pytest_convergence.run import Run
-from pytest_convergence.settings import Settings
+from pytest_convergence.model.run import Run
+from pytest_convergence.model.settings import Settings
+from pytest_convergence.model.trials import Loader, Trial, as_is
 from pytest_convergence.text import counted, listed, quoted
-from pytest_convergence.trials import Loader, Trial, as_is
 
 if TYPE_CHECKING:
     import pluggy
@@ -56,17 +56,17 @@ def evaluate(
     wanted = set(names)
     trials = [trial for trial in trials if trial.arm in wanted]
     fresh = [trial for trial in trials if trial.confirmation]
-    table = Table([trial for trial in trials if not trial.confirmation], names, settings)
+    table = TrialTable([trial for trial in trials if not trial.confirmation], names, settings)
     signals = all_signals(table, load, hooks)
     control = names[0]
 
-    contests = contests_of(table, names, fresh, run)
+    contrasts = contrasts_of(table, names, fresh, run)
     gates = {
         c.candidate: [
             *c.gates(),
             *signal_gates(c.candidate, signals[c.candidate], signals[control], settings),
         ]
-        for c in contests
+        for c in contrasts
     } or {
         control: [
             *_lone_arm_gates(table, control, run),
@@ -74,13 +74,13 @@ def evaluate(
         ]
     }
     cleared = {name: all(each.passed for each in own) for name, own in gates.items()}
-    contests = [_for_display(c) if cleared[c.candidate] else c for c in contests]
-    comparisons = _describe(contests, cleared, run)
-    promoting = settings.gate == "promote" and bool(contests)
+    contrasts = [_for_display(c) if cleared[c.candidate] else c for c in contrasts]
+    comparisons = _describe(contrasts, cleared, run)
+    promoting = settings.gate == "promote" and bool(contrasts)
     passed = any(cleared.values()) if promoting else all(cleared.values())
 
-    withheld = {contest.candidate for contest in contests if contest.evidence.withheld}
-    if run.ladder and table.heldout.any() and len(withheld) == len(contests):
+    withheld = {contrast.candidate for contrast in contrasts if contrast.evidence.withheld}
+    if run.ladder and table.heldout.any() and len(withheld) == len(contrasts):
         withheld.add(control)
     planned = _planned(table, run)
     arms = {
@@ -93,7 +93,7 @@ def evaluate(
         )
         for name in names
     }
-    if not contests:
+    if not contrasts:
         arms[control] = with_lone_rows(table, control, arms[control])
     deciding = _deciding(comparisons, table, promoting=promoting)
     verdict, headline, summary = (
@@ -135,9 +135,9 @@ def evaluate(
     )
 
 
-def contests_of(
-    table: Table, arms: Sequence[str], fresh: Sequence[Trial], run: Run
-) -> list[Contest]:
+def contrasts_of(
+    table: TrialTable, arms: Sequence[str], fresh: Sequence[Trial], run: Run
+) -> list[Contrast]:
     """Each candidate against the control, with the tests corrected for their number."""
     control, *candidates = arms
     pairs = {name: Pairs.of(table, control, name) for name in candidates}
@@ -149,7 +149,7 @@ def contests_of(
         levels.REGRESSION,
     )
     return [
-        Contest(
+        Contrast(
             control=control,
             candidate=name,
             pairs=pairs[name],
@@ -163,30 +163,30 @@ def contests_of(
     ]
 
 
-def _for_display(contest: Contest) -> Contest:
+def _for_display(contrast: Contrast) -> Contrast:
     """A candidate that passed, without held-out figures that would be an uncounted look."""
-    evidence = concealed(contest.evidence, contest.pairs, contest.run)
-    if evidence is contest.evidence or contest.worse:
-        return contest
-    return dataclasses.replace(contest, evidence=evidence, judged=contest)
+    evidence = concealed(contrast.evidence, contrast.pairs, contrast.run)
+    if evidence is contrast.evidence or contrast.worse:
+        return contrast
+    return dataclasses.replace(contrast, evidence=evidence, judged=contrast)
 
 
 def _describe(
-    contests: Sequence[Contest], cleared: Mapping[str, bool], run: Run
+    contrasts: Sequence[Contrast], cleared: Mapping[str, bool], run: Run
 ) -> tuple[Comparison, ...]:
     return tuple(
-        contest.describe(
-            passed=cleared[contest.candidate],
+        contrast.describe(
+            passed=cleared[contrast.candidate],
             heldout=describe_heldout(
-                contest.pairs, contest.evidence, run, candidates=len(contests)
+                contrast.pairs, contrast.evidence, run, candidates=len(contrasts)
             ),
         )
-        for contest in contests
+        for contrast in contrasts
     )
 
 
 def _deciding(
-    comparisons: Sequence[Comparison], table: Table, *, promoting: bool
+    comparisons: Sequence[Comparison], table: TrialTable, *, promoting: bool
 ) -> Comparison | None:
     """The best candidate where one must pass, and the worst where all must."""
 
@@ -199,7 +199,7 @@ def _deciding(
     return (max if promoting else min)(comparisons, key=standing, default=None)
 
 
-def _lone_arm_gates(table: Table, arm: str, run: Run) -> list[Gate]:
+def _lone_arm_gates(table: TrialTable, arm: str, run: Run) -> list[Gate]:
     problems = [
         *integrity.run_problems(table, run),
         *integrity.arm_problems(table, arm, np.zeros(len(table.tasks), dtype=bool)),
@@ -211,7 +211,7 @@ def _lone_arm_gates(table: Table, arm: str, run: Run) -> list[Gate]:
 
 
 def _lone_arm_verdict(
-    table: Table, name: str, arm: Arm, gates: Sequence[Gate]
+    table: TrialTable, name: str, arm: Arm, gates: Sequence[Gate]
 ) -> tuple[Verdict | None, str, str]:
     if not gates[0].passed:
         return "not-verified", "Not verified", gates[0].reason
@@ -239,7 +239,7 @@ def _without_mean_score(signals: Mapping[str, Signal]) -> dict[str, Signal]:
     }
 
 
-def _planned(table: Table, run: Run) -> dict[str, int]:
+def _planned(table: TrialTable, run: Run) -> dict[str, int]:
     """Each arm's share of the plan. A baseline's arm is already whole."""
     counts = {name: len(rows) for name, rows in table.rows.items()}
     running = list(counts)[1:] if run.baseline else list(counts)
@@ -247,7 +247,7 @@ def _planned(table: Table, run: Run) -> dict[str, int]:
     return counts | {name: max(counts[name], remaining // len(running)) for name in running}
 
 
-def _without_heldout_names(run: Run, table: Table) -> Run:
+def _without_heldout_names(run: Run, table: TrialTable) -> Run:
     if not run.baseline or not table.heldout.any():
         return replace(run, code={})
     names = tuple(

@@ -11,10 +11,10 @@ from pytest_convergence.gate.estimates import level_text
 from pytest_convergence.gate.integrity import commonest_cause
 from pytest_convergence.gate.pairs import Measured, Pairs
 from pytest_convergence.gate.table import ERRORED, Metric
+from pytest_convergence.model.trials import BUILT_IN_FLAGS
 from pytest_convergence.stats.multiple import holm
 from pytest_convergence.stats.signflip import fewest_units
 from pytest_convergence.text import counted, listed, p_value, percent, quoted
-from pytest_convergence.trials import BUILT_IN_FLAGS
 
 HARMFUL_EVENTS = 3
 _SHOWN = 3

@@ -8,17 +8,17 @@ from collections.abc import Iterator
 import numpy as np
 
 from pytest_convergence.gate.pairs import Pairs, comparable_seeds
-from pytest_convergence.gate.table import ERRORED, PASSED, VOID, Table
-from pytest_convergence.run import Run, Stop
-from pytest_convergence.settings import MetricRule
+from pytest_convergence.gate.table import ERRORED, PASSED, VOID, TrialTable
+from pytest_convergence.model.run import Run, Stop
+from pytest_convergence.model.settings import MetricRule
+from pytest_convergence.model.trials import USAGE_METRICS
 from pytest_convergence.stats import Flags, Ints
 from pytest_convergence.text import counted, listed, percent, quoted
-from pytest_convergence.trials import USAGE_METRICS
 
 MAX_UNPAIRED = 0.1
 
 
-def run_problems(table: Table, run: Run) -> Iterator[str]:
+def run_problems(table: TrialTable, run: Run) -> Iterator[str]:
     received = len(table.trials)
     if run.cut:
         yield f"No verdict can be given, because {run.cut.rstrip('.')}."
@@ -54,7 +54,7 @@ def out_of_budget(stop: Stop) -> str:
     return f"{stop.reason} The run is undecided. Continue it with --resume."
 
 
-def arm_problems(table: Table, arm: str, excused: Flags) -> Iterator[str]:
+def arm_problems(table: TrialTable, arm: str, excused: Flags) -> Iterator[str]:
     """What is wrong with one arm. It need have no result for the `excused` tasks."""
     rows = table.rows[arm]
     if not len(rows):
@@ -127,32 +127,32 @@ def unpaired_tasks(pairs: Pairs, control: str, candidate: str, run: Run) -> tupl
     return _labels(table, expected & ~usable), int(expected.sum())
 
 
-def unmatched(table: Table, run: Run) -> Flags:
+def unmatched(table: TrialTable, run: Run) -> Flags:
     """The tasks that the baseline has no current result for."""
     names = run.baseline.unmatched if run.baseline else ()
     indices = [table.task_index[name] for name in names if name in table.task_index]
     return _marked(table, np.array(indices, dtype=np.intp))
 
 
-def commonest_cause(table: Table, rows: Ints) -> str:
+def commonest_cause(table: TrialTable, rows: Ints) -> str:
     visible = rows[~table.heldout[table.task[rows]]]
     causes = Counter((table.trials[row].message or "").partition("\n")[0] for row in visible)
     del causes[""]
     return f" Most often: {quoted(causes.most_common(1)[0][0], 200)}." if causes else ""
 
 
-def _required_metrics(table: Table) -> list[str]:
+def _required_metrics(table: TrialTable) -> list[str]:
     settings = table.settings
     gating = [name for name in table.metrics if settings.gates_on(name)]
     ruled = [n for n, rule in settings.metrics.items() if rule != MetricRule(range=rule.range)]
     return list(dict.fromkeys(gating + ruled))
 
 
-def _marked(table: Table, tasks: Ints) -> Flags:
+def _marked(table: TrialTable, tasks: Ints) -> Flags:
     marked = np.zeros(len(table.tasks), dtype=bool)
     marked[tasks] = True
     return marked
 
 
-def _labels(table: Table, tasks: Flags) -> list[str]:
+def _labels(table: TrialTable, tasks: Flags) -> list[str]:
     return [table.label(task) for task in np.flatnonzero(tasks).tolist()]

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from pytest_convergence.gate.estimates import level_text
-from pytest_convergence.gate.table import ERRORED, MISSED, Table
-from pytest_convergence.result import Gate
+from pytest_convergence.gate.table import ERRORED, MISSED, TrialTable
+from pytest_convergence.model.result import Gate
 from pytest_convergence.text import counted, listed, quoted
 
 _SHOWN_PROBLEMS = 5
@@ -20,10 +20,12 @@ def gate(kind: str, arm: str, problems: Iterable[str], otherwise: str) -> Gate:
     reason = " ".join(found[:_SHOWN_PROBLEMS]) or otherwise
     if len(found) > _SHOWN_PROBLEMS:
         reason += f" There are {len(found) - _SHOWN_PROBLEMS:,} more."
-    return Gate(name=f"{kind}[{arm}]", passed=not found, reason=reason)
+    return Gate(name=f"{kind}[{arm}]", kind=kind, arm=arm, passed=not found, reason=reason)
 
 
-def limit_gates(table: Table, arm: str, increases: Iterable[str] | None = None) -> Iterator[Gate]:
+def limit_gates(
+    table: TrialTable, arm: str, increases: Iterable[str] | None = None
+) -> Iterator[Gate]:
     """`increases` are the metrics past their `max_increase`, where arms are compared."""
     if any(
         rule.max is not None
@@ -38,7 +40,7 @@ def limit_gates(table: Table, arm: str, increases: Iterable[str] | None = None) 
         yield gate("critical", arm, _missed_critical(table, arm), otherwise)
 
 
-def _past_bounds(table: Table, arm: str) -> Iterator[str]:
+def _past_bounds(table: TrialTable, arm: str) -> Iterator[str]:
     for name, rule in table.settings.metrics.items():
         if name not in table.metrics:
             continue
@@ -56,7 +58,7 @@ def _past_bounds(table: Table, arm: str) -> Iterator[str]:
                 )
 
 
-def _missed_critical(table: Table, arm: str) -> Iterator[str]:
+def _missed_critical(table: TrialTable, arm: str) -> Iterator[str]:
     rows = table.rows[arm]
     missed = np.unique(table.task[rows[np.isin(table.outcome[rows], (MISSED, ERRORED))]])
     if labels := [table.label(task) for task in missed[table.critical[missed]].tolist()]:

@@ -8,13 +8,13 @@ from datetime import datetime
 import numpy as np
 
 from pytest_convergence.gate.integrity import unmatched
-from pytest_convergence.gate.table import Table
-from pytest_convergence.result import Arm
-from pytest_convergence.run import Baseline, Run
-from pytest_convergence.text import counted, listed, quoted
+from pytest_convergence.gate.table import TrialTable
+from pytest_convergence.model.result import Arm
+from pytest_convergence.model.run import Baseline, Run
+from pytest_convergence.text import duration, listed, quoted
 
 
-def run_notes(table: Table, run: Run, arms: Mapping[str, Arm]) -> Iterator[str]:
+def run_notes(table: TrialTable, run: Run, arms: Mapping[str, Arm]) -> Iterator[str]:
     yield from run.notes
     if run.stop and run.stop.kind == "early":
         part = f"{len(table.trials):,} of {run.planned or 0:,} planned trials"
@@ -31,12 +31,12 @@ def run_notes(table: Table, run: Run, arms: Mapping[str, Arm]) -> Iterator[str]:
 
 
 def _baseline_notes(
-    table: Table, run: Run, baseline: Baseline, arms: Mapping[str, Arm]
+    table: TrialTable, run: Run, baseline: Baseline, arms: Mapping[str, Arm]
 ) -> Iterator[str]:
     facts = [f"commit {quoted(baseline.commit[:12])}" if baseline.commit else "no known commit"]
     if baseline.started and run.started:
         age = datetime.fromisoformat(run.started) - datetime.fromisoformat(baseline.started)
-        facts.append(f"{_duration(age.total_seconds())} old")
+        facts.append(f"{duration(age.total_seconds())} old")
     if baseline.fingerprint:
         facts.append(f"fingerprint {quoted(baseline.fingerprint[:12])}")
     yield (
@@ -56,14 +56,7 @@ def _baseline_notes(
             )
 
 
-def _duration(seconds: float) -> str:
-    for unit, length in (("day", 86_400), ("hour", 3_600)):
-        if seconds >= length:
-            return counted(int(seconds // length), unit)
-    return counted(max(0, int(seconds // 60)), "minute")
-
-
-def _repeats_itself(table: Table, arm: str) -> bool:
+def _repeats_itself(table: TrialTable, arm: str) -> bool:
     first: dict[str, str] = {}
     repeated = False
     for row in table.rows[arm].tolist():

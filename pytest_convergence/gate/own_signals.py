@@ -10,13 +10,13 @@ import msgspec
 
 from pytest_convergence.errors import InputError
 from pytest_convergence.gate.preflight import check_signal_names
-from pytest_convergence.gate.table import Table
-from pytest_convergence.result import Signal
-from pytest_convergence.rows import plain
-from pytest_convergence.settings import Settings, checked
+from pytest_convergence.gate.table import TrialTable
+from pytest_convergence.model.result import Signal
+from pytest_convergence.model.rows import plain
+from pytest_convergence.model.settings import Settings, checked
+from pytest_convergence.model.trials import Loader, Trial
 from pytest_convergence.signals import measure_signals
 from pytest_convergence.text import quoted
-from pytest_convergence.trials import Loader, Trial
 
 if TYPE_CHECKING:
     import pluggy
@@ -37,7 +37,7 @@ class _WholeTrials(Sequence[Trial]):
 
 
 def all_signals(
-    table: Table, load: Loader, hooks: pluggy.HookRelay | None
+    table: TrialTable, load: Loader, hooks: pluggy.HookRelay | None
 ) -> dict[str, dict[str, Signal]]:
     settings = table.settings
     arms = {

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pytest_convergence.gate.table import Metric, Table, grouped_means
+from pytest_convergence.gate.table import Metric, TrialTable, grouped_means
 from pytest_convergence.stats import Flags, Floats, Ints
 from pytest_convergence.stats.signflip import SignFlip, sign_flip
 
@@ -16,12 +16,12 @@ from pytest_convergence.stats.signflip import SignFlip, sign_flip
 class Pairs:
     """The table's rows that share a task and a seed, void ones included, in order of task."""
 
-    table: Table
+    table: TrialTable
     control: Ints
     candidate: Ints
 
     @classmethod
-    def of(cls, table: Table, control: str, candidate: str) -> Pairs:
+    def of(cls, table: TrialTable, control: str, candidate: str) -> Pairs:
         left, right = table.rows[control], table.rows[candidate]
         left_seeds, right_seeds = comparable_seeds(table, left, right)
         width = max(left_seeds.max(initial=0), right_seeds.max(initial=0)) + 1
@@ -121,7 +121,7 @@ class Measured:
         return self.suite_test if self.pairs.table.settings.scope == "suite" else self.task_test
 
 
-def comparable_seeds(table: Table, left: Ints, right: Ints) -> tuple[Ints, Ints]:
+def comparable_seeds(table: TrialTable, left: Ints, right: Ints) -> tuple[Ints, Ints]:
     """Each row's seed as a small number. Arms that share no seed are matched by order instead."""
     (left_seeds, left_rank), (right_seeds, right_rank) = (
         np.unique(table.seed[rows], return_inverse=True) for rows in (left, right)

@@ -6,11 +6,11 @@ from collections.abc import Collection, Sequence
 
 from pytest_convergence.errors import InputError
 from pytest_convergence.gate import levels
-from pytest_convergence.settings import Settings
+from pytest_convergence.model.settings import Settings
+from pytest_convergence.model.trials import Task
 from pytest_convergence.signals import SIGNALS
 from pytest_convergence.stats.signflip import fewest_units
 from pytest_convergence.text import counted, quoted, suggestion
-from pytest_convergence.trials import Task
 
 
 def check_signal_names(settings: Settings, own: Collection[str] = ()) -> None:

@@ -11,9 +11,9 @@ import numpy as np
 from pytest_convergence.gate import integrity, levels
 from pytest_convergence.gate.estimates import change_text, estimate, floor_of
 from pytest_convergence.gate.pairs import Measured, Pairs
-from pytest_convergence.gate.table import Table
-from pytest_convergence.result import HeldOut
-from pytest_convergence.run import Ladder, Run
+from pytest_convergence.gate.table import TrialTable
+from pytest_convergence.model.result import HeldOut
+from pytest_convergence.model.run import HoldoutBudget, Run
 from pytest_convergence.stats.multiple import expected_best, holm
 from pytest_convergence.stats.signflip import fewest_units
 from pytest_convergence.text import counted
@@ -31,7 +31,7 @@ class Evidence:
     looks_left: int | None = None  # after this run, if it could take any
 
 
-def weigh(table: Table, pairs: Mapping[str, Pairs], run: Run) -> dict[str, Evidence]:
+def weigh(table: TrialTable, pairs: Mapping[str, Pairs], run: Run) -> dict[str, Evidence]:
     promoting = table.settings.gate == "promote"
     if not table.heldout.any() and not (promoting and table.settings.holdout):
         return _corrected(table, pairs)
@@ -39,7 +39,7 @@ def weigh(table: Table, pairs: Mapping[str, Pairs], run: Run) -> dict[str, Evide
         return _corrected(table, {name: each.heldout() for name, each in pairs.items()})
 
     # On a ladder every look takes an equal share of one budget, whichever run it falls in.
-    ladder = run.ladder or Ladder(looks_allowed=1)
+    ladder = run.ladder or HoldoutBudget(looks_allowed=1)
     primary = table.metrics[table.primary]
     alpha = levels.per_look(ladder.looks_allowed)
     left = ladder.looks_allowed - ladder.looks_used
@@ -188,7 +188,7 @@ def _why_not_look(name: str, visible: Measured, hidden: Pairs, run: Run, alpha: 
     return ""
 
 
-def _corrected(table: Table, pairs: Mapping[str, Pairs]) -> dict[str, Evidence]:
+def _corrected(table: TrialTable, pairs: Mapping[str, Pairs]) -> dict[str, Evidence]:
     measured = {name: each.measured(table.metrics[table.primary]) for name, each in pairs.items()}
     found = holm_levels({name: _p_better(m) for name, m in measured.items()}, levels.PROMOTION)
     return {name: Evidence(measured[name], pairs[name], *found[name]) for name in pairs}

@@ -14,11 +14,17 @@ import numpy as np
 
 from pytest_convergence.errors import InputError
 from pytest_convergence.gate.labels import labeller
-from pytest_convergence.settings import Settings, check_range
+from pytest_convergence.model.settings import Settings, check_range
+from pytest_convergence.model.trials import (
+    BUILT_IN_FLAGS,
+    FIELD_METRICS,
+    Outcome,
+    Trial,
+    is_heldout,
+)
 from pytest_convergence.signals import score_range
 from pytest_convergence.stats import Flags, Floats, Ints
 from pytest_convergence.text import quoted
-from pytest_convergence.trials import BUILT_IN_FLAGS, FIELD_METRICS, Outcome, Trial, is_heldout
 
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 PASSED, MISSED, ERRORED, VOID = range(4)
@@ -40,7 +46,7 @@ class Metric:
     worst: float
 
 
-class Table:
+class TrialTable:
     """Rows are trials, sorted by arm, task and seed. Tasks are numbered in order of name."""
 
     def __init__(self, trials: Sequence[Trial], arms: Sequence[str], settings: Settings) -> None:

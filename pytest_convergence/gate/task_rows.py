@@ -9,8 +9,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from pytest_convergence.gate.pairs import Measured, Pairs
-from pytest_convergence.gate.table import ERRORED, MISSED, VOID, Table, distinct
-from pytest_convergence.result import MAX_TASK_ROWS, Arm, LoneRow, SeedPair, TaskRow
+from pytest_convergence.gate.table import ERRORED, MISSED, VOID, TrialTable, distinct
+from pytest_convergence.model.result import MAX_TASK_ROWS, Arm, LoneRow, SeedPair, TaskRow
 from pytest_convergence.stats import Ints
 
 _STATUSES: tuple[Literal["regressed", "fixed", "unpaired", "same"], ...] = (
@@ -56,7 +56,7 @@ def task_rows(
     return tuple(built), len(tasks) - len(shown)
 
 
-def with_lone_rows(table: Table, name: str, arm: Arm) -> Arm:
+def with_lone_rows(table: TrialTable, name: str, arm: Arm) -> Arm:
     """The only arm with its tasks: most misses first, then most void trials, then worst means."""
     rows = table.rows[name]
     rows = rows[~table.heldout[table.task[rows]]]
@@ -96,7 +96,7 @@ def _most_rows(tasks: int, trials: int, tables: int) -> int:
 
 
 def _row(
-    table: Table,
+    table: TrialTable,
     task: int,
     status: Literal["regressed", "fixed", "unpaired", "same"],
     partners: dict[int, int],
@@ -130,7 +130,7 @@ def _row(
     )
 
 
-def _rows_by_task(table: Table, arm: str, tasks: Ints) -> list[range]:
+def _rows_by_task(table: TrialTable, arm: str, tasks: Ints) -> list[range]:
     rows = table.rows[arm]
     first = int(rows[0]) if len(rows) else 0
     starts, ends = (np.searchsorted(table.task[rows], tasks, side=s) for s in ("left", "right"))

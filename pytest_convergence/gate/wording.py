@@ -8,7 +8,7 @@ from typing import Literal
 from pytest_convergence.gate.estimates import TIE, change_text, level_text, scale
 from pytest_convergence.gate.pairs import Measured, Pairs
 from pytest_convergence.gate.table import Metric
-from pytest_convergence.result import Cost, Estimate, Verdict
+from pytest_convergence.model.result import Cost, Estimate, Verdict
 from pytest_convergence.text import counted, dollars, p_value, percent, quoted
 
 _SAME_COST = 0.1

@@ -11,7 +11,7 @@ from pytest_convergence.report.escape import terminal_line
 from pytest_convergence.text import clip, encodable, listed
 
 if TYPE_CHECKING:
-    from pytest_convergence.result import Gate, Result
+    from pytest_convergence.model.result import Gate, Result
 
 Level = Literal["error", "warning", "notice"]
 

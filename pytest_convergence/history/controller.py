@@ -19,10 +19,10 @@ from msgspec.structs import replace
 from pytest_convergence.errors import InputError
 from pytest_convergence.history import log
 from pytest_convergence.history.experience import WINDOW, Experience, from_entries
+from pytest_convergence.model.settings import Settings
+from pytest_convergence.redaction.secrets import Secrets
 from pytest_convergence.schedule.strategies import Strategy, built_in
-from pytest_convergence.settings import Settings
 from pytest_convergence.store.folder import claim
-from pytest_convergence.store.secrets import Secrets
 from pytest_convergence.text import clip, listed, one_line, quoted
 
 if TYPE_CHECKING:

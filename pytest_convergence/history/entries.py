@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from pytest_convergence.result import Verdict
-from pytest_convergence.settings import Direction, GateMode
+from pytest_convergence.model.result import Verdict
+from pytest_convergence.model.settings import Direction, GateMode
 
 FORMAT = 1
 

@@ -9,8 +9,8 @@ from pytest_convergence.errors import InputError
 from pytest_convergence.history.entries import Entry
 from pytest_convergence.history.standings import latest_whole
 from pytest_convergence.history.subject import stored_params
+from pytest_convergence.model.settings import Settings
 from pytest_convergence.schedule.strategies import Experiment, Rung
-from pytest_convergence.settings import Settings
 from pytest_convergence.text import quoted
 
 WINDOW = 100  # runs

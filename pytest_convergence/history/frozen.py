@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from pytest_convergence.history.entries import Frozen
 from pytest_convergence.history.ledger import Ledger, Search
-from pytest_convergence.history.subject import Subject, digest
+from pytest_convergence.history.subject import RunDigest, digest
 from pytest_convergence.text import counted, quoted
 
 
-def veto(subject: Subject, ledger: Ledger) -> str | None:
+def veto(subject: RunDigest, ledger: Ledger) -> str | None:
     """Why this run's eval cannot promote, if it cannot."""
     known = [ledger.frozen[file] for file in map(digest, subject.files) if file in ledger.frozen]
     holds_out = subject.settings.holdout or any(each.holds_out for each in known)
@@ -50,7 +50,7 @@ def veto(subject: Subject, ledger: Ledger) -> str | None:
     )
 
 
-def freeze(subject: Subject, ledger: Ledger) -> dict[str, Frozen]:
+def freeze(subject: RunDigest, ledger: Ledger) -> dict[str, Frozen]:
     """The files whose frozen tasks this run changes. A selection leaves the others as they were."""
     changed = {}
     for file, now in _current(subject):
@@ -69,7 +69,7 @@ def _edited(before: Frozen, now: Frozen) -> int:
     return sum(before.tasks.get(name, mark) != mark for name, mark in now.tasks.items())
 
 
-def _current(subject: Subject) -> Iterator[tuple[str, Frozen]]:
+def _current(subject: RunDigest) -> Iterator[tuple[str, Frozen]]:
     for file, tasks in subject.files.items():
         marks = {digest(task.name): digest(task.fingerprint or "")[:6] for task in tasks}
         holds_out = any(task.heldout for task in tasks)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pytest_convergence.history.entries import Reading
-from pytest_convergence.history.view import Story
+from pytest_convergence.history.view import EvalHistory
 from pytest_convergence.report.cells import level, metric_name
 from pytest_convergence.report.pages import render_page
 from pytest_convergence.text import number
@@ -67,7 +67,7 @@ class Plot(NamedTuple):
         ]
 
 
-def render_history(stories: Sequence[Story]) -> str:
+def render_history(stories: Sequence[EvalHistory]) -> str:
     sections = [
         (story, _scores(story), [_signal(story, *each) for each in story.signals.items()])
         for story in stories
@@ -76,7 +76,7 @@ def render_history(stories: Sequence[Story]) -> str:
     return render_page(template, title="Eval history", sections=sections)
 
 
-def _scores(story: Story) -> Plot | None:
+def _scores(story: EvalHistory) -> Plot | None:
     latest = story.latest
     shown = partial(level, latest.primary, rate=latest.rate)
     controls, candidates = [], []
@@ -98,7 +98,7 @@ def _scores(story: Story) -> Plot | None:
     return Plot(title, 1060, 280, list(story.recent), _breaks(story), marks, controls, ticks)
 
 
-def _signal(story: Story, name: str, readings: Mapping[int, Reading]) -> Plot:
+def _signal(story: EvalHistory, name: str, readings: Mapping[int, Reading]) -> Plot:
     threshold = readings[max(readings)].threshold
     marks = [
         Mark(run, r.value, "fired" if r.fired else "control", f"run {run}: {number(r.value)}")
@@ -108,7 +108,7 @@ def _signal(story: Story, name: str, readings: Mapping[int, Reading]) -> Plot:
     return Plot(name, 520, 170, list(story.recent), _breaks(story), marks, marks, ticks, threshold)
 
 
-def _breaks(story: Story) -> list[int]:
+def _breaks(story: EvalHistory) -> list[int]:
     whole = [(run, e) for run, e in story.recent.items() if e.subset <= story.latest.subset]
     return [run for (_, a), (run, b) in pairwise(whole) if a.measure != b.measure]
 

@@ -11,12 +11,12 @@ from msgspec.structs import replace
 from pytest_convergence.history import frozen, log
 from pytest_convergence.history.entries import FORMAT, ArmEntry, Entry, Gain, Look, Reading
 from pytest_convergence.history.ledger import Champion, Ledger, Search, read_ledger
-from pytest_convergence.history.subject import Subject, digest, stored_params
-from pytest_convergence.result import Estimate, Result
-from pytest_convergence.run import Ladder, Run
-from pytest_convergence.settings import Settings
+from pytest_convergence.history.subject import RunDigest, digest, stored_params
+from pytest_convergence.model.result import Estimate, Result
+from pytest_convergence.model.run import HoldoutBudget, Run
+from pytest_convergence.model.settings import Settings
+from pytest_convergence.model.trials import BUILT_IN_FLAGS, Task, Trial
 from pytest_convergence.text import quoted
-from pytest_convergence.trials import BUILT_IN_FLAGS, Task, Trial
 
 
 def with_history(
@@ -30,10 +30,10 @@ def with_history(
 
     Hold `locked(path)` from the call that the gate relies on until `append_run` returns.
     """
-    subject = Subject(run, settings, tasks, trials)
+    subject = RunDigest(run, settings, tasks, trials)
     ledger = read_ledger(path, settings.suite)
     search = ledger.searches.get(subject.eval, Search())
-    ladder = Ladder(
+    ladder = HoldoutBudget(
         looks_allowed=settings.looks,
         looks_used=ledger.looks_used(subject.heldout_digests, settings.looks),
         candidates_tried=search.tried,
@@ -63,21 +63,21 @@ def append_run(
     trials: Sequence[Trial],
 ) -> None:
     """Add the result of the run that `with_history` returned, given the same arguments."""
-    subject = Subject(run, settings, tasks, trials)
+    subject = RunDigest(run, settings, tasks, trials)
     with log.locked(path):
         log.append(path, _entry(result, subject, read_ledger(path, settings.suite)))
 
 
-def _promotes(subject: Subject) -> bool:
+def _promotes(subject: RunDigest) -> bool:
     return subject.settings.gate == "promote" and len(subject.arms) > 1
 
 
-def _is_champion(subject: Subject, arm: str, champion: Champion) -> bool:
+def _is_champion(subject: RunDigest, arm: str, champion: Champion) -> bool:
     """A champion without params was a change of code, which the control is taken to have."""
     return not champion.params or stored_params(subject.settings, arm) == champion.params
 
 
-def _entry(result: Result, subject: Subject, ledger: Ledger) -> Entry:
+def _entry(result: Result, subject: RunDigest, ledger: Ledger) -> Entry:
     run, settings = subject.run, subject.settings
     vetoed = bool(run.promotion_veto)
     # A broken first attempt at an eval does not bind the repaired one.
@@ -123,7 +123,7 @@ def _entry(result: Result, subject: Subject, ledger: Ledger) -> Entry:
     )
 
 
-def _look(result: Result, subject: Subject, ledger: Ledger) -> Look | None:
+def _look(result: Result, subject: RunDigest, ledger: Ledger) -> Look | None:
     looked = [each.candidate for each in result.comparisons if each.heldout and each.heldout.looked]
     ids = tuple(look for look in map(subject.look_id, looked) if look not in ledger.looks)
     if not ids:
@@ -132,7 +132,7 @@ def _look(result: Result, subject: Subject, ledger: Ledger) -> Look | None:
     return Look(ids=ids, allowed=subject.settings.looks, tasks=tasks)
 
 
-def _arms(result: Result, subject: Subject) -> dict[str, ArmEntry]:
+def _arms(result: Result, subject: RunDigest) -> dict[str, ArmEntry]:
     arms = {
         name: ArmEntry(
             params=arm.params,

@@ -10,12 +10,12 @@ from operator import attrgetter
 
 import msgspec
 
-from pytest_convergence.run import Run
-from pytest_convergence.settings import Settings
+from pytest_convergence.model.run import Run
+from pytest_convergence.model.settings import Settings
+from pytest_convergence.model.trials import Task, Trial
+from pytest_convergence.redaction.secrets import Secrets
 from pytest_convergence.store.code import may_be_output
-from pytest_convergence.store.secrets import Secrets
 from pytest_convergence.store.start import eval_fingerprint
-from pytest_convergence.trials import Task, Trial
 
 _TASK_FILES = (".csv", ".json", ".jsonl", ".tsv", ".yaml", ".yml")
 
@@ -30,7 +30,7 @@ def stored_params(settings: Settings, arm: str) -> dict[str, object]:
     return msgspec.json.decode(Secrets().encode(params), type=dict) if params else {}
 
 
-class Subject:
+class RunDigest:
     """A run's tasks and arms. Without `tasks`, they are taken from the trials."""
 
     def __init__(

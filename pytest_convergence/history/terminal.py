@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from pytest_convergence.history.view import Story
-from pytest_convergence.report.cells import Badge, Table, table
+from pytest_convergence.history.view import EvalHistory
+from pytest_convergence.report.cells import Badge, DisplayTable, table
 from pytest_convergence.report.console import paint, table_lines
 from pytest_convergence.report.escape import terminal_line
 from pytest_convergence.text import number, quoted
@@ -13,7 +13,7 @@ from pytest_convergence.text import number, quoted
 _BARS = "▁▂▃▄▅▆▇█"
 
 
-def story_lines(story: Story, *, color: bool) -> Iterator[str]:
+def story_lines(story: EvalHistory, *, color: bool) -> Iterator[str]:
     yield paint(terminal_line(story.champion), "neutral", color=color, bold=True)
     yield terminal_line(story.title + ".")
     yield from map(terminal_line, story.facts())
@@ -32,7 +32,7 @@ def story_lines(story: Story, *, color: bool) -> Iterator[str]:
             yield from table_lines(content, color=color)
 
 
-def _signals(story: Story) -> Table:
+def _signals(story: EvalHistory) -> DisplayTable:
     rows = []
     for name, by_run in story.signals.items():
         readings = list(by_run.values())

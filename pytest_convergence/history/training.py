@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 from pytest_convergence.errors import InputError
 from pytest_convergence.history.experience import WINDOW, Experience
+from pytest_convergence.model.settings import Direction, Section, checked
 from pytest_convergence.readers.cells import column_key
 from pytest_convergence.readers.files import json_values, where
-from pytest_convergence.readers.table import Table
+from pytest_convergence.readers.table import DelimitedFile
 from pytest_convergence.schedule.strategies import Experiment, Rung
-from pytest_convergence.settings import Direction, Section, checked
 from pytest_convergence.text import listed, quoted, suggestion
 from pytest_convergence.yaml_files import read_yaml
 
@@ -109,7 +109,7 @@ def _candidates(plan: _Ladder, path: Path) -> list[Rung]:
 
 def _read_rows(path: Path, metric: str | None, ladder: Sequence[Rung]) -> tuple[str, list[_Row]]:
     """The metric's column, and the rows."""
-    table = Table(path, expected=("commit", "status", "description"))
+    table = DelimitedFile(path, expected=("commit", "status", "description"))
     if missing := [name for name in ("commit", "status") if name not in table.columns]:
         raise InputError(
             f"{path} has no column {listed(missing)}. It needs `commit`, a metric, `status`, and "

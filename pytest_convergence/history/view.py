@@ -9,12 +9,12 @@ from functools import cached_property
 
 from pytest_convergence.history.entries import Entry, Gain, Reading
 from pytest_convergence.history.standings import archive, champions, latest_whole
-from pytest_convergence.report.cells import Badge, Table, level, metric_name, table
+from pytest_convergence.report.cells import Badge, DisplayTable, level, metric_name, table
 from pytest_convergence.text import counted, dollars, number, p_value, points, quoted
 
 
 @dataclass(frozen=True)
-class Story:
+class EvalHistory:
     """The runs of one eval, the oldest first. They keep their number in the history."""
 
     runs: Mapping[int, Entry]
@@ -74,7 +74,7 @@ class Story:
         if len({entry.measure for entry in self.entries}) > 1:
             yield "Scores compare only under one fingerprint, and these runs have several."
 
-    def champion_line(self) -> Table:
+    def champion_line(self) -> DisplayTable:
         rows = []
         for index, entry in self.runs.items():
             if entry.champion is not None and entry.champion in entry.candidates:
@@ -96,7 +96,7 @@ class Story:
         headers = [*_WHEN, "champion", "beat", "from", "to", "gain", "test", "tasks", "changed"]
         return table(headers, rows[-self.most :], numeric=range(6, 9))
 
-    def archive(self) -> Table:
+    def archive(self) -> DisplayTable:
         numbers = {id(entry): index for index, entry in self.runs.items()}
         rows = [
             [
@@ -115,7 +115,7 @@ class Story:
         headers = ["slice", "best", metric, "over control", "overall", "run", "commit", "changed"]
         return table(headers, rows, numeric=range(2, 4))
 
-    def run_table(self) -> Table:
+    def run_table(self) -> DisplayTable:
         rows = []
         for index, entry in self.recent.items():
             for name, arm in (entry.candidates or entry.arms).items():
@@ -149,12 +149,12 @@ class Story:
         return dict(found)
 
 
-def stories(entries: Sequence[Entry], *, most: int) -> list[Story]:
+def stories(entries: Sequence[Entry], *, most: int) -> list[EvalHistory]:
     """One for each eval of each suite, the most recently run first."""
     grouped: dict[tuple[str | None, str], dict[int, Entry]] = defaultdict(dict)
     for index, entry in enumerate(entries, 1):
         grouped[entry.suite, entry.eval][index] = entry
-    return [Story(runs, most) for runs in sorted(grouped.values(), key=max, reverse=True)]
+    return [EvalHistory(runs, most) for runs in sorted(grouped.values(), key=max, reverse=True)]
 
 
 _WHEN = ("run", "date", "commit", "fingerprint")

@@ -14,8 +14,8 @@ import msgspec
 from pytest_convergence.loop.config import Config
 from pytest_convergence.loop.overview import round_line
 from pytest_convergence.loop.state import Mark, Scorecard, State
+from pytest_convergence.redaction.secrets import Secrets
 from pytest_convergence.report.escape import markdown_text, terminal_text
-from pytest_convergence.store.secrets import Secrets
 from pytest_convergence.text import number, percent, quoted
 
 REMEMBERED_ROUNDS = 10

@@ -14,7 +14,7 @@ from pathlib import Path
 from threading import Thread
 from typing import IO
 
-from pytest_convergence.store.secrets import Secrets
+from pytest_convergence.redaction.secrets import Secrets
 from pytest_convergence.text import number, quoted
 
 KEPT_BYTES = 500_000  # of each stream, from its end

@@ -12,9 +12,9 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from pytest_convergence.errors import InputError
-from pytest_convergence.settings import Count, Positive, Section, checked
+from pytest_convergence.model.settings import Count, Positive, Section, checked
+from pytest_convergence.model.trials import Amount, Number
 from pytest_convergence.text import listed, quoted
-from pytest_convergence.trials import Amount, Number
 from pytest_convergence.yaml_files import read_yaml
 
 Text = Annotated[str, Meta(pattern=r"\S", max_length=20_000)]

@@ -17,10 +17,10 @@ from pytest_convergence.loop.config import Config
 from pytest_convergence.loop.evaluation import Evaluation, blockers
 from pytest_convergence.loop.judging import Judges
 from pytest_convergence.loop.state import Focus, Round, State
+from pytest_convergence.model.trials import Trial
 from pytest_convergence.schedule.strategies import thompson_pick
 from pytest_convergence.store.folder import RunFolder
 from pytest_convergence.text import clip, number
-from pytest_convergence.trials import Trial
 
 _RECENT_ROUNDS = 15
 _SHOWN_MISSES = 5

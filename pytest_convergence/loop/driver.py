@@ -15,7 +15,7 @@ from pytest_convergence.loop.rounds import Attempt, recover
 from pytest_convergence.loop.stalls import stall
 from pytest_convergence.loop.state import Ended
 from pytest_convergence.loop.workspace import Workspace
-from pytest_convergence.settings import Settings
+from pytest_convergence.model.settings import Settings
 from pytest_convergence.text import counted, listed
 
 Say = Callable[[str], None]

@@ -13,24 +13,25 @@ from statistics import fmean
 
 from msgspec.structs import replace
 
+from pytest_convergence.assessment import assess
 from pytest_convergence.conclude import conclude
-from pytest_convergence.gate import evaluate, plan_warnings
+from pytest_convergence.gate import plan_warnings
 from pytest_convergence.gate.buckets import in_bucket
-from pytest_convergence.gate.table import Table
+from pytest_convergence.gate.table import TrialTable
 from pytest_convergence.history import with_history
 from pytest_convergence.hooks import load_hooks
 from pytest_convergence.loop.hiding import hidden_tasks
 from pytest_convergence.loop.state import Focus
 from pytest_convergence.loop.workspace import Workspace
+from pytest_convergence.model.result import Comparison, Gate, Result
+from pytest_convergence.model.run import Run
+from pytest_convergence.model.settings import SETTINGS_FILE
+from pytest_convergence.model.trials import Trial
+from pytest_convergence.redaction.secrets import Secrets
 from pytest_convergence.report import write_reports
 from pytest_convergence.report.cells import estimate_cells, metric_name
-from pytest_convergence.result import Comparison, Gate, Result
-from pytest_convergence.run import Run
-from pytest_convergence.settings import SETTINGS_FILE
 from pytest_convergence.store.folder import RunFolder
-from pytest_convergence.store.secrets import Secrets
 from pytest_convergence.text import p_value
-from pytest_convergence.trials import Trial
 
 # Without held-out tasks, half of all searches of 30 rounds would promote luck.
 DEFAULT_HOLDOUT = 0.3
@@ -51,7 +52,7 @@ class Evaluation:
             gate="promote",
             shadow=False,
             budget=None,
-            primary=Table(base.journal.trials, base.run.arms, saved).primary,
+            primary=TrialTable(base.journal.trials, base.run.arms, saved).primary,
             holdout=saved.holdout or (0 if pinned else DEFAULT_HOLDOUT),
             history=str(workspace.history),
             out=str(workspace.folder.path),
@@ -105,7 +106,7 @@ class Evaluation:
 
     def visible(self, arms: Arms) -> Result:
         trials = [t for t in self._trials(arms) if t.task not in self.hidden]
-        result = evaluate(
+        result = assess(
             trials,
             self.settings,
             Run(arms=tuple(arms)),
@@ -128,7 +129,7 @@ class Evaluation:
         """The first and the last version on all tasks. It decides nothing, and is for the user."""
         folder = self._folder(arms, gate="none")
         journal = folder.journal
-        result = evaluate(
+        result = assess(
             journal.trials, folder.settings, folder.run, load=journal.load, hooks=self._hooks
         )
         result = Secrets().scrub(result)
@@ -172,7 +173,7 @@ class Evaluation:
 
     def _task_means(self, run: RunFolder, *, hidden: bool) -> dict[str, float]:
         trials = [t for t in run.journal.trials if (t.task in self.hidden) == hidden]
-        table = Table(trials, run.run.arms, self.settings)
+        table = TrialTable(trials, run.run.arms, self.settings)
         tasks, means = table.task_means(table.rows[run.run.arms[0]], self.primary)
         return {table.tasks[n]: mean for n, mean in zip(tasks, means.tolist(), strict=True)}
 

@@ -9,9 +9,9 @@ from collections.abc import Collection, Sequence
 from pathlib import Path, PurePosixPath
 
 from pytest_convergence.loop.git import REMOVED, SYMLINK, Entry, Repository, git
+from pytest_convergence.model.trials import Task
 from pytest_convergence.readers.tasks import without_entries
 from pytest_convergence.store.folder import MANIFEST, REPORTS, TRIALS
-from pytest_convergence.trials import Task
 
 
 def hidden_tasks(tasks: Sequence[Task], holdout: float) -> set[str]:
@@ -21,7 +21,7 @@ def hidden_tasks(tasks: Sequence[Task], holdout: float) -> set[str]:
     return {task.name for task in held} | {t.name for t in tasks if (t.file, t.entry) in entries}
 
 
-class Veil:
+class HoldoutFilter:
     """The edits that take the held-out tasks out of a tree. No round can change these files."""
 
     def __init__(

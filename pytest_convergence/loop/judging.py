@@ -10,12 +10,12 @@ from pytest_convergence.history import history_path
 from pytest_convergence.loop import briefing, rubric
 from pytest_convergence.loop.answers import Review
 from pytest_convergence.loop.evaluation import Evaluation
-from pytest_convergence.loop.hiding import Veil
+from pytest_convergence.loop.hiding import HoldoutFilter
 from pytest_convergence.loop.measuring import Unmeasured, measure
 from pytest_convergence.loop.state import Ended, Scorecard
 from pytest_convergence.loop.watchdog import Watchdog
 from pytest_convergence.loop.workspace import Workspace
-from pytest_convergence.settings import Settings
+from pytest_convergence.model.settings import Settings
 from pytest_convergence.store.folder import RunFolder
 from pytest_convergence.text import listed
 
@@ -38,7 +38,9 @@ class Judges:
         hide = [*config.hide, os.path.relpath(history_path(settings, root), root)]
         tasks = self.evaluation.base.tasks if self.evaluation else ()
         hidden = self.evaluation.hidden if self.evaluation else ()
-        self.veil = Veil(repository, state.base, [*map(repository.from_top, hide)], tasks, hidden)
+        self.veil = HoldoutFilter(
+            repository, state.base, [*map(repository.from_top, hide)], tasks, hidden
+        )
         plugins = [name.replace(".", "/") + ".py" for name in settings.plugins]
         eval_files = {*self.veil.eval_files, *map(repository.from_top, plugins)}
         self.watchdog = Watchdog(repository, state.base, config, workspace.file.name, eval_files)

@@ -9,7 +9,7 @@ import numpy as np
 
 from pytest_convergence.errors import InputError
 from pytest_convergence.gate.integrity import arm_problems
-from pytest_convergence.gate.table import Table
+from pytest_convergence.gate.table import TrialTable
 from pytest_convergence.loop import import_check
 from pytest_convergence.loop.commands import Finished
 from pytest_convergence.loop.config import Eval
@@ -84,6 +84,6 @@ def _flaws(run: RunFolder | None, done: Finished) -> Iterator[Unmeasured]:
         return
     if run.run.cut or run.run.stop or run.run.shard or len(run.run.arms) != 1:
         yield Unmeasured("The eval did not run one arm on all its tasks.", output)
-    table = Table(run.journal.trials, run.run.arms, run.settings)
+    table = TrialTable(run.journal.trials, run.run.arms, run.settings)
     for problem in arm_problems(table, run.run.arms[0], np.zeros(len(table.tasks), dtype=bool)):
         yield Unmeasured("Too many trials errored, or lack a result that gates.", problem, run)

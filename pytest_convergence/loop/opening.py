@@ -17,8 +17,8 @@ from pytest_convergence.loop.git import GitError, Repository
 from pytest_convergence.loop.state import Champion, State
 from pytest_convergence.loop.storage import LoopFolder
 from pytest_convergence.loop.workspace import Workspace, sweep
-from pytest_convergence.settings import Settings
-from pytest_convergence.store.secrets import Secrets
+from pytest_convergence.model.settings import Settings
+from pytest_convergence.redaction.secrets import Secrets
 from pytest_convergence.text import listed
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from tabulate import tabulate
 
 from pytest_convergence.loop.state import Round, State
-from pytest_convergence.report.cells import Table, table
+from pytest_convergence.report.cells import DisplayTable, table
 from pytest_convergence.report.escape import markdown_cell, markdown_text
 from pytest_convergence.text import clip, counted, dollars, listed, number, quoted
 
@@ -77,7 +77,7 @@ def standing(state: State) -> Iterator[str]:
         yield f"Pivot after round {state.pivot.after}: {state.pivot.action}. {state.pivot.stall}"
 
 
-def scorecard_table(state: State) -> Table:
+def scorecard_table(state: State) -> DisplayTable:
     rows = (
         [quoted(name), mark.status, _last_line(mark.detail)]
         for name, mark in (state.champion.scorecard or {}).items()
@@ -85,7 +85,7 @@ def scorecard_table(state: State) -> Table:
     return table(["Item", "Result", "Detail"], rows, numeric=range(0))
 
 
-def rounds_table(state: State, *, reasons: bool) -> Table:
+def rounds_table(state: State, *, reasons: bool) -> DisplayTable:
     rows = (
         [
             str(each.round),
@@ -128,6 +128,6 @@ def _last_line(detail: str) -> str:
     return quoted(detail.strip().rpartition("\n")[2], 100) if detail else ""
 
 
-def _markdown(content: Table) -> str:
+def _markdown(content: DisplayTable) -> str:
     rows = [[markdown_cell(cell) for cell in row] for row in content.rows]
     return tabulate(rows, content.headers, "github", disable_numparse=True) if rows else ""

@@ -15,9 +15,9 @@ from pytest_convergence.loop.overview import lessons
 from pytest_convergence.loop.repeats import Repeats
 from pytest_convergence.loop.state import Champion, Ended, Reverted, Round, Scorecard
 from pytest_convergence.loop.workspace import Workspace
-from pytest_convergence.result import Result
+from pytest_convergence.model.result import Result
+from pytest_convergence.redaction.secrets import Secrets
 from pytest_convergence.store.folder import RunFolder
-from pytest_convergence.store.secrets import Secrets
 from pytest_convergence.text import clip, listed, one_line, quoted
 
 REVIEW_EVERY = 5  # rounds between summings-up, and the most that one measurement serves

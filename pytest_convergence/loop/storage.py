@@ -14,9 +14,9 @@ from filelock import FileLock, Timeout
 from pytest_convergence.errors import InputError
 from pytest_convergence.loop.overview import state_page
 from pytest_convergence.loop.state import FORMAT, State
+from pytest_convergence.redaction.secrets import Secrets
 from pytest_convergence.store.files import decode_stored, write_whole
 from pytest_convergence.store.folder import writing_to
-from pytest_convergence.store.secrets import Secrets
 
 
 class LoopFolder:

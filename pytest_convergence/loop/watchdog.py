@@ -13,7 +13,7 @@ from pytest_convergence.loop.config import Config
 from pytest_convergence.loop.git import SUBMODULE, SYMLINK, Entry, GitError, Repository
 from pytest_convergence.loop.state import Reverted
 from pytest_convergence.loop.trees import Tree
-from pytest_convergence.settings import SETTINGS_FILE
+from pytest_convergence.model.settings import SETTINGS_FILE
 from pytest_convergence.text import listed, quoted
 
 MAX_CHANGE_BYTES = 20_000_000

@@ -18,11 +18,11 @@ from pytest_convergence.loop.state import Ended, State
 from pytest_convergence.loop.storage import LoopFolder
 from pytest_convergence.loop.trees import Tree, remove
 from pytest_convergence.loop.watchdog import stamps
+from pytest_convergence.redaction.secrets import Secrets
 from pytest_convergence.report.escape import terminal_text
 from pytest_convergence.store.files import write_whole
 from pytest_convergence.store.folder import TRIALS
 from pytest_convergence.store.journal import Journal
-from pytest_convergence.store.secrets import Secrets
 from pytest_convergence.text import dollars, number
 
 RESULTS = "results"  # where an eval saves its run, beside its tree

@@ -14,7 +14,7 @@ from pytest_convergence import hooks
 from pytest_convergence.plugin import options
 
 if TYPE_CHECKING:
-    from pytest_convergence.plugin.recorder import TrialRecorder
+    from pytest_convergence.plugin.execute.recorder import TrialRecorder
 
 MARKER = "convergence"
 # Here, since pytester reloads the other modules between runs and a key must exist only once.
@@ -74,7 +74,7 @@ def pytest_configure(config: pytest.Config) -> None:
         from pytest_convergence.plugin.private import skip_assertion_rewriting
 
         skip_assertion_rewriting(config)
-        from pytest_convergence.plugin.takeover import take_over
+        from pytest_convergence.plugin.session.takeover import take_over
 
         take_over(config)
     elif given := [name for name in needs_arms if getattr(option, f"convergence_{name}")]:
@@ -88,7 +88,7 @@ def pytest_make_collect_report(
 ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
     report = yield
     if any(map(is_eval, report.result)):
-        from pytest_convergence.plugin.evals import Evals
+        from pytest_convergence.plugin.collect.evals import Evals
 
         report.result = Evals.of(collector.config).expand(report.result)
     return report

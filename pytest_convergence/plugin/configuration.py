@@ -12,10 +12,13 @@ from msgspec.structs import replace
 
 from pytest_convergence.errors import InputError
 from pytest_convergence.hooks import import_plugins
-from pytest_convergence.settings import Settings, load_settings
+from pytest_convergence.model.settings import Settings, load_settings
 from pytest_convergence.text import encodable, quoted, suggestion
 
-_OVERRIDES = ("seeds", "gate", "shadow", "jobs", "early_stop", "budget", "timeout", "retries")
+_OVERRIDES = (
+    *("seeds", "gate", "margin", "shadow", "early_stop", "budget"),
+    *("jobs", "overlap", "timeout", "retries", "reuse", "fresh"),
+)
 
 
 @contextmanager

@@ -9,11 +9,11 @@ from typing import Any, Literal
 import msgspec
 import pytest
 
+from pytest_convergence.model.result import Gate
+from pytest_convergence.model.trials import Outcome, Trial
 from pytest_convergence.plugin import private
 from pytest_convergence.report.escape import terminal_text
-from pytest_convergence.result import Gate
 from pytest_convergence.text import clip, one_line
-from pytest_convergence.trials import Outcome, Trial
 
 GATE_PREFIX = "convergence::"
 WAIVED, HELD_OUT = "waived", "heldout"

@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pytest_convergence.model.rows import trial_from_row
+from pytest_convergence.model.trials import Trial, tool_name
 from pytest_convergence.readers.files import (
     MAX_LINE_CHARS,
     check_regular,
@@ -21,8 +23,6 @@ from pytest_convergence.readers.files import (
     parse_json,
     records,
 )
-from pytest_convergence.rows import trial_from_row
-from pytest_convergence.trials import Trial, tool_name
 
 _BLOCK = 1 << 16
 _LIST_OF_RUNS = re.compile(rb"(\xef\xbb\xbf)?\s*\[\s*\{")

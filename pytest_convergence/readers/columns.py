@@ -8,11 +8,11 @@ from contextlib import suppress
 from typing import Any
 
 from pytest_convergence.errors import InputError
+from pytest_convergence.model.trials import BUILT_IN_FLAGS
 from pytest_convergence.readers import cells
 from pytest_convergence.readers.files import parse_json
 from pytest_convergence.readers.table import trimmed
 from pytest_convergence.text import quoted
-from pytest_convergence.trials import BUILT_IN_FLAGS
 
 _MARKERS = {"critical", "heldout", "confirmation", "reused", "orchestrated"}
 _NAMES = {"task", "cluster", "task_type", "model", "judge", "fingerprint", "behaviour"}

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec.structs import replace
 
 from pytest_convergence.errors import InputError
+from pytest_convergence.model.run import Run
+from pytest_convergence.model.settings import Settings
+from pytest_convergence.model.trials import Trial
 from pytest_convergence.readers.arms import Pick, pick_from_each, pick_from_one
 from pytest_convergence.readers.files import where
 from pytest_convergence.readers.marks import settle_marks
 from pytest_convergence.readers.source import Choices, Source
-from pytest_convergence.run import Run
-from pytest_convergence.settings import Settings
 from pytest_convergence.text import counted, quoted
-from pytest_convergence.trials import Trial
 
 if TYPE_CHECKING:
     import pluggy

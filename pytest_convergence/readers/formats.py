@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pytest_convergence.errors import InputError
+from pytest_convergence.model.rows import plain
+from pytest_convergence.model.settings import Settings
 from pytest_convergence.readers import inspect_ai, junit, lm_eval, promptfoo, saved, swebench, tidy
 from pytest_convergence.readers.files import (
     Located,
@@ -18,8 +20,6 @@ from pytest_convergence.readers.files import (
     where,
 )
 from pytest_convergence.readers.source import Choices, Source
-from pytest_convergence.rows import plain
-from pytest_convergence.settings import Settings
 from pytest_convergence.text import encodable
 
 if TYPE_CHECKING:

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pytest_convergence.errors import InputError
+from pytest_convergence.model.rows import FIELDS
 from pytest_convergence.readers.files import Place
 from pytest_convergence.readers.source import Choices, Source, pick
-from pytest_convergence.rows import FIELDS
 
 
 class Marked(NamedTuple):

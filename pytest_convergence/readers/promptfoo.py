@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 
 from msgspec import Struct, field
 
+from pytest_convergence.model.rows import FIELDS
+from pytest_convergence.model.trials import BUILT_IN_FLAGS
 from pytest_convergence.readers.files import Located, Place, where
 from pytest_convergence.readers.source import Source, digest, shaped
-from pytest_convergence.rows import FIELDS
 from pytest_convergence.text import clip, counted, one_line
-from pytest_convergence.trials import BUILT_IN_FLAGS
 
 K = TypeVar("K", bound=Hashable)
 

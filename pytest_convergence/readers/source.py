@@ -12,12 +12,12 @@ from typing import Any, Literal, TypeVar
 import msgspec
 
 from pytest_convergence.errors import InputError
+from pytest_convergence.model.rows import trial_from_row
+from pytest_convergence.model.run import Run
+from pytest_convergence.model.settings import Settings
+from pytest_convergence.model.trials import Trial
 from pytest_convergence.readers.files import Place, where
-from pytest_convergence.rows import trial_from_row
-from pytest_convergence.run import Run
-from pytest_convergence.settings import Settings
 from pytest_convergence.text import listed, quoted
-from pytest_convergence.trials import Trial
 
 T = TypeVar("T")
 

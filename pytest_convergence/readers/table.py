@@ -24,7 +24,7 @@ _LINES_BEFORE_HEADER = 30
 _ROWS_FOR_DECIMAL_MARK = 2_000
 
 
-class Table:
+class DelimitedFile:
     """A table as a spreadsheet or a person saves it.
 
     The header is the line that holds the most of the `expected` column names, and the separator is

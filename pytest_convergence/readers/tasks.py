@@ -79,7 +79,7 @@ def without_entries(path: Path, ids: Collection[str]) -> bytes:
         return json.dumps(_shaped(next(json_values(path))[1], kept), indent=2).encode() + b"\n"
     if suffix in _JSON:
         return "".join(json.dumps(entry) + "\n" for entry in kept).encode() or b"[]\n"
-    original, text = table.Table(path, _KEYWORDS), io.StringIO()
+    original, text = table.DelimitedFile(path, _KEYWORDS), io.StringIO()
     writer = csv.writer(text, delimiter=original.separator)
     writer.writerows([filter(None, original.names), *(entry.values() for entry in kept)])
     return text.getvalue().encode()
@@ -90,7 +90,7 @@ def _entries(path: Path) -> Iterator[Located]:
     if not path.is_file():
         raise InputError(f"There is no task file at {path}. Check the name.")
     if suffix in table.SUFFIXES:
-        found = table.Table(path, _KEYWORDS)
+        found = table.DelimitedFile(path, _KEYWORDS)
         if "id" not in found.columns:
             raise InputError(f"{path} needs a column `id`. It has {listed(found.names, 20)}.")
         names = list(filter(None, found.names))

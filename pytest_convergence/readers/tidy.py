@@ -11,21 +11,21 @@ from itertools import chain, repeat
 from typing import Any
 
 from pytest_convergence.errors import InputError
+from pytest_convergence.model.rows import FIELDS, batches, trials_from_columns
+from pytest_convergence.model.trials import BUILT_IN_FLAGS
 from pytest_convergence.readers.cells import column_key
 from pytest_convergence.readers.columns import Column
 from pytest_convergence.readers.files import Located, Place, where
 from pytest_convergence.readers.source import Choices, Source
-from pytest_convergence.readers.table import MAX_COLUMNS, Table
-from pytest_convergence.rows import FIELDS, batches, trials_from_columns
+from pytest_convergence.readers.table import MAX_COLUMNS, DelimitedFile
 from pytest_convergence.text import encodable, listed, quoted, suggestion
-from pytest_convergence.trials import BUILT_IN_FLAGS
 
 # Beside a score, one of these would pass for a metric that gates nothing, and hide every miss.
 _PASS_MARKS = {"pass", "success", "correct", "iscorrect", "resolved", "solved"}
 
 
 def read_table(source: Source, choices: Choices) -> None:
-    table = Table(
+    table = DelimitedFile(
         source.path, ["task", "arm", "seed", "passed", "score", *choices.columns.values()]
     )
     reader = _Reader(source, choices)

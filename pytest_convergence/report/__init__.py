@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from pytest_convergence.result import Result
+    from pytest_convergence.model.result import Result
     from pytest_convergence.store.folder import RunFolder
 
 

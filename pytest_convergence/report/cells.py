@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
-from pytest_convergence.result import Estimate
+from pytest_convergence.model.result import Estimate
 from pytest_convergence.text import dollars, number, percent, points, quoted
 
 Tone = Literal["good", "bad", "warn", "neutral"]
@@ -45,17 +45,17 @@ class Badge(str):
         return _TONES.get(self.partition(" ")[0], "neutral")
 
 
-class Table(NamedTuple):
+class DisplayTable(NamedTuple):
     headers: Sequence[str]
     rows: Sequence[Sequence[str]]
     numeric: Sequence[bool]  # for each column
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[str]], *, numeric: range) -> Table:
+def table(headers: Sequence[str], rows: Iterable[Sequence[str]], *, numeric: range) -> DisplayTable:
     """A table without its empty columns."""
     rows = list(rows)
     kept = [index for index in range(len(headers)) if any(row[index] for row in rows)]
-    return Table(
+    return DisplayTable(
         [headers[index] for index in kept],
         [[row[index] for index in kept] for row in rows],
         [index in numeric for index in kept],

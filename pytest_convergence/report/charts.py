@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from pytest_convergence.model.result import Estimate, Result, Signal
 from pytest_convergence.report import cells, signals
 from pytest_convergence.report.cells import Badge, metric_name
 from pytest_convergence.report.tables import Measure
-from pytest_convergence.result import Estimate, Result, Signal
 from pytest_convergence.text import percent, points, quoted
 
 _PRICES = ("cost_usd", "tokens", "latency_ms")  # the first that was recorded stands for cost

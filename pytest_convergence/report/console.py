@@ -2,10 +2,20 @@
 
 from __future__ import annotations
 
-from pytest_convergence.report.cells import Badge, Table, Tone
+import os
+import sys
+
+from pytest_convergence.report.cells import Badge, DisplayTable, Tone
 from pytest_convergence.report.escape import terminal_line
 
 _CODES = {"good": "32", "bad": "31", "warn": "33", "neutral": "39"}
+
+
+def wants_color() -> bool:
+    """Whether standard output is a terminal whose user has not asked for plain text."""
+    return (
+        sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    )
 
 
 def paint(text: str, tone: Tone, *, color: bool, bold: bool = False) -> str:
@@ -13,7 +23,7 @@ def paint(text: str, tone: Tone, *, color: bool, bold: bool = False) -> str:
     return f"\x1b[{'1;' if bold else ''}{_CODES[tone]}m{text}\x1b[0m" if color else text
 
 
-def table_lines(table: Table, *, color: bool) -> list[str]:
+def table_lines(table: DisplayTable, *, color: bool) -> list[str]:
     if not table.rows:
         return []
     from tabulate import tabulate

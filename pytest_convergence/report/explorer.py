@@ -9,11 +9,11 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from pytest_convergence.model.trials import FIELD_METRICS, Trial
+from pytest_convergence.redaction.secrets import Secrets
 from pytest_convergence.report.escape import inert_json
 from pytest_convergence.report.tasks import Listing, stands_out
 from pytest_convergence.store.journal import Journal
-from pytest_convergence.store.secrets import Secrets
-from pytest_convergence.trials import FIELD_METRICS, Trial
 
 MAX_TEXT_BYTES = 8_000_000
 MAX_TRIALS = 20_000

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from pytest_convergence.model.result import Result
 from pytest_convergence.report.escape import inert_json
 from pytest_convergence.report.markdown import render_markdown
-from pytest_convergence.result import Result
 
 if TYPE_CHECKING:
     from pytest_convergence.store.folder import RunFolder

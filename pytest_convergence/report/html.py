@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from pytest_convergence.model.result import Comparison, Result
+from pytest_convergence.model.trials import USAGE_METRICS
 from pytest_convergence.report import cells, charts, overview, tables, tasks
 from pytest_convergence.report.cells import Badge, metric_name
 from pytest_convergence.report.escape import terminal_line
 from pytest_convergence.report.explorer import explorer
 from pytest_convergence.report.pages import TEMPLATES, render_page
-from pytest_convergence.result import Comparison, Result
 from pytest_convergence.store.journal import Journal
 from pytest_convergence.text import counted, quoted
-from pytest_convergence.trials import USAGE_METRICS
 
 _FIRST_GATES = 4
 _DATA_TAG = b'<script type="application/json" id="data">'

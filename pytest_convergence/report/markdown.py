@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum
 
+from pytest_convergence.model.result import Comparison, Result
 from pytest_convergence.report import overview, signals, tables, tasks
-from pytest_convergence.report.cells import Badge, Table, metric_name
+from pytest_convergence.report.cells import Badge, DisplayTable, metric_name
 from pytest_convergence.report.escape import html_text, markdown_cell, markdown_text
 from pytest_convergence.report.fit import Block, fit
 from pytest_convergence.report.tasks import Movement
-from pytest_convergence.result import Comparison, Result
 from pytest_convergence.text import clip, counted, quoted
 
 _SYMBOLS = {"good": "🟢", "bad": "🔴", "warn": "🟠", "neutral": "⚪"}
@@ -191,7 +191,7 @@ def _labelled(facts: Iterable[tuple[str, str]]) -> list[str]:
     return [f"- **{label}:** {markdown_text(sentence)}" for label, sentence in facts if sentence]
 
 
-def _table(section: str, table: Table, rank: Rank, *, most: Rank | None = None) -> Block:
+def _table(section: str, table: DisplayTable, rank: Rank, *, most: Rank | None = None) -> Block:
     """`most` is the rank of the rows past the first screenful, where that is another."""
     return Block(section, _ranked(_lines(table), rank, most or rank), _head(table))
 
@@ -200,12 +200,12 @@ def _ranked(lines: Sequence[str], first: Rank, rest: Rank) -> list[tuple[int, st
     return [(first if index < _OPEN_ROWS else rest, line) for index, line in enumerate(lines)]
 
 
-def _head(table: Table) -> str:
+def _head(table: DisplayTable) -> str:
     rule = "|".join("--:" if numeric else "---" for numeric in table.numeric)
     return f"{_line(table.headers)}\n|{rule}|\n"
 
 
-def _lines(table: Table) -> list[str]:
+def _lines(table: DisplayTable) -> list[str]:
     return [_line(row) for row in table.rows]
 
 

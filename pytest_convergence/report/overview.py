@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from pytest_convergence.report.cells import Badge, Table, Tone, metric_name, table
-from pytest_convergence.result import Comparison, Gate, Result
+from pytest_convergence.model.result import Comparison, Gate, Result
+from pytest_convergence.report.cells import Badge, DisplayTable, Tone, metric_name, table
 from pytest_convergence.text import clip, counted, dollars, listed, number, points, quoted
 
 _HYPOTHESIS_CHARS = 500
@@ -64,7 +64,7 @@ def _beyond_summary(gate: Gate, result: Result) -> str:
     return gate.reason.removeprefix(said).lstrip()
 
 
-def gate_table(result: Result) -> Table:
+def gate_table(result: Result) -> DisplayTable:
     def outcome(gate: Gate) -> Badge:
         return Badge("passed" if gate.passed else "failed" if gate.blocking else "not met")
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from pytest_convergence.report.cells import Badge, Table, table
+from pytest_convergence.model.result import Signal
+from pytest_convergence.report.cells import Badge, DisplayTable, table
 from pytest_convergence.report.console import paint, table_lines
 from pytest_convergence.report.escape import terminal_line
-from pytest_convergence.result import Signal
 from pytest_convergence.text import number, quoted
 
 _MOST_DETAILS = 8
@@ -39,7 +39,7 @@ def signal_table(
     signals: Mapping[str, Signal],
     control: Mapping[str, Signal] | None = None,
     arms: tuple[str, str] = ("", "Value"),
-) -> Table:
+) -> DisplayTable:
     """One arm's signals, beside the control's values if given. `arms` head those two columns."""
     rows = (
         [

@@ -6,11 +6,11 @@ import reprlib
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from pytest_convergence.model.result import Arm, Bucket, Comparison, Estimate, Result
+from pytest_convergence.model.trials import LARGEST, USAGE_METRICS
 from pytest_convergence.report import cells
-from pytest_convergence.report.cells import Badge, Table, metric_name, table
-from pytest_convergence.result import Arm, Bucket, Comparison, Estimate, Result
+from pytest_convergence.report.cells import Badge, DisplayTable, metric_name, table
 from pytest_convergence.text import clip, dollars, listed, number, p_value, percent, quoted
-from pytest_convergence.trials import LARGEST, USAGE_METRICS
 
 _MESSAGE_CHARS = 160
 _MOST_PARAMS = 8
@@ -54,7 +54,7 @@ def slice_measures(comparison: Comparison, primary: str) -> list[Measure]:
 
 def estimate_table(
     subject: str, measures: Sequence[Measure], comparison: Comparison, *, tasks: bool = False
-) -> Table:
+) -> DisplayTable:
     arms = quoted(comparison.control, 40), quoted(comparison.candidate, 40)
     rows = (
         [label, f"{estimate.tasks:,}" if tasks else "", *cells.estimate_cells(metric, estimate)]
@@ -90,7 +90,7 @@ def ranked_candidates(result: Result) -> list[tuple[Comparison, Estimate]]:
     return sorted(pairs, key=standing)
 
 
-def candidate_table(result: Result) -> Table:
+def candidate_table(result: Result) -> DisplayTable:
     def row(comparison: Comparison, estimate: Estimate) -> list[str]:
         cost = comparison.metrics.get("cost_usd")
         p = estimate.suite_p_value if comparison.verdict == "worse" else estimate.p_value
@@ -109,7 +109,7 @@ def candidate_table(result: Result) -> Table:
     return table([*headers, "Verdict", "Gates"], rows, numeric=range(1, 6))
 
 
-def lone_metric_table(name: str, arm: Arm) -> Table:
+def lone_metric_table(name: str, arm: Arm) -> DisplayTable:
     """The means of an arm that is compared with no other."""
     rows = []
     for metric, value in arm.metrics.items():
@@ -119,13 +119,13 @@ def lone_metric_table(name: str, arm: Arm) -> Table:
     return table(["Metric", quoted(name, 40)], rows, numeric=range(1, 2))
 
 
-def lone_slice_table(arm: Arm, primary: str) -> Table:
+def lone_slice_table(arm: Arm, primary: str) -> DisplayTable:
     rate = primary in arm.rates
     rows = ([quoted(name), cells.level(primary, v, rate=rate)] for name, v in arm.slices.items())
     return table(["Slice", cells.capital(metric_name(primary))], rows, numeric=range(1, 2))
 
 
-def arm_table(result: Result) -> Table:
+def arm_table(result: Result) -> DisplayTable:
     def row(name: str, arm: Arm) -> list[str]:
         counts = arm.planned, arm.passed + arm.missed, arm.passed, arm.missed, arm.errored, arm.void
         spent = arm.spent_usd if result.trials.reused else None
@@ -143,7 +143,7 @@ def arm_table(result: Result) -> Table:
     return table(headers, (row(*pair) for pair in result.arms.items()), numeric=range(1, 9))
 
 
-def error_table(result: Result) -> Table:
+def error_table(result: Result) -> DisplayTable:
     """Errored and void trials by cause, the commonest first."""
     causes = [(name, bucket) for name, arm in result.arms.items() for bucket in arm.errors]
     rows = (
@@ -153,7 +153,7 @@ def error_table(result: Result) -> Table:
     return table(["Arm", "Trials", "Cause", "Tasks such as"], rows, numeric=range(1, 2))
 
 
-def miss_table(arm: Arm | None) -> Table:
+def miss_table(arm: Arm | None) -> DisplayTable:
     rows = (
         [
             f"{bucket.by} {quoted(bucket.name, _MESSAGE_CHARS)}",

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import astuple
 
+from pytest_convergence.model.result import Arm, Comparison, LoneRow, Result, TaskRow
+from pytest_convergence.model.trials import USAGE_METRICS
 from pytest_convergence.report import cells, overview
-from pytest_convergence.report.cells import Table, metric_name, table
-from pytest_convergence.result import Arm, Comparison, LoneRow, Result, TaskRow
+from pytest_convergence.report.cells import DisplayTable, metric_name, table
 from pytest_convergence.text import counted, quoted
-from pytest_convergence.trials import USAGE_METRICS
 
 _SYMBOLS = {"passed": "✓", "missed": "✗", "errored": "!", "void": "∅", None: "–"}
 _OUTCOMES = "✓ passed, ✗ missed, ! errored, ∅ void"
@@ -43,7 +43,7 @@ class Entry(NamedTuple):
 class Listing(NamedTuple):
     arms: tuple[str, ...]  # the control and a candidate, or one arm
     entries: Sequence[Entry]
-    table: Table  # a row for each entry, without its chips
+    table: DisplayTable  # a row for each entry, without its chips
     tally: str
     legend: str
     omitted: int
@@ -64,10 +64,10 @@ def has_miss(row: LoneRow) -> bool:
     return any(outcome in ("missed", "errored") for _, outcome in row.seeds)
 
 
-def with_chips(listing: Listing) -> Table:
+def with_chips(listing: Listing) -> DisplayTable:
     headers, rows, numeric = listing.table
     lines = [[*row, _chips(e.chips)] for row, e in zip(rows, listing.entries, strict=True)]
-    return Table([*headers, "Seeds"], lines, [*numeric, False])
+    return DisplayTable([*headers, "Seeds"], lines, [*numeric, False])
 
 
 def _compared(comparison: Comparison, primary: str) -> Listing:

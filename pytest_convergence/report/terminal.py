@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
+from pytest_convergence.model.result import Comparison, Result
 from pytest_convergence.report import overview, tables, tasks
-from pytest_convergence.report.cells import Table, Tone
+from pytest_convergence.report.cells import DisplayTable, Tone
 from pytest_convergence.report.console import paint, table_lines
 from pytest_convergence.report.escape import terminal_line
-from pytest_convergence.result import Comparison, Result
 from pytest_convergence.text import counted, listed, quoted
 
 _MOST_ROWS = 20
@@ -52,7 +52,7 @@ def summary_lines(result: Result, *, color: bool, reports: Path | None = None) -
     return [each for paragraph in paragraphs if paragraph for each in ("", *paragraph)][1:]
 
 
-def _figures(result: Result, leading: Comparison | None) -> Table:
+def _figures(result: Result, leading: Comparison | None) -> DisplayTable:
     if len(result.comparisons) > 1:
         return tables.candidate_table(result)
     if leading:
@@ -63,7 +63,7 @@ def _figures(result: Result, leading: Comparison | None) -> Table:
         ]
         return tables.estimate_table("Metric", measures, leading)
     alone = (tables.lone_metric_table(name, arm) for name, arm in result.arms.items())
-    return next(alone, Table([], [], []))
+    return next(alone, DisplayTable([], [], []))
 
 
 def _is_worth_a_line(measure: tables.Measure) -> bool:
@@ -73,7 +73,7 @@ def _is_worth_a_line(measure: tables.Measure) -> bool:
     return max(abs(estimate.control or 0), abs(estimate.candidate or 0)) > floor
 
 
-def _shortened(table: Table, *, color: bool) -> list[str]:
+def _shortened(table: DisplayTable, *, color: bool) -> list[str]:
     lines = table_lines(table._replace(rows=table.rows[:_MOST_ROWS]), color=color)
     if (rest := len(table.rows) - _MOST_ROWS) > 0:
         lines.append(f"{counted(rest, 'more row is', 'more rows are')} in the report.")

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 from pytest_convergence.errors import InputError
 from pytest_convergence.gate import levels
-from pytest_convergence.gate.confirmation import Inquiry
-from pytest_convergence.run import Stop
+from pytest_convergence.gate.confirmation import Confirmer
+from pytest_convergence.model.run import Stop
+from pytest_convergence.model.trials import Trial, TrialKey
 from pytest_convergence.schedule.ledger import Batch, Ledger
 from pytest_convergence.schedule.order import trials_of
-from pytest_convergence.trials import Trial, TrialKey
 
 # Under a stop the gate does not hold it against a run that its confirmation is still to come.
 _PENDING = Stop(kind="early", reason="")
@@ -19,24 +19,26 @@ _PENDING = Stop(kind="early", reason="")
 def confirmation_batches(ledger: Ledger, skipped: frozenset[str]) -> Iterator[Batch]:
     """A resumed run goes through the same rounds, finding the earlier ones already done."""
     try:
-        contests = ledger.contests(ledger.of_plan(), _PENDING)
+        contrasts = ledger.contrasts(ledger.of_plan(), _PENDING)
     except InputError:
         return  # the gate reports it, once the trials are saved
-    contests = [c for c in contests if not (c.candidate in skipped or c.suite_worse or c.problems)]
+    contrasts = [
+        c for c in contrasts if not (c.candidate in skipped or c.suite_worse or c.problems)
+    ]
     fresh: dict[TrialKey, Trial] = {}
     while True:
         wanted: dict[tuple[str, int], list[str]] = {}
-        for contest in contests:
-            inquiry = Inquiry(
-                contest.shown,
-                [t for t in fresh.values() if t.arm in (contest.control, contest.candidate)],
-                contest.run,
-                alpha=levels.CONFIRMATION / contest.candidates,
-                better=contest.evidence.better,
+        for contrast in contrasts:
+            confirmer = Confirmer(
+                contrast.shown,
+                [t for t in fresh.values() if t.arm in (contrast.control, contrast.candidate)],
+                contrast.run,
+                alpha=levels.CONFIRMATION / contrast.candidates,
+                better=contrast.evidence.better,
             )
-            for cell in inquiry.wanted():
-                shared = [] if ledger.run.baseline else [contest.control]
-                wanted.setdefault(cell, shared).append(contest.candidate)
+            for cell in confirmer.wanted():
+                shared = [] if ledger.run.baseline else [contrast.control]
+                wanted.setdefault(cell, shared).append(contrast.candidate)
         keys = [
             key
             for (task, seed), arms in wanted.items()

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from pytest_convergence.gate.comparison import Contest
-from pytest_convergence.gate.evaluate import contests_of
-from pytest_convergence.gate.table import Table
-from pytest_convergence.run import Run, Stop
-from pytest_convergence.settings import Settings
-from pytest_convergence.trials import Trial, TrialKey
+from pytest_convergence.gate.comparison import Contrast
+from pytest_convergence.gate.evaluate import contrasts_of
+from pytest_convergence.gate.table import TrialTable
+from pytest_convergence.model.run import Run, Stop
+from pytest_convergence.model.settings import Settings
+from pytest_convergence.model.trials import Trial, TrialKey
 
 
 class Batch(NamedTuple):
@@ -32,7 +32,7 @@ class Ledger:
     def of_plan(self) -> list[Trial]:
         return [trial for trial in self.trials.values() if not trial.confirmation]
 
-    def contests(self, trials: list[Trial], stop: Stop | None) -> list[Contest]:
+    def contrasts(self, trials: list[Trial], stop: Stop | None) -> list[Contrast]:
         """The gate on these trials, were the run to end with them."""
         run = replace(self.run, cut=None, stop=stop)
-        return contests_of(Table(trials, run.arms, self.settings), run.arms, (), run)
+        return contrasts_of(TrialTable(trials, run.arms, self.settings), run.arms, (), run)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from pytest_convergence.trials import Task, TrialKey, stable_fraction
+from pytest_convergence.model.trials import Task, TrialKey, stable_fraction
 
 # One task at one seed, and which arm goes first there. Its trials are always adjacent.
 Cell = tuple[str, int, int]

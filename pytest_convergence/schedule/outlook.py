@@ -11,15 +11,15 @@ from typing import NamedTuple
 import numpy as np
 
 from pytest_convergence.gate import guardrails, levels
-from pytest_convergence.gate.comparison import Contest
+from pytest_convergence.gate.comparison import Contrast
 from pytest_convergence.gate.estimates import floor_of, scale
 from pytest_convergence.gate.pairs import Pairs
 from pytest_convergence.gate.table import ERRORED, Metric
+from pytest_convergence.model.trials import Task
 from pytest_convergence.schedule.forecast import UNKNOWN, Forecast, Margin, forecast
 from pytest_convergence.schedule.order import unit_of
 from pytest_convergence.stats import Floats, Ints
 from pytest_convergence.stats.signflip import fewest_units
-from pytest_convergence.trials import Task
 
 # With no harmful event in this much of the plan, three in the rest have a chance of about 0.5%.
 _HARMLESS_SHARE = 0.77
@@ -52,30 +52,32 @@ class Population:
 class Outlook:
     """A margin is positive where the gate should pass."""
 
-    def __init__(self, contest: Contest, population: Population) -> None:
-        self._contest, self._population = contest, population
-        self._table = contest.table
-        self._settings = contest.table.settings
+    def __init__(self, contrast: Contrast, population: Population) -> None:
+        self._contrast, self._population = contrast, population
+        self._table = contrast.table
+        self._settings = contrast.table.settings
 
     def promotion(self, rivals: int) -> Margin:
         """`rivals` are the other candidates that may yet be found better, easing Holm's level."""
-        contest, population = self._contest, self._population
-        ladder = contest.run.ladder if population.heldout.tasks else None
-        if contest.run.promotion_veto or (ladder and ladder.looks_used >= ladder.looks_allowed):
+        contrast, population = self._contrast, self._population
+        ladder = contrast.run.ladder if population.heldout.tasks else None
+        if contrast.run.promotion_veto or (ladder and ladder.looks_used >= ladder.looks_allowed):
             return Margin(-math.inf, -math.inf)
         if not ladder:
-            pairs = contest.pairs.heldout() if population.heldout.tasks else contest.pairs
+            pairs = contrast.pairs.heldout() if population.heldout.tasks else contrast.pairs
             size = population.heldout if population.heldout.tasks else population.whole
-            strict = levels.PROMOTION / contest.candidates
-            return self._gain(pairs, size, strict, levels.PROMOTION / (contest.candidates - rivals))
-        gains = self._gains(contest.pairs.visible(), population.visible)
+            strict = levels.PROMOTION / contrast.candidates
+            return self._gain(
+                pairs, size, strict, levels.PROMOTION / (contrast.candidates - rivals)
+            )
+        gains = self._gains(contrast.pairs.visible(), population.visible)
         by_pair = self._settings.scope == "suite"
         visible = gains.gain(levels.EARNS_A_LOOK, by_pair=by_pair)
-        if contest.evidence.withheld or not self._table.heldout.any():
+        if contrast.evidence.withheld or not self._table.heldout.any():
             # No look is being spent, so the held-out results must not steer the run either.
             return Margin(-math.inf, visible.high)
-        alpha = contest.evidence.alpha
-        hidden = self._gain(contest.pairs.heldout(), population.heldout, alpha, alpha)
+        alpha = contrast.evidence.alpha
+        hidden = self._gain(contrast.pairs.heldout(), population.heldout, alpha, alpha)
         return Margin(min(visible.low, hidden.low), min(visible.high, hidden.high))
 
     @cached_property
@@ -84,22 +86,24 @@ class Outlook:
         return list(self._margins())
 
     def _margins(self) -> Iterator[tuple[str, Margin]]:
-        contest = self._contest
+        contrast = self._contrast
         yield "regression", self._primary.no_loss(levels.REGRESSION)
         alpha = self._family_level()
         for name, metric in self._table.metrics.items():
             if name != self._table.primary and self._settings.gates_on(name):
-                yield "guardrails", self._changes(contest.pairs, metric).no_loss(alpha)
+                yield "guardrails", self._changes(contrast.pairs, metric).no_loss(alpha)
         yield from (("limits", margin) for margin in self._limits())
         yield from (("guardrails", margin) for margin in self._slices(alpha))
         yield from (("guardrails", margin) for margin in self._losses(alpha))
         for name in dict.fromkeys([self._table.primary, "passed"]):
-            metric, measured = self._table.metrics[name], contest.measured[name]
+            metric, measured = self._table.metrics[name], contrast.measured[name]
             allowed = (
                 self._settings.max_drop * scale(measured, metric) if len(measured.pairs) else 0
             )
             ahead = (
-                self._primary if metric is contest.primary else self._changes(contest.pairs, metric)
+                self._primary
+                if metric is contrast.primary
+                else self._changes(contrast.pairs, metric)
             )
             yield "max_drop", ahead.over(-allowed * self._population.whole.tasks)
         if self._may_harm():
@@ -107,8 +111,8 @@ class Outlook:
 
     def _family_level(self) -> float:
         """The guardrails' level, shared among the slices that are sure to take a share of it."""
-        alpha = levels.GUARDRAILS / self._contest.candidates
-        measured = self._contest.pairs.measured(self._contest.primary)
+        alpha = levels.GUARDRAILS / self._contrast.candidates
+        measured = self._contrast.pairs.measured(self._contrast.primary)
         differing = int((measured.control != measured.candidate).sum()) / max(
             len(measured.pairs), 1
         )
@@ -120,10 +124,10 @@ class Outlook:
 
     @cached_property
     def _primary(self) -> Forecast:
-        return self._changes(self._contest.pairs, self._contest.primary)
+        return self._changes(self._contrast.pairs, self._contrast.primary)
 
     def _gain(self, pairs: Pairs, size: Size, strict: float, lenient: float) -> Margin:
-        primary, settings = self._contest.primary, self._settings
+        primary, settings = self._contrast.primary, self._settings
         measured = pairs.measured(primary)
         if not len(measured.pairs):
             return UNKNOWN
@@ -139,7 +143,7 @@ class Outlook:
 
     def _gains(self, pairs: Pairs, size: Size) -> Forecast:
         """As promotion counts them: where the candidate has no value, it has the worst."""
-        metric = self._contest.primary
+        metric = self._contrast.primary
         candidate = np.nan_to_num(metric.values[pairs.candidate], nan=metric.worst)
         gains = metric.sign * (candidate - metric.values[pairs.control])
         return self._forecast(pairs, gains, metric, size)
@@ -151,7 +155,7 @@ class Outlook:
         return self._forecast(pairs, changes, metric, size, whole)
 
     def _limits(self) -> Iterator[Margin]:
-        pairs = self._contest.pairs
+        pairs = self._contrast.pairs
         for name, rule in self._settings.metrics.items():
             if not (metric := self._table.metrics.get(name)):
                 continue
@@ -167,19 +171,19 @@ class Outlook:
                     yield self._forecast(pairs, slack, metric).over(0)
 
     def _slices(self, alpha: float) -> Iterator[Margin]:
-        contest = self._contest
+        contrast = self._contrast
         for name, size in self._population.slices.items():
             if size.units * self._settings.seeds < fewest_units(alpha):
                 continue
             if name not in self._table.slices or not self._primary.endings:
                 yield UNKNOWN
                 continue
-            pairs = contest.pairs.of_tasks(self._table.slices[name])
-            yield self._changes(pairs, contest.primary, size, self._primary).no_loss(alpha)
+            pairs = contrast.pairs.of_tasks(self._table.slices[name])
+            yield self._changes(pairs, contrast.primary, size, self._primary).no_loss(alpha)
 
     def _losses(self, alpha: float) -> Iterator[Margin]:
         """Errored, void and unmeasured trials. Where none have been, none are expected."""
-        table, pairs = self._table, self._contest.pairs
+        table, pairs = self._table, self._contrast.pairs
         gating = [m for name, m in table.metrics.items() if self._settings.gates_on(name)]
         passed, lost = table.metrics["passed"], table.outcome >= ERRORED
         for kind in (table.outcome == ERRORED, *(np.isnan(metric.values) for metric in gating)):
@@ -196,10 +200,10 @@ class Outlook:
 
     def _may_harm(self) -> bool:
         """Whether a harmful event that the control never had could still occur often enough."""
-        pairs = self._contest.pairs
+        pairs = self._contrast.pairs
         late = len(pairs) >= _HARMLESS_SHARE * self._population.whole.tasks * self._settings.seeds
         return any(
-            not _occurred(metric, self._table.rows[self._contest.control])
+            not _occurred(metric, self._table.rows[self._contrast.control])
             and (not late or _occurred(metric, pairs.candidate))
             for metric in guardrails.harmful_metrics(pairs)
         )

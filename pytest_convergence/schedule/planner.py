@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
-from pytest_convergence.run import Run, Stop
+from pytest_convergence.model.run import Run, Stop
+from pytest_convergence.model.settings import Settings
+from pytest_convergence.model.trials import Loader, Task, Trial, TrialKey, as_is
 from pytest_convergence.schedule.confirming import confirmation_batches
 from pytest_convergence.schedule.ledger import Batch, Ledger
 from pytest_convergence.schedule.order import shard_of, task_by_task, trials_of
 from pytest_convergence.schedule.stopping import Stopping
-from pytest_convergence.settings import Settings
 from pytest_convergence.text import dollars
-from pytest_convergence.trials import Loader, Task, Trial, TrialKey, as_is
 
 if TYPE_CHECKING:
     import pluggy

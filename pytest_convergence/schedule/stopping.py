@@ -13,17 +13,17 @@ from msgspec.structs import replace
 
 from pytest_convergence.errors import InputError
 from pytest_convergence.gate.collapse import signal_gates
-from pytest_convergence.gate.comparison import Contest
+from pytest_convergence.gate.comparison import Contrast
 from pytest_convergence.gate.limits import limit_gates
 from pytest_convergence.gate.own_signals import all_signals
 from pytest_convergence.gate.table import ERRORED
-from pytest_convergence.result import Gate, Signal
-from pytest_convergence.run import Stop
+from pytest_convergence.model.result import Gate, Signal
+from pytest_convergence.model.run import Stop
+from pytest_convergence.model.trials import Loader, Task, Trial, TrialKey
 from pytest_convergence.schedule.ledger import Batch, Ledger
 from pytest_convergence.schedule.order import Cell, seed_by_seed, trials_of
 from pytest_convergence.schedule.outlook import Outlook, Population
 from pytest_convergence.text import listed
-from pytest_convergence.trials import Loader, Task, Trial, TrialKey
 
 if TYPE_CHECKING:
     import pluggy
@@ -122,21 +122,21 @@ class Stopping:
     def _look(self, prefix: list[Trial], position: int) -> Iterator[Batch]:
         """Predict from the prefix, and act only where the gate on all trials in hand agrees."""
         promoting = self._settings.gate == "promote"
-        predicted = self._live(self._ledger.contests(prefix, _STOPPED))
+        predicted = self._live(self._ledger.contrasts(prefix, _STOPPED))
         outlooks = {c.candidate: Outlook(c, self._population) for c in predicted}
         rivals = len(predicted) - 1
         doomed = {c.candidate: self._doomed(c, outlooks[c.candidate], rivals) for c in predicted}
 
-        def in_hand() -> list[Contest]:
+        def in_hand() -> list[Contrast]:
             trials = self._ledger.of_plan()
             same = len(trials) == len(prefix)
-            return self._live(predicted if same else self._ledger.contests(trials, _STOPPED))
+            return self._live(predicted if same else self._ledger.contrasts(trials, _STOPPED))
 
         if any(doomed.values()):
             self._failed += [c.candidate for c in in_hand() if _fails(c, doomed[c.candidate])]
         live = self._live(predicted)
         if not live or (self._failed and not promoting):
-            self._failed += [contest.candidate for contest in live]
+            self._failed += [contrast.candidate for contrast in live]
             self._ended = True
             return
 
@@ -144,25 +144,25 @@ class Stopping:
         thorough = not promoting or self._settings.confirms
         if thorough and self._done < len(self._blocks) // self._settings.seeds:
             return
-        if not all(self._safe(outlooks[contest.candidate], rivals) for contest in live):
+        if not all(self._safe(outlooks[contrast.candidate], rivals) for contrast in live):
             return
         if thorough:
-            moved = {name for contest in live for name in _moved(contest)}
+            moved = {name for contrast in live for name in _moved(contrast)}
             rest = [cell for cell in self.cells[position:] if cell[0] in moved]
             yield self._batch(self._keys(rest), position + len(rest))
         self._ended = self._all_pass(in_hand())
 
-    def _live(self, contests: list[Contest]) -> list[Contest]:
-        return [contest for contest in contests if contest.candidate not in self._failed]
+    def _live(self, contrasts: list[Contrast]) -> list[Contrast]:
+        return [contrast for contrast in contrasts if contrast.candidate not in self._failed]
 
-    def _doomed(self, contest: Contest, outlook: Outlook, rivals: int) -> set[str]:
+    def _doomed(self, contrast: Contrast, outlook: Outlook, rivals: int) -> set[str]:
         """The kinds of gate that the full run would fail, for certain or nearly so."""
-        table, settings = contest.table, self._settings
+        table, settings = contrast.table, self._settings
         allowed = max(1, settings.max_error_rate * len(self.cells) + 1e-9)
-        for arm in (contest.control, contest.candidate):
+        for arm in (contrast.control, contrast.candidate):
             if (table.outcome[table.rows[arm]] >= ERRORED).sum() > allowed:
                 return {"verified"}
-        if "critical" in _failed_kinds(limit_gates(table, contest.candidate)):
+        if "critical" in _failed_kinds(limit_gates(table, contrast.candidate)):
             return {"critical"}
         if not self._done:
             return set()
@@ -180,38 +180,38 @@ class Stopping:
             return False
         return all(margin.low >= SURE for _, margin in outlook.margins)
 
-    def _all_pass(self, contests: list[Contest]) -> bool:
-        if any(_failed_kinds(contest.gates()) for contest in contests):
+    def _all_pass(self, contrasts: list[Contrast]) -> bool:
+        if any(_failed_kinds(contrast.gates()) for contrast in contrasts):
             return False
-        signals = all_signals(contests[0].table, self._load, self._hooks)
+        signals = all_signals(contrasts[0].table, self._load, self._hooks)
         left = 1 - self._done / len(self._blocks)
-        for contest in contests:
-            own, control = signals[contest.candidate], signals[contest.control]
+        for contrast in contrasts:
+            own, control = signals[contrast.candidate], signals[contrast.control]
             feared = {name: _at_its_worst(signal, left) for name, signal in own.items()}
             for each in (own, feared):
-                if _failed_kinds(signal_gates(contest.candidate, each, control, self._settings)):
+                if _failed_kinds(signal_gates(contrast.candidate, each, control, self._settings)):
                     return False
         return True
 
 
-def _fails(contest: Contest, kinds: set[str]) -> bool:
+def _fails(contrast: Contrast, kinds: set[str]) -> bool:
     """Whether the gate, as things stand, fails for one of these reasons."""
-    if not kinds or contest.problems:
+    if not kinds or contrast.problems:
         # A problem that more trials might cure would stand in the report in place of the reason.
         return "verified" in kinds
-    if kinds == {"promotion"} and not contest.evidence.better:
+    if kinds == {"promotion"} and not contrast.evidence.better:
         return True
-    return not kinds.isdisjoint(_failed_kinds(contest.gates()))
+    return not kinds.isdisjoint(_failed_kinds(contrast.gates()))
 
 
 def _failed_kinds(gates: Iterable[Gate]) -> set[str]:
     return {gate.name.partition("[")[0] for gate in gates if not gate.passed}
 
 
-def _moved(contest: Contest) -> Iterator[str]:
+def _moved(contrast: Contrast) -> Iterator[str]:
     """Tasks that rose count too: completing only those that fell would tilt the estimates."""
-    table, pairs = contest.table, contest.pairs
-    for metric in (table.metrics["passed"], contest.primary):
+    table, pairs = contrast.table, contrast.pairs
+    for metric in (table.metrics["passed"], contrast.primary):
         change = np.abs(metric.values[pairs.candidate] - metric.values[pairs.control])
         # A void pair is no sign that a task still works.
         for task in pairs.task[~(change < _MOVED * metric.span)].tolist():

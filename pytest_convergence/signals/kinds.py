@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
-from pytest_convergence.result import Signal
-from pytest_convergence.settings import Settings, SignalRule
+from pytest_convergence.model.result import Signal
+from pytest_convergence.model.settings import Settings, SignalRule
 from pytest_convergence.text import number
 
 FEWEST_VALUES = 3

@@ -6,11 +6,11 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from statistics import fmean, median
 
-from pytest_convergence.result import Signal
-from pytest_convergence.settings import Settings
+from pytest_convergence.model.result import Signal
+from pytest_convergence.model.settings import Settings
+from pytest_convergence.model.trials import Loader, Trial, as_is, tool_name
 from pytest_convergence.signals.kinds import FEWEST_VALUES, SIGNALS, reading, unknown
 from pytest_convergence.signals.similarity import content_similarity
-from pytest_convergence.trials import Loader, Trial, as_is, tool_name
 
 _CHARS_PER_SEARCH = 1_800
 

@@ -9,11 +9,11 @@ from itertools import combinations, pairwise
 from statistics import fmean, median
 from typing import TypeVar
 
-from pytest_convergence.result import Signal
-from pytest_convergence.settings import Settings
+from pytest_convergence.model.result import Signal
+from pytest_convergence.model.settings import Settings
+from pytest_convergence.model.trials import Loader, Trial
 from pytest_convergence.signals.kinds import FEWEST_VALUES, reading, rule_for, unknown
 from pytest_convergence.text import percent
-from pytest_convergence.trials import Loader, Trial
 
 T = TypeVar("T")
 

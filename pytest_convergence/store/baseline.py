@@ -8,12 +8,12 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pytest_convergence.errors import InputError
-from pytest_convergence.run import Baseline, Run
-from pytest_convergence.settings import Settings
+from pytest_convergence.model.run import Baseline, Run
+from pytest_convergence.model.settings import Settings
+from pytest_convergence.model.trials import Task, Trial
+from pytest_convergence.redaction.secrets import Secrets
 from pytest_convergence.store.folder import RunFolder
-from pytest_convergence.store.secrets import Secrets
 from pytest_convergence.text import counted, quoted
-from pytest_convergence.trials import Task, Trial
 
 LONE_CONTROL = "baseline"
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from pytest_convergence.settings import SETTINGS_FILE
+from pytest_convergence.model.settings import SETTINGS_FILE
 
 # Every tracked file counts. Of the others, only these kinds do: the rest are mostly outputs.
 _SOURCE_SUFFIXES = frozenset(

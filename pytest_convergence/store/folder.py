@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import os
 import shutil
-import subprocess
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import datetime, timezone
 from functools import cached_property
 from pathlib import Path
@@ -16,14 +15,14 @@ from filelock import FileLock
 from msgspec.structs import replace
 
 from pytest_convergence.errors import InputError
-from pytest_convergence.result import FORMAT as RESULT_FORMAT
-from pytest_convergence.result import Result
-from pytest_convergence.run import Run
-from pytest_convergence.settings import Settings
+from pytest_convergence.model.result import FORMAT as RESULT_FORMAT
+from pytest_convergence.model.result import Result
+from pytest_convergence.model.run import Run
+from pytest_convergence.model.settings import Settings
+from pytest_convergence.model.trials import Task, Trial
+from pytest_convergence.redaction.secrets import Secrets
 from pytest_convergence.store.files import decode_stored, write_whole
 from pytest_convergence.store.journal import Journal
-from pytest_convergence.store.secrets import Secrets
-from pytest_convergence.trials import Task, Trial
 
 FORMAT = 1
 MANIFEST = "run.json"
@@ -119,14 +118,6 @@ def read_result(path: Path) -> Result:
     if file.stat().st_size > MAX_REPORT_BYTES:
         raise InputError(f"{file} is over {MAX_REPORT_BYTES:,} bytes, which no report of ours is.")
     return decode_stored(file.read_bytes(), Result, newest=RESULT_FORMAT, source=file)
-
-
-def current_commit(root: Path) -> str | None:
-    with suppress(OSError, subprocess.CalledProcessError):
-        command = ["git", "rev-parse", "HEAD"]
-        found = subprocess.run(command, cwd=root, capture_output=True, text=True, check=True)
-        return found.stdout.strip()
-    return None
 
 
 @contextmanager

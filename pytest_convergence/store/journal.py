@@ -11,10 +11,10 @@ import msgspec
 from msgspec.structs import replace
 
 from pytest_convergence.errors import InputError
-from pytest_convergence.rows import batches, trial_from_row, trials_from_rows
-from pytest_convergence.store.secrets import Secrets
+from pytest_convergence.model.rows import batches, trial_from_row, trials_from_rows
+from pytest_convergence.model.trials import Trial, TrialKey, tool_name
+from pytest_convergence.redaction.secrets import Secrets
 from pytest_convergence.text import clip
-from pytest_convergence.trials import Trial, TrialKey, tool_name
 
 MAX_OUTPUT_CHARS = 20_000
 MAX_MESSAGE_CHARS = 2_000

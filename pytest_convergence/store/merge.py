@@ -8,12 +8,12 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pytest_convergence.errors import InputError
-from pytest_convergence.run import Run
+from pytest_convergence.model.run import Run
+from pytest_convergence.model.trials import Trial, TrialKey
 from pytest_convergence.store.code import changed_files, may_be_output
 from pytest_convergence.store.folder import MANIFEST, RunFolder
 from pytest_convergence.store.resume import changed_settings
 from pytest_convergence.text import listed
-from pytest_convergence.trials import Trial, TrialKey
 
 
 def find_shards(paths: Sequence[Path]) -> dict[tuple[int, int], RunFolder]:

@@ -9,18 +9,19 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pytest_convergence.errors import InputError
-from pytest_convergence.run import Run
-from pytest_convergence.settings import Settings
+from pytest_convergence.model.run import Run
+from pytest_convergence.model.settings import Settings
+from pytest_convergence.model.trials import Task, Trial
+from pytest_convergence.redaction.secrets import Secrets
 from pytest_convergence.store.code import changed_files, may_be_output
 from pytest_convergence.store.folder import MANIFEST, TRIALS, RunFolder
-from pytest_convergence.store.secrets import Secrets
 from pytest_convergence.text import counted, listed, quoted
-from pytest_convergence.trials import Task, Trial
 
 # These choose which trials run and what is done with the verdict; no trial depends on them.
 FREE_SETTINGS = frozenset(
     {"seeds", "budget", "jobs", "early_stop", "confirm", "max_confirm_trials", "retries"}
-    | {"gate", "shadow", "hypothesis", "out", "history"}
+    | {"gate", "shadow", "hypothesis", "out", "history", "margin", "max_seeds", "overlap"}
+    | {"reuse", "reuse_days", "fresh", "publish_transcripts"}
 )
 
 

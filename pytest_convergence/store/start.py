@@ -8,13 +8,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from pytest_convergence.run import UNFINISHED, Run
-from pytest_convergence.settings import Settings
+from pytest_convergence.commits.git import current_commit
+from pytest_convergence.model.run import UNFINISHED, Run
+from pytest_convergence.model.settings import Settings
+from pytest_convergence.model.trials import Task, Trial
 from pytest_convergence.store.baseline import open_baseline, with_baseline
 from pytest_convergence.store.code import snapshot
-from pytest_convergence.store.folder import RunFolder, current_commit
+from pytest_convergence.store.folder import RunFolder
 from pytest_convergence.store.resume import last_run, standing_trials
-from pytest_convergence.trials import Task, Trial
 
 
 def eval_fingerprint(tasks: Sequence[Task]) -> str:

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from benchmarks.common import ROOT
+from tests.support import ROOT
 
 
 @pytest.fixture

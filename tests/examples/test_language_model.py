@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from benchmarks.common import ROOT
+from tests.support import ROOT
 
 KEY = "not-a-real-key-0123456789"
 ONE_SEED = ("language_model", "--arms", "control,candidate", "--seeds", "1")

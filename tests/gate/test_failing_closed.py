@@ -1,10 +1,10 @@
 import pytest
 
 from pytest_convergence import compare
-from pytest_convergence.gate import evaluate
-from pytest_convergence.rows import trial_from_row
-from pytest_convergence.run import Run, Stop
-from pytest_convergence.settings import Settings
+from pytest_convergence.assessment import assess
+from pytest_convergence.model.rows import trial_from_row
+from pytest_convergence.model.run import Run, Stop
+from pytest_convergence.model.settings import Settings
 from tests.support import failed_gates, rows_of
 
 ERRORED = {"outcome": "errored", "message": "KeyError: 'choices'"}
@@ -109,7 +109,7 @@ def test_an_errored_trial_has_the_worst_score():
 )
 def test_an_unfinished_run_gives_no_verdict(run, cause):
     trials = [trial_from_row(row) for row in rows_of({"a": usual, "b": lambda t, s: True})]
-    result = evaluate(trials, Settings(), run)
+    result = assess(trials, Settings(), run)
     assert (result.verdict, result.passed) == ("not-verified", False)
     assert cause in result.summary
 

@@ -2,8 +2,8 @@ import pytest
 
 from pytest_convergence import InputError, compare
 from pytest_convergence.gate import plan_warnings
-from pytest_convergence.settings import Settings
-from pytest_convergence.trials import Task
+from pytest_convergence.model.settings import Settings
+from pytest_convergence.model.trials import Task
 from tests.support import failed_gates, rows_of
 
 

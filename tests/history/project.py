@@ -2,11 +2,11 @@
 
 from msgspec.structs import replace
 
-from pytest_convergence.gate import evaluate
+from pytest_convergence.assessment import assess
 from pytest_convergence.history import append_run, locked, log, with_history
-from pytest_convergence.rows import trial_from_row
-from pytest_convergence.run import Run
-from pytest_convergence.settings import Settings, checked
+from pytest_convergence.model.rows import trial_from_row
+from pytest_convergence.model.run import Run
+from pytest_convergence.model.settings import Settings, checked
 
 FILE = "test_eval.py::test_answer"
 
@@ -60,7 +60,7 @@ class Project:
         run = replace(Run(id=f"run-{self.count}", source="pytest", arms=tuple(arms)), **facts or {})
         with locked(self.path):
             run = with_history(self.path, run, settings, (), trials)
-            result = evaluate(trials, settings, run)
+            result = assess(trials, settings, run)
             append_run(self.path, result, run, settings, (), trials)
         return result
 

@@ -6,10 +6,10 @@ from types import ModuleType, SimpleNamespace
 
 import pytest
 
-from benchmarks.common import ROOT
 from pytest_convergence.cli.main import main
 from pytest_convergence.history import controller
 from tests.history.project import none_pinned, weak
+from tests.support import ROOT
 
 # `weak` passes half of the even tasks and no odd one.
 ARMS = {

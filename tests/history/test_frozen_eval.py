@@ -3,7 +3,7 @@ from functools import partial
 import pytest
 
 from pytest_convergence.history.standings import archive
-from pytest_convergence.run import Baseline
+from pytest_convergence.model.run import Baseline
 from tests.history.project import none_pinned, strong, weak
 from tests.support import failed_gates
 

@@ -5,7 +5,7 @@ from scipy.stats import binomtest
 from benchmarks.search import REAL, rates, search
 from pytest_convergence import compare
 from pytest_convergence.history.standings import champions
-from pytest_convergence.run import Stop
+from pytest_convergence.model.run import Stop
 from tests.history.project import is_pinned, none_pinned, strong, tuned, weak
 from tests.support import failed_gates, rows_of
 

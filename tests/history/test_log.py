@@ -10,7 +10,7 @@ from pytest_convergence import InputError
 from pytest_convergence.history import history_path, log
 from pytest_convergence.history.ledger import read_ledger
 from pytest_convergence.history.standings import archive, champions
-from pytest_convergence.settings import Settings
+from pytest_convergence.model.settings import Settings
 from tests.history.project import strong, weak
 from tests.support import rows_of
 

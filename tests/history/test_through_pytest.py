@@ -1,14 +1,9 @@
 import json
 import re
-from importlib import import_module
 
 import pytest
 
 from pytest_convergence.cli.main import main
-
-# pytester forgets what an in-process run imported, so every run would import these again.
-for module in ("plugin.experiment", "conclude", "history.controller"):
-    import_module(f"pytest_convergence.{module}")
 
 EVAL = """
 import pytest

@@ -5,11 +5,12 @@ import json
 import runpy
 from pathlib import Path
 
-from pytest_convergence.rows import trial_from_row
-from pytest_convergence.run import Run
-from pytest_convergence.settings import load_settings
-from pytest_convergence.store.folder import RunFolder, current_commit
-from pytest_convergence.trials import Task
+from pytest_convergence.commits.git import current_commit
+from pytest_convergence.model.rows import trial_from_row
+from pytest_convergence.model.run import Run
+from pytest_convergence.model.settings import load_settings
+from pytest_convergence.model.trials import Task
+from pytest_convergence.store.folder import RunFolder
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()

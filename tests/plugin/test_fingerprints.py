@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from pytest_convergence.plugin.fingerprint import Fingerprinter
+from pytest_convergence.plugin.collect.fingerprint import Fingerprinter
 
 
 @dataclass(slots=True)

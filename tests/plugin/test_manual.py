@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pytest_convergence import hooks
 from pytest_convergence.cli.main import main
-from pytest_convergence.rows import RECORDED_FIELDS
+from pytest_convergence.model.rows import RECORDED_FIELDS
 
 DOCS = Path(__file__).parents[2] / "docs"
 EVALS, OPTIONS, FASTER = (

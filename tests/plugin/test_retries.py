@@ -9,7 +9,7 @@ from email.utils import formatdate
 import httpx
 import pytest
 
-from pytest_convergence.plugin.faults import is_transient, retry_after
+from pytest_convergence.plugin.execute.faults import is_transient, retry_after
 from tests.plugin.project import LOG
 
 

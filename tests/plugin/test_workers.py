@@ -207,7 +207,7 @@ def test_workers_that_collect_different_tasks_are_refused(project):
 
 
 def test_a_run_that_mostly_waited_suggests_jobs(project, monkeypatch):
-    monkeypatch.setattr("pytest_convergence.plugin.terminal._WAITING_SECONDS", 0.2)
+    monkeypatch.setattr("pytest_convergence.plugin.session.terminal._WAITING_SECONDS", 0.2)
     project.eval("time.sleep(0.05)", tasks=1)
     assert "--jobs 6" in project.run().output
     project.eval("pass", tasks=1)

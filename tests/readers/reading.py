@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from pytest_convergence.errors import InputError
+from pytest_convergence.model.settings import Settings, checked
 from pytest_convergence.readers import Choices, read_trials
-from pytest_convergence.settings import Settings, checked
 
 
 def read(*paths, settings=None, **choices):

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from pytest_convergence.rows import trial_from_row
-from pytest_convergence.run import Run, Stop
-from pytest_convergence.settings import Settings
+from pytest_convergence.model.rows import trial_from_row
+from pytest_convergence.model.run import Run, Stop
+from pytest_convergence.model.settings import Settings
 from pytest_convergence.store.folder import RunFolder
 from tests.readers.reading import read, refusal
 from tests.support import rows_of

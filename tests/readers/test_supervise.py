@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from pytest_convergence.model.rows import trial_from_row
+from pytest_convergence.model.run import Run
+from pytest_convergence.model.settings import Settings
 from pytest_convergence.readers import agent_log
-from pytest_convergence.rows import trial_from_row
-from pytest_convergence.run import Run
-from pytest_convergence.settings import Settings
 from pytest_convergence.store.folder import RunFolder
 from tests.support import rows_of
 

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from pytest_convergence.model.rows import trial_from_row
 from pytest_convergence.readers import files
-from pytest_convergence.readers.table import Table
-from pytest_convergence.rows import trial_from_row
+from pytest_convergence.readers.table import DelimitedFile
 from tests.readers.reading import outcomes, read, refusal
 
 CLEAN = """task,arm,seed,passed,cost_usd,tokens,slice,citations
@@ -128,7 +128,11 @@ def test_json_is_read_by_its_content(write, name, content):
 
 def test_quotes_in_a_tab_separated_file_are_text_unless_they_enclose_a_cell(write):
     path = write("r.tsv", 'id\tnote\n1\t"wide" MLP\n2\t"a ""b"""\n3\t5" disk\n')
-    assert [row["note"] for _, row in Table(path, ["id"])] == ['"wide" MLP', 'a "b"', '5" disk']
+    assert [row["note"] for _, row in DelimitedFile(path, ["id"])] == [
+        '"wide" MLP',
+        'a "b"',
+        '5" disk',
+    ]
 
 
 def test_a_cell_may_be_longer_than_the_csv_modules_default(write):

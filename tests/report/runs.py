@@ -7,13 +7,13 @@ from html.parser import HTMLParser
 import cmarkgfm
 from cmarkgfm.cmark import Options
 
-from pytest_convergence.gate import evaluate
+from pytest_convergence.assessment import assess
+from pytest_convergence.model.rows import trial_from_row
+from pytest_convergence.model.run import Run
+from pytest_convergence.model.settings import Settings, checked
+from pytest_convergence.redaction.secrets import Secrets
 from pytest_convergence.report import write_reports
-from pytest_convergence.rows import trial_from_row
-from pytest_convergence.run import Run
-from pytest_convergence.settings import Settings, checked
 from pytest_convergence.store.folder import RunFolder, read_result
-from pytest_convergence.store.secrets import Secrets
 from tests.support import rows_of
 
 HOSTILE = (
@@ -121,7 +121,7 @@ def save(out, rows, run=None, *, reported=True, **settings):
     folder = RunFolder.create(out, run or Run(), chosen, trials=map(trial_from_row, rows))
     if reported:
         journal = folder.journal
-        result = evaluate(journal.trials, chosen, folder.run, load=journal.load)
+        result = assess(journal.trials, chosen, folder.run, load=journal.load)
         write_reports(Secrets().scrub(result), folder)
     folder.show_as_newest()
     return folder

@@ -4,10 +4,10 @@ import shutil
 
 import pytest
 
-from benchmarks.common import ROOT
 from pytest_convergence.cli.main import main
-from pytest_convergence.run import UNFINISHED, Run
+from pytest_convergence.model.run import UNFINISHED, Run
 from tests.report.runs import embedded, mixed_rows, save
+from tests.support import ROOT
 
 
 @pytest.fixture

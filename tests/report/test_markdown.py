@@ -4,9 +4,9 @@ import pytest
 from msgspec.structs import replace
 
 from pytest_convergence import compare
+from pytest_convergence.model.run import Run
 from pytest_convergence.report.markdown import render_markdown
 from pytest_convergence.report.terminal import summary_lines
-from pytest_convergence.run import Run
 from tests.report.runs import Rendered, agent, mixed_rows, result_of, save
 from tests.support import rows_of
 

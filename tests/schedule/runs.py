@@ -6,12 +6,12 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from benchmarks.replay import ARMS, SAVED, saved_control, trial_of
-from pytest_convergence.gate import evaluate
-from pytest_convergence.result import Result
-from pytest_convergence.run import Run
+from pytest_convergence.assessment import assess
+from pytest_convergence.model.result import Result
+from pytest_convergence.model.run import Run
+from pytest_convergence.model.settings import Settings, checked
+from pytest_convergence.model.trials import Task, stable_fraction
 from pytest_convergence.schedule import Planner
-from pytest_convergence.settings import Settings, checked
-from pytest_convergence.trials import Task, stable_fraction
 
 VOID = {"passed": False, "outcome": "void"}
 ERRORED = {"passed": False, "outcome": "errored"}
@@ -85,4 +85,4 @@ def drive(
         trials.append(trial_of(named[key.task], key, outcome(key), confirmation=fresh))
         planner.finish(trials[-1])
     run = replace(run, planned=planner.planned, stop=planner.stop)
-    return Played(planner, trials, evaluate(trials, settings, run))
+    return Played(planner, trials, assess(trials, settings, run))

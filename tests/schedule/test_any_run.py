@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_convergence.run import Ladder
-from pytest_convergence.trials import stable_fraction
+from pytest_convergence.model.run import HoldoutBudget
+from pytest_convergence.model.trials import stable_fraction
 from tests.schedule.runs import ERRORED, VOID, chance, drive, suite
 
 RATES = st.sampled_from([0, 0.3, 0.7, 1])
@@ -41,7 +41,7 @@ OPTIONS = st.fixed_dictionaries(
     marks=st.sets(st.sampled_from(sorted(MARKS))),
     rates=st.lists(RATES, min_size=2, max_size=3),
     lost=st.tuples(RARE, RARE, RARE),
-    ladder=st.sampled_from([None, Ladder(looks_allowed=2)]),
+    ladder=st.sampled_from([None, HoldoutBudget(looks_allowed=2)]),
     options=OPTIONS,
     killed=st.floats(0, 1),
 )

@@ -4,9 +4,9 @@ import pytest
 from msgspec.structs import replace
 
 from benchmarks import breaks
-from pytest_convergence.gate import evaluate
-from pytest_convergence.run import Run
-from pytest_convergence.settings import Settings
+from pytest_convergence.assessment import assess
+from pytest_convergence.model.run import Run
+from pytest_convergence.model.settings import Settings
 from tests.schedule.runs import ERRORED, VOID, at_rates, chance, drive, suite
 from tests.support import failed_gates
 
@@ -161,7 +161,7 @@ def test_a_few_void_seeds_are_made_up_for():
 )
 def test_without_fresh_trials_suspects_are_listed(source, passes):
     trials = gated(suite(50), moving(broken=[7]), confirm=False).trials
-    result = evaluate(trials, Settings(gate="no-regression"), Run(source=source))
+    result = assess(trials, Settings(gate="no-regression"), Run(source=source))
     assert result.comparisons[0].confirmation.unconfirmed == ("7",)
     assert result.passed == passes
 

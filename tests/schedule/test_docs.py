@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from benchmarks.common import ROOT
 from tests.schedule.runs import at_rates, drive, suite
+from tests.support import ROOT
 
 PAGE = (ROOT / "docs" / "stopping-and-confirmation.md").read_text("utf-8")
 

@@ -3,8 +3,8 @@ from statistics import fmean
 import pytest
 
 from benchmarks import stopping
-from pytest_convergence.run import Ladder
-from pytest_convergence.trials import stable_fraction
+from pytest_convergence.model.run import HoldoutBudget
+from pytest_convergence.model.trials import stable_fraction
 from tests.schedule.runs import ERRORED, VOID, at_rates, chance, drive, suite
 from tests.support import failed_gates
 
@@ -198,7 +198,7 @@ def test_a_cluster_counts_once():
     assert stopped(tasks, outcome).result.passed == drive(tasks, outcome).result.passed is False
 
 
-@pytest.mark.parametrize("ladder", [None, Ladder(looks_allowed=5)])
+@pytest.mark.parametrize("ladder", [None, HoldoutBudget(looks_allowed=5)])
 @pytest.mark.parametrize("generalises", [True, False])
 def test_held_out_tasks_decide(ladder, generalises):
     def outcome(key):
@@ -216,7 +216,7 @@ def test_without_a_look_held_out_results_do_not_steer_the_run():
             return hidden(key) if int(key.task) % 3 == 0 else chance(key.task, 0.5)
 
         tasks = suite(300, heldout=lambda n: n % 3 == 0)
-        return stopped(tasks, outcome, run={"ladder": Ladder(looks_allowed=5)})
+        return stopped(tasks, outcome, run={"ladder": HoldoutBudget(looks_allowed=5)})
 
     assert played(GAIN).keys == played(LOSS).keys
 

@@ -2,9 +2,9 @@ from collections import Counter
 
 import pytest
 
-from pytest_convergence.run import Run
+from pytest_convergence.model.run import Run
+from pytest_convergence.model.settings import Settings
 from pytest_convergence.schedule import Planner
-from pytest_convergence.settings import Settings
 from tests.schedule.runs import at_rates, drive, suite
 
 EVEN = at_rates(control=0.5, candidate=0.5)

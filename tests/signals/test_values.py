@@ -3,8 +3,8 @@ import statistics
 
 import pytest
 
-from pytest_convergence.rows import trial_from_row
-from pytest_convergence.settings import Settings, SignalRule
+from pytest_convergence.model.rows import trial_from_row
+from pytest_convergence.model.settings import Settings, SignalRule
 from pytest_convergence.signals import measure_signals
 
 

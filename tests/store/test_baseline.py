@@ -15,7 +15,7 @@ def test_a_pull_request_pays_for_one_arm(based, arms):
     assert result.ret == 0
     assert {arm for _, arm, _ in based.calls} == {arms.split(",")[-1]}
     assert based.report()["trials"]["reused"] == len(based.calls) == 36
-    result.stdout.fnmatch_lines(["*minutes old*"])
+    result.stdout.fnmatch_lines(["* s old*"])
 
 
 def test_a_regression_against_the_baseline_blocks_and_another_model_is_flagged(based):

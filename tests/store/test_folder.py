@@ -5,9 +5,9 @@ import signal
 import pytest
 
 from pytest_convergence import InputError
-from pytest_convergence.rows import trial_from_row
-from pytest_convergence.run import Run
-from pytest_convergence.settings import Settings
+from pytest_convergence.model.rows import trial_from_row
+from pytest_convergence.model.run import Run
+from pytest_convergence.model.settings import Settings
 from pytest_convergence.store.folder import RunFolder
 from pytest_convergence.store.journal import MAX_OUTPUT_CHARS
 

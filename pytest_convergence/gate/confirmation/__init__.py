@@ -1,6 +1,6 @@
 """Which tasks look broken, which fresh seeds would settle that, and what those seeds say."""
 
-from pytest_convergence.gate.confirmation.inquiry import Inquiry
+from pytest_convergence.gate.confirmation.confirmer import Confirmer
 from pytest_convergence.gate.confirmation.judge import judge_confirmation
 
-__all__ = ["Inquiry", "judge_confirmation"]
+__all__ = ["Confirmer", "judge_confirmation"]

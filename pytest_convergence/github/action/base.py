@@ -13,7 +13,7 @@ from pytest_convergence.github.action.environment import BaseEnvironment
 from pytest_convergence.github.action.evals import Changes
 from pytest_convergence.github.action.git import check_out, git
 from pytest_convergence.github.action.plan import Plan, first_arm
-from pytest_convergence.settings import Settings, load_settings
+from pytest_convergence.model.settings import Settings, load_settings
 from pytest_convergence.store.baseline import open_baseline
 from pytest_convergence.store.folder import RunFolder, read_result
 

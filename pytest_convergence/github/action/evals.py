@@ -15,7 +15,7 @@ from pathlib import Path, PurePosixPath
 from msgspec import Struct
 
 from pytest_convergence.github.action.git import files_at, lines_matching
-from pytest_convergence.settings import SETTINGS_FILE
+from pytest_convergence.model.settings import SETTINGS_FILE
 from pytest_convergence.text import listed
 
 _MARKER = r"(^|[^a-z_])mark\.convergence"

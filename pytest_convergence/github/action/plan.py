@@ -17,7 +17,7 @@ from pytest_convergence.errors import InputError
 from pytest_convergence.github.action.evals import Changes, changes, eval_files, unmatched
 from pytest_convergence.github.action.git import base_commit, git
 from pytest_convergence.github.event import read_event, variable
-from pytest_convergence.settings import SETTINGS_FILE, GateMode, Settings, load_settings
+from pytest_convergence.model.settings import SETTINGS_FILE, GateMode, Settings, load_settings
 from pytest_convergence.text import listed, quoted
 
 ROOT_FILES = ("pytest.toml", "pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg", "setup.py")

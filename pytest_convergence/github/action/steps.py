@@ -16,8 +16,8 @@ from pytest_convergence.github.action.plan import Plan, make_plan, read_inputs, 
 from pytest_convergence.github.actions import NO_RESULT, add_summary, annotation, set_outputs
 from pytest_convergence.github.event import variable
 from pytest_convergence.history import history_path
+from pytest_convergence.model.settings import load_settings
 from pytest_convergence.report.escape import markdown_text
-from pytest_convergence.settings import load_settings
 from pytest_convergence.store.baseline import open_baseline
 from pytest_convergence.store.folder import MANIFEST, TRIALS, RunFolder
 

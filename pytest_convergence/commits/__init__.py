@@ -1,0 +1,1 @@
+"""Git: what a commit holds, and checkouts in which to run it."""

@@ -1,0 +1,1 @@
+"""The vocabulary: trials, settings, runs and results. Nothing here decides anything."""

@@ -1,0 +1,1 @@
+"""Marked tests become tasks, and one item for each arm and seed."""

@@ -1,0 +1,74 @@
+"""What was collected, as plain data: under xdist, the process that plans the run has no items."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+import pytest
+
+from pytest_convergence.model.trials import Outcome, Task, TrialKey
+from pytest_convergence.plugin.collect.evals import Evals
+from pytest_convergence.plugin.collect.slots import SLOT
+from pytest_convergence.redaction.secrets import Secrets
+
+
+class Job(NamedTuple):
+    """One item to run. A fresh seed, for confirmation, makes a new item after the collected one."""
+
+    index: int  # type: ignore[assignment]
+    fresh_seed: int | None = None
+
+
+class Catalog(msgspec.Struct, frozen=True, kw_only=True):
+    tasks: list[Task]
+    slots: list[tuple[int, str, int] | None]  # by item: its task's number, its arm and its seed
+    arms: dict[str, dict[str, Any] | None]  # as they are saved
+    conftests: list[str]  # those with hooks of ours, relative to the root
+    deselected: bool  # some evals were left out
+
+
+def catalog_of(items: Sequence[pytest.Item], evals: Evals) -> Catalog:
+    tasks: dict[str, tuple[int, Task]] = {}
+    slots: list[tuple[int, str, int] | None] = []
+    for item in items:
+        if slot := item.stash.get(SLOT, None):
+            task = slot.template.task
+            slots.append((tasks.setdefault(task.name, (len(tasks), task))[0], slot.arm, slot.seed))
+        else:
+            slots.append(None)
+    return Catalog(
+        tasks=[task for _, task in tasks.values()],
+        slots=slots,
+        arms=msgspec.json.decode(Secrets().encode(evals.settings.arms)),
+        conftests=_conftests_with_hooks(evals.config),
+        deselected=evals.deselected,
+    )
+
+
+def blank_row(task: Task, key: TrialKey, outcome: Outcome) -> dict[str, Any]:
+    """A trial's row before anything that it recorded."""
+    return {
+        "task": key.task,
+        "arm": key.arm,
+        "seed": key.seed,
+        "passed": outcome == "passed",
+        "outcome": outcome,
+        "slice": list(task.slice) or None,
+        "cluster": task.cluster,
+        "critical": task.critical,
+        "heldout": task.heldout,
+        "fingerprint": task.fingerprint,
+    }
+
+
+def _conftests_with_hooks(config: pytest.Config) -> list[str]:
+    return [
+        Path(os.path.relpath(name, config.rootpath)).as_posix()
+        for name, plugin in config.pluginmanager.list_name_plugin()
+        if name.endswith("conftest.py")
+        and any(hook.startswith("pytest_convergence_") for hook in dir(plugin))
+    ]

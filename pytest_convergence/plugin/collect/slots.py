@@ -1,0 +1,31 @@
+"""Which trial an item stands for."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import pytest
+
+from pytest_convergence.model.trials import Task, TrialKey
+
+
+class Template(NamedTuple):
+    """A task, and what it takes to make an item of it."""
+
+    task: Task
+    item: pytest.Function
+    fixtures: Any
+    entry: dict[str, Any] | None
+
+
+class Slot(NamedTuple):
+    template: Template
+    arm: str
+    seed: int
+
+    @property
+    def key(self) -> TrialKey:
+        return TrialKey(self.template.task.name, self.arm, self.seed)
+
+
+SLOT = pytest.StashKey[Slot]()

@@ -1,0 +1,1 @@
+"""Run one trial in this process, and say how it ended."""

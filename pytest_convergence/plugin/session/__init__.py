@@ -1,0 +1,1 @@
+"""A run with arms, in the process that the user started."""

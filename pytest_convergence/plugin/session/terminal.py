@@ -1,0 +1,125 @@
+"""What the plugin itself writes to the terminal: notices, live progress and the summary."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import Callable, Generator, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_convergence.plugin.configuration import is_debugging
+from pytest_convergence.report.escape import terminal_line, terminal_text
+from pytest_convergence.schedule import Planner
+from pytest_convergence.text import dollars, duration, percent
+
+_WAITING_SHARE = 0.75
+_WAITING_SECONDS = 2.0
+
+
+class Terminal:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+
+    @property
+    def reporter(self) -> Any:
+        """pytest's terminal reporter, or None where it is switched off."""
+        return self._config.pluginmanager.get_plugin("terminalreporter")
+
+    def write(self, lines: Iterable[str], **markup: bool) -> None:
+        """Write lines that are already inert, in whatever encoding the terminal has."""
+        encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+        if not self.reporter:
+            return
+        writer = self._config.get_terminal_writer()
+        for line in lines:
+            if writer.width_of_current_line:
+                writer.line()
+            writer.line(line.encode(encoding, "replace").decode(encoding), **markup)
+
+    def warn(self, sentence: str) -> None:
+        self.write([terminal_line(f"convergence warning: {sentence}")], yellow=True)
+
+    def tell(self, sentence: str) -> None:
+        self.write([terminal_line(f"convergence: {sentence}")])
+
+    def show_errors(self, errors: Iterable[tuple[str, str, str]]) -> None:
+        """Show where trials errored, given each one's node id, frames and message."""
+        for nodeid, frames, message in errors:
+            self.write([terminal_line(f"ERRORED {nodeid}")], red=True, bold=True)
+            self.write([*terminal_text(frames).splitlines(), terminal_line(message), ""])
+
+    def mix_files(self) -> None:
+        """Trials from several files alternate, and each change of file would start a line."""
+        if self.reporter:
+            self.reporter.showfspath = False
+
+    def is_live(self) -> bool:
+        captures = self._config.getoption("capture", "no") != "no"
+        interactive = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
+        return bool(self.reporter) and captures and interactive and not is_debugging(self._config)
+
+
+class Progress:
+    """A status line that stays just below whatever pytest is writing."""
+
+    def __init__(self, planner: Planner, ended: Callable[[], int], width: int) -> None:
+        self._planner, self._ended, self._width = planner, ended, width
+        self._started = time.monotonic()
+        self._stream = sys.stdout
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_logreport(self) -> Generator[None]:
+        self.erase()
+        yield
+        # Go down a row, scrolling if need be, write there, and return to the same column.
+        self._write(f"\x1bD\x1b7\r{self._status()[: self._width - 1]}\x1b8\x1b[A")
+
+    pytest_runtest_logstart = pytest_runtest_logfinish = pytest_runtest_logreport
+
+    def erase(self) -> None:
+        self._write("\x1b[J")
+
+    def _write(self, text: str) -> None:
+        self._stream.write(text)
+        self._stream.flush()
+
+    def _status(self) -> str:
+        ended, left, spent = self._ended(), self._planner.remaining, self._planner.spent_usd
+        parts = [f"{ended:,} of {ended + left:,} trials"]
+        if spent is not None:
+            parts.append(f"{dollars(spent)} spent")
+        if ended and left:
+            parts.append(
+                f"about {duration(left * (time.monotonic() - self._started) / ended)} left"
+            )
+        return ", ".join(parts)
+
+
+class Stopwatch:
+    """Tells a run that waited from one that computed."""
+
+    def __init__(self) -> None:
+        self._wall, self._cpu = time.monotonic(), _cpu_seconds()
+
+    def waiting_hint(self, trials: int) -> str | None:
+        wall = time.monotonic() - self._wall
+        waited = wall - (_cpu_seconds() - self._cpu)
+        if trials < 2 or waited < _WAITING_SECONDS or waited < _WAITING_SHARE * wall:
+            return None
+        return (
+            f"The trials spent {percent(round(waited / wall, 2))} of their {duration(wall)} "
+            f"waiting. --jobs {min(trials, 16)} runs that many at once."
+        )
+
+
+def _cpu_seconds() -> float:
+    """The time spent on a processor or, where Linux tells it, in the queue for one."""
+    queued = 0
+    with suppress(OSError, IndexError, ValueError):
+        queued = int(Path("/proc/self/schedstat").read_text().split()[1])
+    return sum(os.times()[:4]) + queued / 1e9
