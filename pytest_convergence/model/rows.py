@@ -1,4 +1,7 @@
-"""Trials from flat rows. Recording, files and `compare` all pass these checks."""
+"""Trials from flat rows. Recording, files and `compare` all pass these checks.
+
+Rows are checked a column at a time, which for many rows is several times quicker.
+"""
 
 from __future__ import annotations
 
@@ -8,55 +11,50 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from decimal import Decimal
 from functools import cache
 from itertools import chain, islice
-from numbers import Real
 from types import GenericAlias
 from typing import Any, TypeVar
 
 import msgspec
 
 from pytest_convergence.errors import InputError
-from pytest_convergence.model.trials import BUILT_IN_FLAGS, LARGEST, Number, Trial
+from pytest_convergence.model.messages import as_messages
+from pytest_convergence.model.trials import BUILT_IN_FLAGS, FIELD_METRICS, LARGEST, Trial
+from pytest_convergence.model.values import as_label, as_text, storable
+from pytest_convergence.model.values import plain as plain
 from pytest_convergence.text import encodable, quoted
 
 T = TypeVar("T")
+Columns = Mapping[str, Sequence[Any]]
 
 FIELDS = frozenset(Trial.__struct_fields__)
 RECORDED_FIELDS = frozenset(Trial.__struct_fields__[Trial.__struct_fields__.index("output") :]) - {
     "behaviour",
     "metrics",
 }
-MAX_NESTING = 32
-_FOLDED_CHARS = 1_000_000
+# A user's column may have one of these names and mean something else. What does not fit is dropped.
+OPTIONAL_FIELDS = frozenset(
+    {"purpose", "transcript", "call_counts", "replayed", "preference_flipped", "messages"}
+)
 _BATCH = 500
 
-_NAMES = frozenset({"task", "arm", "cluster", "task_type", "model", "judge"})
-_AS_TEXT = frozenset({"output", "input", "expected", "predicted", "reason", "url"})
-_TEXTS = _NAMES | _AS_TEXT | {"slice"}
-_REQUIRED = ("task", "arm", "seed", "passed", "outcome")
-_BLANK = type(None)
-_FIELD_IN_ERROR = re.compile(r"(.*) - at `\$\.(\w+).*")
-
-
-def plain(value: Any, depth: int = 0) -> Any:
-    """The value in exact built-in types: NumPy values, Decimals and subclasses are converted."""
-    if depth > MAX_NESTING:
-        raise InputError(f"A value is nested over {MAX_NESTING} levels deep. Flatten it.")
-    if value is None or type(value) in (bool, int, float):
-        return value
-    if isinstance(value, str):
-        return encodable(str.__str__(value))
-    if hasattr(value, "tolist"):
-        return plain(value.tolist(), depth + 1)
-    if isinstance(value, Real | Decimal):
-        return float(value)
-    if isinstance(value, Mapping):
-        return {encodable(str(key)): plain(item, depth + 1) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(item, depth + 1) for item in value]
-    return value
+_NAMES = ("task", "arm", "cluster", "task_type", "model", "judge")
+_TEXTS = ("output", "input", "reason", "url")
+_CONVERTERS: dict[str, Any] = {
+    **dict.fromkeys(_NAMES, str),
+    **dict.fromkeys(_TEXTS, as_text),
+    "expected": as_label,
+    "predicted": as_label,
+    "slice": lambda value: tuple(map(str, value)) if type(value) is list else (str(value),),
+    "tool_calls": storable,
+    "messages": as_messages,
+}
+_TAKE_NUMBERS = FIELDS - _CONVERTERS.keys() - OPTIONAL_FIELDS
+_TAKE_TEXT = frozenset({*_NAMES, *_TEXTS, "outcome", "message", "fingerprint", "behaviour"})
+_NUMBERS = frozenset({bool, int, float, type(None)})
+_CELL_IN_ERROR = re.compile(r"(.*) - at `\$\.(\w+)\[(\d+)].*", re.DOTALL)
+_FINITE = "Expected a finite number; leave out what was not measured"
 
 
 def check_recorded(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -66,108 +64,67 @@ def check_recorded(values: Mapping[str, Any]) -> dict[str, Any]:
     """
     recorded = {name: plain(value) for name, value in values.items() if value is not None}
     for name, value in recorded.items():
-        if name in FIELDS - RECORDED_FIELDS:
+        if name in RECORDED_FIELDS:
+            if name in _CONVERTERS and name not in ("output", *_NAMES):
+                recorded[name] = _CONVERTERS[name](value)
+        elif name in FIELDS:
             raise InputError(f"{quoted(name)} is set by the plugin. Record it under another name.")
-        if name not in FIELDS:
-            if not isinstance(value, bool | int | float):
-                raise InputError(
-                    f"{quoted(name)} is a metric of your own, so it must be a number or a boolean, "
-                    f"not {type(value).__name__}. Text belongs in `output`."
-                )
+        elif isinstance(value, int | float):
             _metric(name, value)
-    recorded |= {
-        name: _cell(name, recorded[name]) for name in recorded.keys() & _AS_TEXT - {"output"}
-    }
-    known = {name: value for name, value in recorded.items() if name in FIELDS}
-    blank = {"task": "", "arm": "", "seed": 0, "passed": True, "outcome": "passed"}
-    _convert(blank | known, strict=True)
-    if "tool_calls" in recorded:
-        recorded["tool_calls"] = _storable(recorded["tool_calls"])
+        else:
+            raise InputError(
+                f"{quoted(name)} is a metric of your own, so it must be a number or a boolean, "
+                f"not {type(value).__name__}. Text belongs in `output`."
+            )
+    _typed({name: [value] for name, value in recorded.items() if name in FIELDS}, strict=True)
     return recorded
 
 
 def trial_from_row(row: Mapping[str, Any], *, primary: str | None = None) -> Trial:
-    """Check one row and make it a trial.
-
-    Blank cells and NaN mean not measured. Unknown columns are metrics where they hold numbers or
-    booleans, and are otherwise ignored. Without `passed`, a row that has the primary metric (by
-    default `score`) passes, as an eval that asserts nothing does.
-    """
-    known: dict[str, Any] = {"seed": 1}
-    metrics: dict[str, bool | float] = {}
-    for name, value in row.items():
-        if (value := _cell(name, value)) is not None:
-            (known if name in FIELDS else metrics)[encodable(str(name))] = value
-    if "metrics" in known:
-        nested = known.pop("metrics")
-        for name, value in nested.items() if isinstance(nested, dict) else ():
-            if value == value and (metric := _metric(name, value)) is not None:
-                metrics[name] = metric
-
-    outcome = known.setdefault("outcome", "passed")
-    if "passed" not in known:
-        measured = (primary or "score") in known.keys() | metrics.keys() or "scores" in known
-        if row.get("outcome") != outcome and ("passed" in row or not measured):
-            name = primary or "score"
-            problem = "`passed` has no value. Give true or false"
-            if name in row and "passed" not in row:
-                problem = f"{quoted(name)} has no value. Give one"
-            raise InputError(f"{problem}, or set `outcome` to errored or void.")
-        known["passed"] = outcome == "passed"
-
-    trial = _convert(known, strict=False)
-    trial.metrics = metrics or None
-    return _completed(trial)
+    return trials_from_columns({name: [value] for name, value in row.items()}, primary=primary)[0]
 
 
 def trials_from_rows(
     rows: Sequence[Mapping[str, Any]], *, primary: str | None = None
 ) -> Iterable[Trial]:
-    """What `trial_from_row` makes of each row. A bad one raises only when its turn comes."""
+    """A trial for each row. A bad one raises only when its turn comes."""
     names = dict.fromkeys(chain.from_iterable(row.keys() for row in rows))
-    trials = trials_from_columns({n: [row.get(n) for row in rows] for n in names}, primary=primary)
-    return trials or (trial_from_row(row, primary=primary) for row in rows)
-
-
-def trials_from_columns(
-    columns: Mapping[str, Sequence[Any]], *, primary: str | None = None
-) -> list[Trial] | None:
-    """The same trials as from the rows, in half the time, and sharing their equal values.
-
-    None where there is any doubt. `trial_from_row` then settles it, and can say what is wrong.
-    """
-    if not {"task", "arm"} <= columns.keys() or "metrics" in columns:
-        return None
-    count = len(columns["task"])
     try:
-        values = {name: _column(name, column) for name, column in columns.items()}
-    except (ValueError, TypeError, msgspec.ValidationError):
-        return None
-    if None not in values.get("outcome", values.get(primary or "score", [None])):
-        values.setdefault("passed", [True] * count)
-    values.setdefault("seed", [1] * count)
-    values.setdefault("outcome", ["passed"] * count)
-    required = [values.pop(name, [None]) for name in _REQUIRED]
-    if any(None in column for column in required):
-        return None
+        return trials_from_columns({n: [r.get(n) for r in rows] for n in names}, primary=primary)
+    except InputError:
+        return (trial_from_row(row, primary=primary) for row in rows)
 
+
+def trials_from_columns(columns: Columns, *, primary: str | None = None) -> list[Trial]:
+    """Check a table, and make each row a trial.
+
+    Blank cells and NaN mean not measured. Unknown columns are metrics where they hold numbers or
+    booleans, and are otherwise ignored. Without `passed`, a row that has the primary metric (by
+    default `score`) passes, as an eval that asserts nothing does, and one that lacks it is void.
+    """
+    cells = {name: _column(name, column) for name, column in _unnested(columns).items()}
+    own = {encodable(str(name)): cells.pop(name) for name in list(cells) if name not in FIELDS}
+    fields = _typed(cells, strict=False)
+    for name in ("task", "arm"):
+        if None in fields.get(name, [None]):
+            raise InputError(f"`{name}` has no value. Each row needs `task`, `arm` and `passed`.")
+    tasks = fields.pop("task")
+    seeds = [1 if seed is None else seed for seed in fields.pop("seed", [1] * len(tasks))]
+    outcomes = _outcomes(fields, own, primary or "score", len(tasks))
     trials = [
-        Trial(task=task, arm=arm, seed=seed, passed=passed, outcome=outcome)
-        for task, arm, seed, passed, outcome in zip(*required, strict=True)
+        Trial(task=sys.intern(task), arm=arm, seed=seed, passed=end == "passed", outcome=end)
+        for task, arm, seed, end in zip(tasks, fields.pop("arm"), seeds, outcomes, strict=True)
     ]
-    own = {encodable(str(name)): column for name, column in values.items() if name not in FIELDS}
     if own:
-        rows = list(zip(*own.values(), strict=True))
-        shared = {
-            row: {name: v for name, v in zip(own, row, strict=True) if v is not None} or None
-            for row in set(rows)
-        }
-        values["metrics"] = list(map(shared.__getitem__, rows))
-    for name in values.keys() & FIELDS:
-        for trial, value in zip(trials, values[name], strict=True):
+        fields["metrics"] = _shared_metrics(own)
+    for name, column in fields.items():
+        for trial, value in zip(trials, column, strict=True):
             if value is not None:
                 setattr(trial, name, value)
-    return list(map(_completed, trials))
+    if not fields.keys().isdisjoint(("scores", "output", "tool_calls", "purpose")):
+        for trial in trials:
+            _complete(trial)
+    return trials
 
 
 def batches(items: Iterable[T]) -> Iterator[list[T]]:
@@ -177,76 +134,128 @@ def batches(items: Iterable[T]) -> Iterator[list[T]]:
         yield batch
 
 
+def without_call_id(call: str | dict[str, Any]) -> str | dict[str, Any]:
+    """The tool call without the random id that a provider gives it. An argument `id` stays."""
+    if isinstance(call, str):
+        return call
+    arguments_apart = not call.keys().isdisjoint(("arguments", "args", "input", "function"))
+    if arguments_apart or str(call.get("id")).startswith(("call_", "toolu_", "fc_")):
+        return {key: value for key, value in call.items() if key not in ("id", "call_id")}
+    return call
+
+
+def _unnested(columns: Columns) -> Columns:
+    """A column for each key under `metrics`. One whose name is taken becomes `metrics.NAME`."""
+    if "metrics" not in columns:
+        return columns
+    flat = {name: list(column) for name, column in columns.items()}
+    nested = flat.pop("metrics")
+    for index, metrics in enumerate(nested):
+        for name, value in metrics.items() if isinstance(metrics, Mapping) else ():
+            reserved = name in FIELDS and (name == "passed" or name not in FIELD_METRICS)
+            if reserved or (name in flat and flat[name][index] is not None):
+                name = f"metrics.{name}"
+            if name not in flat:
+                flat[name] = [None] * len(nested)
+            flat[name][index] = value
+    return flat
+
+
+def _column(name: str, values: Sequence[Any]) -> Sequence[Any]:
+    """`_cell` of each value, without a call for those that it would leave as they are."""
+    kinds = set(map(type, values))
+    if kinds <= _NUMBERS and (name in _TAKE_NUMBERS or name not in FIELDS):
+        finite = all(map(LARGEST.__ge__, map(abs, filter(None, values))))
+        if finite and (name not in BUILT_IN_FLAGS or kinds.isdisjoint((int, float))):
+            return values
+    elif kinds == {str} and name in _TAKE_TEXT and all(values) and "".join(values).isascii():
+        return list(map(sys.intern, values)) if name == "arm" else values
+    elif name == "slice" and kinds <= {list, tuple, str, type(None)}:
+        with suppress(TypeError):
+            return _once_each(name, [tuple(v) if type(v) is list else v for v in values])
+    elif kinds <= {str, type(None)}:
+        return _once_each(name, values)
+    return [_cell(name, value) for value in values]
+
+
+def _once_each(name: str, values: Sequence[Any]) -> list[Any]:
+    cells = {value: _cell(name, value) for value in set(values)}
+    return list(map(cells.__getitem__, values))
+
+
 def _cell(name: str, value: Any) -> Any:
     """The value as its field or metric takes it. None: not measured."""
-    kind = type(value)
-    if kind is not int and kind is not bool and not (kind is str and value.isascii()):
-        value = plain(value)
+    value = plain(value)
     if value is None or value != value or (value == "" and name != "output"):
         return None
     if name not in FIELDS:
         return _metric(name, value)
-    if name == "slice":
-        return tuple(map(str, value)) if type(value) is list else (str(value),)
-    if name in _AS_TEXT and type(value) is not str:
-        return json.dumps(value, ensure_ascii=False, default=str)
-    return str(value) if name in _NAMES else value
+    try:
+        value = _CONVERTERS[name](value) if name in _CONVERTERS else value
+        return _typed({name: [value]}, strict=False)[name][0] if name in OPTIONAL_FIELDS else value
+    except InputError:
+        if name in OPTIONAL_FIELDS:
+            return None
+        raise
 
 
-def _column(name: str, values: Sequence[Any]) -> Sequence[Any]:
-    """`_cell` of each value, checked, without a call for those that it would leave as they are."""
-    kinds = set(map(type, values))
-    if kinds <= {bool, int, float, _BLANK} and name not in _TEXTS:
-        return _checked(name, [v if v == v else None for v in values] if float in kinds else values)
-    if kinds == {str} and name in ("task", "output") and all(values) and "".join(values).isascii():
-        return list(map(sys.intern, values)) if name == "task" else values
-    if list in kinds and name == "slice":
-        return _column(name, [tuple(v) if type(v) is list else v for v in values])
-    if kinds <= {str, tuple, _BLANK} and name != "tool_calls":
-        texts = list(set(values))
-        cells = dict(zip(texts, _checked(name, [_cell(name, t) for t in texts]), strict=True))
-        return list(map(cells.__getitem__, values))
-    return _checked(name, [_cell(name, value) for value in values])
-
-
-def _checked(name: str, values: Sequence[Any]) -> Sequence[Any]:
-    kind = _column_types().get(name, list[bool | Number | None])
-    checked: list[Any] = msgspec.convert(values, kind, strict=False)
-    # A whole number of the user's own stays one.
-    return checked if name in FIELDS or name in BUILT_IN_FLAGS else values
+def _typed(columns: Columns, *, strict: bool) -> dict[str, Sequence[Any]]:
+    """The columns in the types of the trial's fields."""
+    try:
+        table: Any = msgspec.convert(columns, _table_type(), strict=strict)
+    except msgspec.ValidationError as error:
+        found = _CELL_IN_ERROR.fullmatch(str(error))
+        assert found
+        problem, name, index = found.groups()
+        value = columns[name][int(index)]
+        problem = _FINITE if "e+50" in problem or value != value else problem.replace(" | null", "")
+        raise InputError(f"{quoted(name)} cannot be {quoted(value)}. {problem}.") from None
+    return {name: getattr(table, name) for name in columns}
 
 
 @cache
-def _column_types() -> dict[str, Any]:
-    kinds = {field.name: field.type for field in msgspec.structs.fields(Trial)}
-    kinds |= dict.fromkeys(BUILT_IN_FLAGS, bool)
-    return {name: GenericAlias(list, kind | None) for name, kind in kinds.items()}
+def _table_type() -> type:
+    fields = msgspec.structs.fields(Trial)
+    return msgspec.defstruct(
+        "Table", [(f.name, GenericAlias(list, f.type | None), ()) for f in fields]
+    )
 
 
-def _completed(trial: Trial) -> Trial:
-    """The trial with the fields that follow from others."""
-    if trial.outcome != "passed":
-        trial.passed = False
-    elif not trial.passed:
-        trial.outcome = "missed"
-    if trial.scores and trial.score is None:
-        trial.score = trial.scores[-1]
-    if trial.output is not None or trial.tool_calls is not None:
-        _describe_behaviour(trial)
-    return trial
+def _outcomes(
+    fields: dict[str, Sequence[Any]], own: Columns, primary: str, count: int
+) -> list[Any]:
+    """How each trial ended. Takes `passed` and `outcome` out of the fields."""
+    blank = [None] * count
+    marks, stated = fields.pop("passed", None), fields.pop("outcome", blank)
+    failed = fields.get("judge_failed", blank)
+    if marks is None:
+        scores = [c for c in (fields.get(primary), own.get(primary), fields.get("scores")) if c]
+        marks = [True] * count if scores else blank
+        if scores and all(None in column for column in scores):
+            failed = fields["judge_failed"] = [
+                judge or (not outcome and values.count(None) == len(values))
+                for judge, outcome, *values in zip(failed, stated, *scores, strict=True)
+            ]
+    outcomes = [
+        "void" if judge else "missed" if mark is False and outcome in (None, "passed")
+        else outcome or (mark and "passed")
+        for judge, mark, outcome in zip(failed, marks, stated, strict=True)
+    ]  # fmt: skip
+    if None in outcomes:
+        raise InputError(
+            "`passed` has no value. Give true or false, or set `outcome` to errored or void."
+        )
+    return outcomes
 
 
-def _convert(known: dict[str, Any], *, strict: bool) -> Trial:
-    try:
-        return msgspec.convert(known, Trial, strict=strict)
-    except msgspec.ValidationError as error:
-        found = _FIELD_IN_ERROR.fullmatch(str(error))
-        if not found:
-            raise InputError(f"{error}. Each row needs `task`, `arm` and `passed`.") from None
-        problem, name = found.groups()
-        if "e+50" in problem or known[name] != known[name]:
-            problem = "Expected a finite number; leave out what was not measured"
-        raise InputError(f"{quoted(name)} cannot be {quoted(known[name])}. {problem}.") from None
+def _shared_metrics(own: Columns) -> list[dict[str, Any] | None]:
+    """Each row's metrics. Rows with equal values share one mapping, to save memory."""
+    rows = list(zip(*own.values(), strict=True))
+    shared = {
+        row: {name: value for name, value in zip(own, row, strict=True) if value is not None}
+        for row in set(rows)
+    }
+    return [shared[row] or None for row in rows]
 
 
 def _metric(name: str, value: Any) -> bool | float | None:
@@ -257,35 +266,31 @@ def _metric(name: str, value: Any) -> bool | float | None:
             if value != value:
                 return None
     if name in BUILT_IN_FLAGS:
-        if value not in (0, 1):
-            raise InputError(f"{quoted(name)} cannot be {quoted(value)}. Expected true or false.")
-        return bool(value)
-    if not isinstance(value, bool | int | float):
+        if not isinstance(value, int | float) or not 0 <= value <= 1:
+            raise InputError(
+                f"{quoted(name)} cannot be {quoted(value)}. "
+                "Expected true or false, or a share from 0 to 1."
+            )
+        return bool(value) if value in (0, 1) else value
+    if not isinstance(value, int | float):
         return None
     if not abs(value) <= LARGEST:
-        raise InputError(
-            f"{quoted(name)} cannot be {quoted(value)}. "
-            "Expected a finite number; leave out what was not measured."
-        )
+        raise InputError(f"{quoted(name)} cannot be {quoted(value)}. {_FINITE}.")
     return value
 
 
-def _storable(tool_calls: Any) -> Any:
-    """Tool arguments can be anything; what JSON cannot hold is kept as its text."""
-    return json.loads(json.dumps(tool_calls, default=str), parse_constant=str)
-
-
-def _describe_behaviour(trial: Trial) -> None:
+def _complete(trial: Trial) -> None:
+    """Set the fields that follow from others."""
+    if trial.scores and trial.score is None:
+        trial.score = trial.scores[-1]
+    if not trial.confirmation:
+        trial.purpose = None
     output = trial.output or ""
     if trial.output is not None and trial.output_bytes is None:
         trial.output_bytes = len(output.encode())
-    if trial.behaviour is None:
-        # Splitting makes an object of every word, so a huge output's tail is taken as it is.
-        head, tail = output[:_FOLDED_CHARS], output[_FOLDED_CHARS:]
-        digest = hashlib.sha256((" ".join(head.split()) + tail).encode())
+    if trial.behaviour is None and (trial.output is not None or trial.tool_calls is not None):
+        digest = hashlib.sha256(output.encode())
         if trial.tool_calls:
-            trial.tool_calls = tuple(_storable(trial.tool_calls))
-            # Providers give each call a random id, which says nothing about behaviour.
-            calls = [c if isinstance(c, str) else {**c, "id": None} for c in trial.tool_calls]
+            calls = list(map(without_call_id, trial.tool_calls))
             digest.update(json.dumps(calls, sort_keys=True).encode())
         trial.behaviour = digest.hexdigest()[:16]

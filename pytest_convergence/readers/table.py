@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from pytest_convergence.errors import InputError
 from pytest_convergence.readers.cells import as_number, column_key, decimal_marks, is_number
@@ -120,6 +121,14 @@ def _is_rule(cells: list[str]) -> bool:
     return not "".join(cells).strip("-: ")
 
 
+class _Header(NamedTuple):
+    line: int
+    separator: str
+    cells: list[str]
+    found: int  # of the expected names
+    named: int
+
+
 def _find_header(path: Path, expected: Collection[str]) -> tuple[int, str, list[str]]:
     wanted = {column_key(name) for name in expected}
     candidates = []
@@ -131,12 +140,17 @@ def _find_header(path: Path, expected: Collection[str]) -> tuple[int, str, list[
                 )
                 found = len(wanted.intersection(map(column_key, cells)))
                 named = sum(bool(cell.strip()) for cell in cells)
-                candidates.append(
-                    ((found, -number if found else named, named), number, separator, cells)
-                )
-    if not any(rank[2] for rank, *_ in candidates):
+                if named and cells != _FENCE:
+                    candidates.append(_Header(number, separator, cells, found, named))
+    if not candidates:
         raise InputError(f"{path} is empty. It needs a header with {listed(list(expected))}.")
-    return max(candidates, key=lambda candidate: candidate[0])[1:]
+    if any(each.found for each in candidates):
+        return max(candidates, key=lambda each: (each.found, -each.line, each.named))[:3]
+    # With no name to go by, the header is the first line that is split as most lines are.
+    shapes = Counter((each.separator, len(each.cells)) for each in candidates if each.named > 1)
+    usual = [shape for shape, count in shapes.most_common(1) if 2 * count > len(candidates) / 4]
+    fitting = (e for e in candidates if e.named > 1 and (e.separator, len(e.cells)) in usual)
+    return next(fitting, candidates[0])[:3]
 
 
 def _quote_stray(line: str) -> str:

@@ -6,14 +6,17 @@ import csv
 import io
 import json
 from collections.abc import Callable, Collection, Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from pytest_convergence.errors import InputError
+from pytest_convergence.model.values import storable
 from pytest_convergence.readers import table
 from pytest_convergence.readers.cells import as_flag, as_name, as_names, column_key
 from pytest_convergence.readers.files import Located, Place, json_values, records, where
-from pytest_convergence.text import listed, quoted
+from pytest_convergence.readers.source import digest
+from pytest_convergence.text import quoted
 from pytest_convergence.yaml_files import read_yaml
 
 _YAML = (".yaml", ".yml")
@@ -21,7 +24,7 @@ _JSON = (".json", ".jsonl", ".ndjson")
 
 
 def _as_id(value: Any) -> str | None:
-    # YAML reads `1.10` as 1.1 and `no` as false, so what was typed is already lost.
+    # YAML reads `1.10` as 1.1, so what was typed is already lost.
     if isinstance(value, bool) or (isinstance(value, float) and not value.is_integer()):
         raise InputError(f"it was read as {quoted(value)}, not as text; put it in quotes")
     return as_name(value)
@@ -34,6 +37,10 @@ _KEYWORDS: dict[str, Callable[[Any], Any]] = {
     "slice": as_names,
     "cluster": as_name,
 }
+# How many slips of the keyboard still make a name a misspelling of each keyword.
+_SLIPS = {"critical": 2, "heldout": 2, "cluster": 1, "slice": 1}
+_OTHER_WORDS = {"critic", "critics", "clinical", "handout", "soldout", "clutter", "clusters"}
+_OTHER_WORDS |= {"spice", "slide", "splice", "alice", "slime", "slick", "sliced", "slicer"}
 
 
 class _Row(dict[str, Any]):
@@ -47,7 +54,7 @@ class _Row(dict[str, Any]):
 
 
 def read_tasks(path: Path) -> list[dict[str, Any]]:
-    """The entries of a task file. Each has a unique `id`, as text.
+    """The entries of a task file. Each has a unique `id`, as text: its own, or a digest of it.
 
     Where an entry has them, `critical` and `heldout` are booleans, `slice` is a name or a list of
     several, and `cluster` is a name or None. All else is as written; in a table, that is text.
@@ -57,9 +64,12 @@ def read_tasks(path: Path) -> list[dict[str, Any]]:
     for place, entry in _entries(path):
         task = _checked(entry, where(path, place))
         if task["id"] in places:
+            first = where(Path(path.name), places[task["id"]])
             raise InputError(
-                f"{where(path, place)}: the id {quoted(task['id'])} is taken, by "
-                f"{where(Path(path.name), places[task['id']])}. Give each task its own."
+                f"{where(path, place)}: the id {quoted(task['id'])} is taken, by {first}. "
+                "Give each task its own."
+                if "id" in map(_keyword, entry)
+                else f"{where(path, place)}: this task repeats {first}. Remove one, or add an `id`."
             )
         places[task["id"]] = place
         tasks.append(task)
@@ -91,15 +101,13 @@ def _entries(path: Path) -> Iterator[Located]:
         raise InputError(f"There is no task file at {path}. Check the name.")
     if suffix in table.SUFFIXES:
         found = table.DelimitedFile(path, _KEYWORDS)
-        if "id" not in found.columns:
-            raise InputError(f"{path} needs a column `id`. It has {listed(found.names, 20)}.")
         names = list(filter(None, found.names))
         return ((line, _Row(zip(names, row.values(), strict=True))) for line, row in found)
     if suffix not in _YAML + _JSON:
         raise InputError(f"{path} is no task file. Save it as YAML, JSON, JSONL, CSV or TSV.")
     values = [(1, read_yaml(path))] if suffix in _YAML else list(json_values(path))
     if values in ([], [(1, None)]):
-        raise InputError(f"{path} is empty. It needs a list of tasks, each with an `id`.")
+        raise InputError(f"{path} is empty. It needs a list of tasks.")
     return records(path, ((line, v["tasks"] if _is_wrapper(v) else v) for line, v in values))
 
 
@@ -116,22 +124,52 @@ def _checked(entry: dict[str, Any], source: str) -> dict[str, Any]:
     for name, value in entry.items():
         keyword = _keyword(name)
         if keyword not in _KEYWORDS or (keyword != name and keyword in entry):
+            _refuse_near_miss(name, value, entry, source)
             task[name] = value
             continue
         try:
             task[keyword] = _KEYWORDS[keyword](value)
         except InputError as error:
             raise InputError(f"{source}: {quoted(name)}: {error}.") from None
-    if not task.get("id"):
-        raise InputError(
-            f"{source}: this task has no value for `id` (its keys: {listed(list(entry))}). "
-            "Give each task an id that stays the same when the file changes."
-        )
+    if "id" not in task:
+        task["id"] = _id_from_content(task)
+    if not task["id"]:
+        raise InputError(f"{source}: this task has no value for `id`. Give it one.")
     if len(task.get("slice", ())) == 1:
         task["slice"] = task["slice"][0]
     return task
 
 
+def _id_from_content(task: dict[str, Any]) -> str:
+    """It survives a reordering, and tells nothing of a task that is held out."""
+    content = {name: value for name, value in task.items() if name not in _KEYWORDS}
+    return digest(storable(content))[:10]
+
+
 def _keyword(name: object) -> str:
     """`Held out` must never be taken for a column of the user's own, or the task would leak."""
     return column_key(str(name)).replace("_", "")
+
+
+def _refuse_near_miss(name: object, value: Any, entry: dict[str, Any], source: str) -> None:
+    """Ignoring `critcal` would let a miss pass, and ignoring `holdout` would show a secret."""
+    keyword = _resembled(_keyword(name))
+    if keyword is None or keyword in map(_keyword, entry):
+        return
+    try:
+        _KEYWORDS[keyword](value)
+    except InputError:
+        return  # it holds something else
+    raise InputError(
+        f"{source}: {quoted(name)} is not a keyword. Did you mean `{keyword}`? If it is data of "
+        f"your own, rename it, or give `{keyword}` as well."
+    )
+
+
+@lru_cache(maxsize=4096)
+def _resembled(key: str) -> str | None:
+    from rapidfuzz.distance import OSA
+
+    key = key.removeprefix("is")
+    near = (word for word, slips in _SLIPS.items() if OSA.distance(key, word) <= slips)
+    return None if key in _OTHER_WORDS else next(near, None)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from itertools import chain, repeat
 from typing import Any
 
@@ -119,8 +120,8 @@ class _Reader:
                 )
         if str in set(map(type, values.get("passed", ()))):
             _move_outcomes(values)
-        if trials := trials_from_columns(values, primary=self.source.settings.primary):
-            self.source.trials += trials
+        with suppress(InputError):
+            self.source.trials += trials_from_columns(values, primary=self.source.settings.primary)
             self.source.places += places
             return
         for place, row in zip(places, zip(*values.values(), strict=True), strict=True):

@@ -198,8 +198,8 @@ def test_a_pass_mark_under_another_name_is_not_left_to_gate_nothing(write):
     assert read(path, settings={"metrics": {"success": {"better": "higher"}}}).trials[0].passed
 
 
-def test_a_blank_score_is_named_where_nothing_else_judges_the_row(write):
-    assert "line 3: `score` has no value" in refusal(write("r.csv", "task,score\na,1\nb,\n"))
+def test_a_blank_score_is_one_unmeasured_trial(write):
+    assert outcomes(read(write("r.csv", "task,score\na,1\nb,\n"))) == {"a": "passed", "b": "void"}
 
 
 def test_an_output_that_is_not_text_is_kept_as_json(write):
