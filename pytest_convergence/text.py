@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import zlib
 from collections.abc import Iterable, Sequence
 
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -16,6 +17,16 @@ def encodable(text: str) -> str:
 
 def clip(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def clip_middle(text: str, limit: int) -> str:
+    """Both ends of a long text. The digest keeps texts apart that differ only in between."""
+    if len(text) <= limit:
+        return text
+    digest = zlib.crc32(text.encode(errors="replace"))
+    elision = f"\n[… cut from {len(text):,} characters, digest {digest:08x} …]\n"
+    tail = (limit - len(elision)) // 2
+    return text[: limit - len(elision) - tail] + elision + text[-tail:]
 
 
 def one_line(text: str) -> str:

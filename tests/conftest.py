@@ -5,12 +5,17 @@ from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
+from platformdirs import user_cache_dir
 
 import pytest_convergence
 from benchmarks.common import DATA
 
 # LangChain brings a pytest plugin that would add a second to every run that a test starts.
 os.environ["PYTEST_ADDOPTS"] = "-p no:langsmith_plugin"
+
+# The packages that tests install need not be fetched anew for each one's cache folder.
+for installer in ("pip", "uv"):
+    os.environ.setdefault(f"{installer.upper()}_CACHE_DIR", user_cache_dir(installer))
 
 # pytester forgets the modules that an in-process run imported. Compiled ones cannot load twice, and
 # a new copy of any other would meet the old one's classes, so the lazy ones are loaded now.
@@ -38,6 +43,12 @@ def data():
     if not DATA.is_dir():
         pytest.skip("the published results are not in ../shared/data")
     return DATA
+
+
+@pytest.fixture(autouse=True)
+def own_cache(monkeypatch, tmp_path_factory):
+    """Stored answers and checkouts of one test must reach neither another nor the user's cache."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
 
 
 @pytest.fixture(autouse=True)

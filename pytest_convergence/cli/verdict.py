@@ -24,6 +24,11 @@ def add_gate_options(parser: argparse.ArgumentParser) -> None:
         help="pass only a better candidate (the default), any that is not worse, or any sound run",
     )
     parser.add_argument(
+        "--margin",
+        metavar="SHARE",
+        help="pass only if a loss of this size, such as 5%%, is ruled out",
+    )
+    parser.add_argument(
         "--shadow", action="store_true", default=None, help="report, but exit 0 on a failed gate"
     )
     parser.add_argument("--out", metavar="DIR", help="where results go (convergence-results)")
@@ -32,7 +37,7 @@ def add_gate_options(parser: argparse.ArgumentParser) -> None:
 
 def gate_overrides(args: argparse.Namespace) -> dict[str, Any]:
     """The settings that these options gave."""
-    given = {"gate": args.gate, "shadow": args.shadow, "out": args.out}
+    given = {"gate": args.gate, "margin": args.margin, "shadow": args.shadow, "out": args.out}
     return {name: value for name, value in given.items() if value is not None}
 
 

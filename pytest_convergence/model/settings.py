@@ -109,6 +109,8 @@ class Settings(Section, frozen=True):
 
     holdout: Annotated[float, Meta(ge=0, lt=1)] = 0.0
     looks: Positive = 5
+    visible_only: bool = False
+    seed_offset: Count = 0  # added to the seed that an eval sees
     history: str | None = None  # None: history.jsonl in the results folder
     recipes: dict[str, tuple[str, ...]] = {}  # the controller's groups of arms
     strategy: str = "epsilon-greedy"

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from operator import attrgetter
 from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta, Struct
@@ -30,6 +31,8 @@ class Task(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
 
     name: str
     fingerprint: str | None = None
+    helpers: str | None = None  # digest of what else in its test file it uses
+    module: str | None = None  # its test file, relative to the root
     slice: tuple[str, ...] = ()
     cluster: str | None = None
     critical: bool = False
@@ -70,6 +73,8 @@ class CallCounts(Struct, frozen=True, kw_only=True):
 
     sent: int = 0
     shared: int = 0  # answered without being sent: by another arm's call, or a stored answer
+    unpriced: int = 0  # sent and answered, at an unknown price
+    cassette: int = 0  # answered by the test's own VCR cassette
     paid_usd: Amount | None = None
     saved_usd: Amount | None = None
 
@@ -129,6 +134,12 @@ class Trial(Struct, kw_only=True, omit_defaults=True, gc=False):
         return TrialKey(self.task, self.arm, self.seed)
 
 
+TEXT_FIELDS = (
+    *("output", "message", "tool_calls", "transcript", "messages"),
+    *("input", "expected", "predicted", "reason", "url"),
+)
+_texts_of = attrgetter(*TEXT_FIELDS)
+
 # A long run keeps its text on disk; a loader gives a trial back whole.
 Loader = Callable[[Trial], Trial]
 
@@ -146,6 +157,16 @@ BUILT_IN_FLAGS: dict[str, Literal["higher", "lower"]] = {
 def as_is(trial: Trial) -> Trial:
     """The loader for trials that are already whole."""
     return trial
+
+
+def has_text(trial: Trial) -> bool:
+    return any(_texts_of(trial))
+
+
+def eval_fingerprint(tasks: Iterable[Task]) -> str:
+    """One fingerprint for all the tasks, whatever their order."""
+    lines = sorted(f"{task.name}\0{task.fingerprint}" for task in tasks)
+    return hashlib.sha256("\n".join(lines).encode()).hexdigest()[:16]
 
 
 def tool_name(call: str | dict[str, Any]) -> str:

@@ -24,7 +24,7 @@ from pytest_convergence.redaction.secrets import Secrets
 from pytest_convergence.store.files import decode_stored, write_whole
 from pytest_convergence.store.journal import Journal
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "run.json"
 TRIALS = "trials.jsonl"
 REPORTS = ("report.json", "report.md", "report.html")
@@ -45,6 +45,7 @@ class RunFolder:
         self.path = path
         self.run = run
         self.settings = settings
+        self.format = FORMAT
         self.tasks = tuple(tasks)  # those that pytest collected; none for results from files
 
     @classmethod
@@ -86,15 +87,17 @@ class RunFolder:
         own = folder / "runs" / Path(manifest.run.id).name
         if (own / MANIFEST).is_file():
             return cls.open(own)
-        return cls(folder, manifest.run, manifest.settings, manifest.tasks)
+        saved = cls(folder, manifest.run, manifest.settings, manifest.tasks)
+        saved.format = manifest.format
+        return saved
 
     @cached_property
     def journal(self) -> Journal:
-        return Journal(self.path / TRIALS)
+        return Journal(self.path / TRIALS, format_1=self.format == 1)
 
     def save(self, run: Run) -> None:
         self.run = run
-        encoded = Secrets().encode(_Manifest(FORMAT, run, self.settings, self.tasks))
+        encoded = Secrets().encode(_Manifest(self.format, run, self.settings, self.tasks))
         write_whole(self.path / MANIFEST, msgspec.json.format(encoded) + b"\n")
 
     def show_as_newest(self) -> None:

@@ -6,47 +6,28 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
 from pytest_convergence.errors import InputError
 from pytest_convergence.model.rows import batches, trial_from_row, trials_from_rows
-from pytest_convergence.model.trials import Trial, TrialKey, tool_name
+from pytest_convergence.model.trials import TEXT_FIELDS, Trial, TrialKey, has_text, tool_name
 from pytest_convergence.redaction.secrets import Secrets
+from pytest_convergence.redaction.trials import redacted
 from pytest_convergence.text import clip
 
-MAX_OUTPUT_CHARS = 20_000
-MAX_MESSAGE_CHARS = 2_000
-MAX_TOOL_CALLS = 500
-MAX_TOOL_CALL_CHARS = 1_000
 _KEPT_MESSAGE_CHARS = 200
 _KEPT_OUTPUT_CHARS = 100  # no more than it takes to remember where an output is
+# In format 1 these were free for users' metrics, which are numbers and booleans.
+_SINCE_FORMAT_2 = frozenset(
+    {"purpose", "call_counts", "transcript", "input", "expected", "predicted", "reason", "url"}
+    | {"messages", "judge_failed", "replayed", "preference_flipped"}
+)
 
 
-def capped(trial: Trial, secrets: Secrets) -> Trial:
-    """The trial with its text cut to size. Masking comes first, or a cut could split a secret."""
-    if trial.output is None and trial.message is None and not trial.tool_calls:
-        return trial
-    calls = trial.tool_calls
-    return replace(
-        trial,
-        output=trial.output and clip(secrets.mask(trial.output), MAX_OUTPUT_CHARS),
-        message=trial.message and clip(secrets.mask(trial.message), MAX_MESSAGE_CHARS),
-        tool_calls=calls and tuple(_capped_call(c, secrets) for c in calls[:MAX_TOOL_CALLS]),
-    )
-
-
-def _capped_call(call: str | dict[str, object], secrets: Secrets) -> str | dict[str, object]:
-    if isinstance(call, str):
-        return clip(secrets.mask(call), MAX_TOOL_CALL_CHARS)
-    text = secrets.encode(call).decode()
-    if len(text) <= MAX_TOOL_CALL_CHARS:
-        return call
-    return {"tool": clip(tool_name(call), 100), "clipped": clip(text, MAX_TOOL_CALL_CHARS - 300)}
-
-
-def stored_trials(path: Path) -> Iterator[tuple[Trial, int]]:
+def stored_trials(path: Path, *, format_1: bool = False) -> Iterator[tuple[Trial, int]]:
     """Each whole trial in a journal's file, and the length of its line."""
     decode = msgspec.json.Decoder(dict).decode
     with path.open("rb") as file:
@@ -55,7 +36,7 @@ def stored_trials(path: Path) -> Iterator[tuple[Trial, int]]:
             rows = []
             try:
                 for number, line in batch:  # noqa: B007 - the message needs the number
-                    rows.append(decode(line))
+                    rows.append(_migrated(decode(line)) if format_1 else decode(line))
                 trials = iter(trials_from_rows(rows))
                 for number, line in batch:  # noqa: B007
                     yield next(trials), len(line)
@@ -66,9 +47,15 @@ def stored_trials(path: Path) -> Iterator[tuple[Trial, int]]:
                 ) from None
 
 
+def _migrated(row: dict[str, Any]) -> dict[str, Any]:
+    if metrics := {name: row.pop(name) for name in row.keys() & _SINCE_FORMAT_2}:
+        row["metrics"] = metrics
+    return row
+
+
 def _flat(trial: Trial, line: bytes) -> bytes:
     """The line is flat, so that any table tool reads it. `metrics` is a trial's last field."""
-    if not trial.metrics:
+    if not trial.metrics or not _SINCE_FORMAT_2.isdisjoint(trial.metrics):
         return line
     fields, _, metrics = line.rpartition(b'"metrics":{')
     return fields + metrics[:-1]
@@ -77,14 +64,15 @@ def _flat(trial: Trial, line: bytes) -> bytes:
 class Journal:
     """A run's trials. `trials` holds them without their long text, which `load` reads back."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, format_1: bool = False) -> None:
         self.path = path
+        self._format_1 = format_1
         self.trials: list[Trial] = []
         self._offsets: dict[TrialKey, int] = {}
         self._size = 0  # of the whole lines
         self._may_be_torn = True
         self._secrets = Secrets()
-        for trial, length in stored_trials(path):
+        for trial, length in stored_trials(path, format_1=format_1):
             self._keep(trial, length)
 
     def extend(self, trials: Iterable[Trial]) -> None:
@@ -102,13 +90,12 @@ class Journal:
             return trial
         with self.path.open("rb") as file:
             file.seek(offset)
-            whole = trial_from_row(msgspec.json.decode(file.readline()))
-        return replace(
-            trial, output=whole.output, message=whole.message, tool_calls=whole.tool_calls
-        )
+            row = msgspec.json.decode(file.readline())
+        whole = trial_from_row(_migrated(row) if self._format_1 else row)
+        return replace(trial, **{name: getattr(whole, name) for name in TEXT_FIELDS})
 
     def _write(self, trials: list[Trial]) -> None:
-        trials = [capped(trial, self._secrets) for trial in trials]
+        trials = [redacted(trial, self._secrets) for trial in trials]
         lines = list(map(_flat, trials, self._secrets.encode_each(trials)))
         if self._may_be_torn:
             os.truncate(self.path, self._size)
@@ -120,19 +107,40 @@ class Journal:
             self._keep(trial, len(line) + 1)
 
     def _keep(self, trial: Trial, length: int) -> None:
-        message, calls = trial.message, trial.tool_calls
-        if (
-            calls
-            or (trial.output and len(trial.output) > _KEPT_OUTPUT_CHARS)
-            or (message and len(message) > _KEPT_MESSAGE_CHARS)
-        ):
-            trial = replace(
-                trial,
-                task=sys.intern(trial.task),
-                output=None,
-                message=message and clip(message, _KEPT_MESSAGE_CHARS),
-                tool_calls=calls and tuple(sys.intern(tool_name(call)) for call in calls),
-            )
+        if has_text(trial) and (light := _without_long_text(trial)):
+            trial = light
             self._offsets[trial.key] = self._size
         self.trials.append(trial)
         self._size += length
+
+
+def _without_long_text(trial: Trial) -> Trial | None:
+    """None where it has none. A prediction and its label stay, since the gate compares them."""
+    message, calls = trial.message, trial.tool_calls
+    expected = trial.expected if trial.predicted is not None else None
+    texts = (
+        trial.output,
+        trial.input,
+        trial.reason,
+        trial.url,
+        None if expected else trial.expected,
+    )
+    if not (
+        calls
+        or trial.transcript
+        or trial.messages
+        or sum(map(len, filter(None, texts))) > _KEPT_OUTPUT_CHARS
+        or (message and len(message) > _KEPT_MESSAGE_CHARS)
+    ):
+        return None
+    return replace(
+        trial,
+        **dict.fromkeys(("output", "input", "reason", "url", "transcript", "messages")),
+        task=sys.intern(trial.task),
+        expected=expected,
+        message=message and clip(message, _KEPT_MESSAGE_CHARS),
+        tool_calls=calls and tuple(sys.intern(tool_name(call)) for call in calls),
+    )
+
+
+capped = redacted

@@ -8,8 +8,8 @@ from pytest_convergence import InputError
 from pytest_convergence.model.rows import trial_from_row
 from pytest_convergence.model.run import Run
 from pytest_convergence.model.settings import Settings
+from pytest_convergence.redaction.trials import MAX_OUTPUT_CHARS
 from pytest_convergence.store.folder import RunFolder
-from pytest_convergence.store.journal import MAX_OUTPUT_CHARS
 
 
 def trial(task="t", **fields):
@@ -102,8 +102,8 @@ def test_secrets_are_masked_in_every_file_even_across_the_cap(tmp_path, monkeypa
 
 
 def test_a_newer_format_is_refused(tmp_path):
-    (tmp_path / "run.json").write_text('{"format": 2, "run": "changed"}')
-    with pytest.raises(InputError, match=r"format 2.*Upgrade"):
+    (tmp_path / "run.json").write_text('{"format": 3, "run": "changed"}')
+    with pytest.raises(InputError, match=r"format 3.*Upgrade"):
         RunFolder.open(tmp_path)
 
 

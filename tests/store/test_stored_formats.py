@@ -54,6 +54,6 @@ def test_it_is_drawn_and_gated_again(saved, command, capsys):
 
 @pytest.mark.parametrize("name", ["run.json", "report.json"])
 def test_a_newer_format_is_refused(saved, name, capsys):
-    (saved / name).write_text(json.dumps(json.loads((saved / name).read_bytes()) | {"format": 2}))
+    (saved / name).write_text(json.dumps(json.loads((saved / name).read_bytes()) | {"format": 3}))
     assert main(["report", str(saved)]) == 2
     assert "Upgrade pytest-convergence" in capsys.readouterr().err

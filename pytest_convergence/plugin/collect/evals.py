@@ -26,6 +26,7 @@ from pytest_convergence.plugin.configuration import (
     with_hooked_arms,
 )
 from pytest_convergence.plugin.execute.calling import Caller
+from pytest_convergence.plugin.redacting import Redactor
 from pytest_convergence.text import encodable
 
 NAME = "convergence-evals"
@@ -54,6 +55,8 @@ class Evals:
                 evals = cls(config)
             config.pluginmanager.register(evals, NAME)
             config.pluginmanager.register(fixtures)
+            if evals.arms:
+                Redactor.of(config)
             config.pluginmanager.register(Caller(config, lambda: evals.settings))
         return evals
 
@@ -98,7 +101,7 @@ class Evals:
         template, ids = slot.template, []
         params: dict[str, object] = {"arm": slot.arm}
         if "seed" not in private.params_of(template.item):
-            params["seed"] = slot.seed
+            params["seed"] = slot.seed + self.settings.seed_offset
         if template.entry is not None:
             params["task"] = template.entry
             ids.append(_as_id(template.entry["id"]))
@@ -111,6 +114,7 @@ class Evals:
     def _templates(self, item: pytest.Function, shared: dict[str, Any]) -> Iterator[Template]:
         markers = marker.keywords_of(item)
         file = marker.task_file(markers)
+        prefer = marker.preference_function(markers)
         params = private.params_of(item)
         names = ["arm", "trial", *(["task"] if file is not None else [])]
         if taken := [name for name in names if name in params]:
@@ -132,14 +136,16 @@ class Evals:
             # A run without --arms saves nothing, so it need not pay for fingerprints.
             if self.arms:
                 digest = partial(self._fingerprinter.fingerprint, item.function)
-                traits["fingerprint"] = digest(params, entry, traits)
+                traits["fingerprint"] = digest(params, entry, traits, *filter(None, [prefer]))
                 if "seed" in params and not traits["cluster"]:
                     # The eval's own seeds repeat one task, so together they are one unit.
                     rest = {name: value for name, value in params.items() if name != "seed"}
                     traits["cluster"] = f"{item.originalname}-{digest(rest, entry)}"
             entry_id = None if entry is None else encodable(entry["id"])
-            task = Task(name=encodable(name), file=source, entry=entry_id, **traits)
-            return Template(task, item, shared[sharers], entry)
+            task = Task(
+                name=encodable(name), file=source, entry=entry_id, prefers=bool(prefer), **traits
+            )
+            return Template(task, item, shared[sharers], entry, prefer)
 
         if file is None:
             yield template(item.nodeid, None, None)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import pytest
@@ -23,6 +23,11 @@ class Keywords(Section, frozen=True):
     cluster: Name | None = None
     critical: bool = False
     heldout: bool = False
+    prefer: Any = None
+
+    def __post_init__(self) -> None:
+        if self.prefer is not None and not callable(self.prefer):
+            raise ValueError("`prefer` must be a function of (input, first, second)")
 
 
 def keywords_of(item: pytest.Function) -> list[Keywords]:
@@ -42,6 +47,10 @@ def keywords_of(item: pytest.Function) -> list[Keywords]:
 
 def task_file(markers: list[Keywords]) -> str | None:
     return next((each.tasks for each in reversed(markers) if each.tasks is not None), None)
+
+
+def preference_function(markers: list[Keywords]) -> Callable[..., Any] | None:
+    return next((each.prefer for each in reversed(markers) if each.prefer is not None), None)
 
 
 def traits(markers: list[Keywords], entry: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import pytest
@@ -16,6 +17,7 @@ class Template(NamedTuple):
     item: pytest.Function
     fixtures: Any
     entry: dict[str, Any] | None
+    prefer: Callable[..., Any] | None = None
 
 
 class Slot(NamedTuple):

@@ -1,0 +1,81 @@
+"""Whose a file is: the evals', which grade, or the system's, which is graded."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
+from typing import Literal
+
+from pytest_convergence.errors import InputError
+from pytest_convergence.model.settings import SETTINGS_FILE, Settings
+from pytest_convergence.text import listed
+
+# "test": a test file or a task file. "shared": a conftest, or one of `eval_files`.
+Role = Literal["test", "shared", "system", "unclear"]
+
+_TEST_FILE = re.compile(r"test_.*\.py|.*_test\.py")
+_EVAL_FOLDER = re.compile(r"evals?|evaluations?|tests?", re.IGNORECASE)
+_CONFIGURATION = (SETTINGS_FILE, "pytest.ini", ".gitignore")
+
+
+class FileRoles:
+    """Files are named from pytest's root, with forward slashes."""
+
+    def __init__(
+        self, root: Path, settings: Settings, test_files: Iterable[str], task_files: Iterable[str]
+    ) -> None:
+        self._settings = settings
+        test_files = set(test_files)
+        self._tests = test_files | set(task_files)
+        self._parents = {
+            str(folder) for name in test_files for folder in PurePosixPath(name).parents
+        }
+        self._folders = {_own_folder(root, name) for name in test_files} - {None}
+
+    def of(self, name: str) -> Role:
+        if _is_listed(name, self._settings.system_files):
+            return "system"
+        if name in self._tests:
+            return "test"
+        if _is_listed(name, self._settings.eval_files):
+            return "shared"
+        path = PurePosixPath(name)
+        beside = any(str(folder) in self._folders for folder in path.parents if folder.name != "..")
+        beside = beside and (not name.startswith("../") or "." not in self._folders)
+        if path.name == "conftest.py" and (beside or str(path.parent) in self._parents):
+            return "shared"
+        if not beside or path.name in _CONFIGURATION:
+            return "system"
+        return "test" if _TEST_FILE.fullmatch(path.name) else "unclear"
+
+    def refuse_unclear(self, changed: Iterable[str], since: str) -> None:
+        """A kinder grader would pass for a better system, and a shared prompt for no change."""
+        if unclear := [name for name in changed if self.of(name) == "unclear"]:
+            raise InputError(
+                f"{listed(unclear, 10)} changed since {since}, in the evals' own folder, and may "
+                "belong to a grader or to the system under test. List what grades under "
+                f"`eval_files` in {SETTINGS_FILE}, and the rest under `system_files`."
+            )
+
+
+def _own_folder(root: Path, test_file: str) -> str | None:
+    """The outermost folder that is plainly for evals. The project's root is the system's."""
+    root_is_for_evals = _EVAL_FOLDER.fullmatch(root.name) and not (root / ".git").exists()
+    if root_is_for_evals and not test_file.startswith("../"):
+        return "."
+    folders = [each for each in PurePosixPath(test_file).parents if each.name not in ("", "..")]
+    named = [each for each in folders if _EVAL_FOLDER.fullmatch(each.name)]
+    return str(named[-1] if named else folders[0]) if folders else None
+
+
+def _is_listed(name: str, patterns: Iterable[str]) -> bool:
+    """A pattern names files, or folders with all that is in them."""
+    for pattern in patterns:
+        plain = posixpath.normpath(pattern.replace("\\", "/"))
+        for form in {plain, plain.replace("**/", "")}:
+            if name == form or fnmatchcase(name, form) or fnmatchcase(name, f"{form}/*"):
+                return True
+    return False
