@@ -6,14 +6,18 @@ import argparse
 import json
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
+from pytest_convergence.controller.decision import SENTINEL, decide, recall
+from pytest_convergence.controller.experience import rungs_of
 from pytest_convergence.errors import InputError
-from pytest_convergence.history import controller
-from pytest_convergence.history.experience import rungs_of
 from pytest_convergence.hooks import load_hooks
 from pytest_convergence.model.settings import Settings, load_settings
+
+if TYPE_CHECKING:
+    from pytest_convergence.controller.decision import Inputs
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--sentinel",
         type=Path,
-        default=Path(controller.SENTINEL),
+        default=Path(SENTINEL),
         metavar="FILE",
         help="the controller is active while this file exists (default: %(default)s)",
     )
@@ -42,7 +46,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--evals",
         type=Path,
         metavar="DIR",
-        help="the folder of <commit>.json scores by tier (default: evals/ beside the results)",
+        help="where each run's scores by tier are (default: evals/ beside the results)",
     )
     training.add_argument(
         "--ladder",
@@ -64,18 +68,16 @@ def run(args: argparse.Namespace) -> int:
             return root / settings().out
         return root / str(args.out or Settings().out)
 
-    decision = controller.safely(
-        lambda: _decide(args, root, settings()), sentinel=args.sentinel, out=out
-    )
+    decision = decide(lambda: _inputs(args, root, settings()), sentinel=args.sentinel, out=out)
     # GitHub reads `##[` anywhere in a line as a workflow command.
     print(json.dumps(msgspec.structs.asdict(decision)).replace("##[", "#\\u0023["))
     return 0
 
 
-def _decide(args: argparse.Namespace, root: Path, settings: Settings) -> controller.Decision:
+def _inputs(args: argparse.Namespace, root: Path, settings: Settings) -> Inputs:
     arms = list(dict.fromkeys(filter(None, map(str.strip, args.arms.split(",")))))
     if args.results or args.evals or args.ladder:
-        from pytest_convergence.history.training import from_training
+        from pytest_convergence.controller.training import from_training
 
         results = args.results or Path("results.tsv")
         beside = results.with_name("ladder.yaml")
@@ -86,5 +88,5 @@ def _decide(args: argparse.Namespace, root: Path, settings: Settings) -> control
             rungs_of((arms or list(settings.arms))[1:], settings.recipes),
         )
     else:
-        experience = controller.recall(root, settings, arms)
-    return controller.choose(experience, settings.strategy, load_hooks(settings.plugins, root))
+        experience = recall(root, settings, arms)
+    return experience, settings.strategy, load_hooks(settings.plugins, root)

@@ -7,32 +7,32 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from pytest_convergence.history.entries import Frozen
-from pytest_convergence.history.ledger import Ledger, Search
-from pytest_convergence.history.subject import RunDigest, digest
+from pytest_convergence.history.run_digest import RunDigest, digest
+from pytest_convergence.history.suite_state import Search, SuiteState
 from pytest_convergence.text import counted, quoted
 
 
-def veto(subject: RunDigest, ledger: Ledger) -> str | None:
+def veto(current: RunDigest, known: SuiteState) -> str | None:
     """Why this run's eval cannot promote, if it cannot."""
-    known = [ledger.frozen[file] for file in map(digest, subject.files) if file in ledger.frozen]
-    holds_out = subject.settings.holdout or any(each.holds_out for each in known)
-    if subject.run.subset and holds_out and not subject.heldout:
+    files = [known.frozen[file] for file in map(digest, current.files) if file in known.frozen]
+    holds_out = current.settings.holdout or any(each.holds_out for each in files)
+    if current.run.subset and holds_out and not current.heldout:
         return (
             "This selection has none of the held-out tasks, on which promotion rests. "
             "Run the whole eval."
         )
-    if subject.fingerprint in ledger.accepted:
+    if current.fingerprint in known.accepted:
         return None
     edited = removed = added = 0
-    for file, now in _current(subject):
-        if before := ledger.frozen.get(file):
+    for file, now in _frozen_now(current):
+        if before := known.frozen.get(file):
             edited += _edited(before, now)
-            removed += len(before.tasks.keys() - now.tasks.keys()) if subject.whole else 0
+            removed += len(before.tasks.keys() - now.tasks.keys()) if current.whole else 0
             added += len(now.tasks.keys() - before.tasks.keys()) if before.whole else 0
     # More tasks for a candidate that has not changed is what an undecided run asks for.
     # Against a baseline, new tasks are not compared at all.
-    versions = ledger.searches.get(subject.eval, Search()).versions
-    if subject.run.baseline or all(subject.version(arm) in versions for arm in subject.arms[1:]):
+    versions = known.searches.get(current.eval, Search()).versions
+    if current.run.baseline or all(current.version(arm) in versions for arm in current.arms[1:]):
         added = 0
     if not edited + removed + added:
         return None
@@ -41,7 +41,7 @@ def veto(subject: RunDigest, ledger: Ledger) -> str | None:
         for count, verb in ((edited, "edited"), (removed, "removed"), (added, "added"))
         if count
     )
-    arm = subject.arms[-1 if subject.run.baseline else 0]  # a baseline is no arm to run
+    arm = current.arms[-1 if current.run.baseline else 0]  # a baseline is no arm to run
     return (
         f"The eval has changed since an earlier run ({changes}), and an eval edited together with "
         "its candidate cannot promote it. If the edit is sound whichever arm wins, freeze it with "
@@ -50,12 +50,12 @@ def veto(subject: RunDigest, ledger: Ledger) -> str | None:
     )
 
 
-def freeze(subject: RunDigest, ledger: Ledger) -> dict[str, Frozen]:
+def freeze(current: RunDigest, known: SuiteState) -> dict[str, Frozen]:
     """The files whose frozen tasks this run changes. A selection leaves the others as they were."""
     changed = {}
-    for file, now in _current(subject):
-        before, after = ledger.frozen.get(file), now
-        if before and not subject.whole:
+    for file, now in _frozen_now(current):
+        before, after = known.frozen.get(file), now
+        if before and not current.whole:
             after = replace(now, holds_out=before.holds_out or now.holds_out)
             # An edit to a function reaches its unselected tasks too, so their marks go stale.
             if not _edited(before, now):
@@ -69,8 +69,8 @@ def _edited(before: Frozen, now: Frozen) -> int:
     return sum(before.tasks.get(name, mark) != mark for name, mark in now.tasks.items())
 
 
-def _current(subject: RunDigest) -> Iterator[tuple[str, Frozen]]:
-    for file, tasks in subject.files.items():
+def _frozen_now(current: RunDigest) -> Iterator[tuple[str, Frozen]]:
+    for file, tasks in current.files.items():
         marks = {digest(task.name): digest(task.fingerprint or "")[:6] for task in tasks}
         holds_out = any(task.heldout for task in tasks)
-        yield digest(file), Frozen(tasks=marks, whole=subject.whole, holds_out=holds_out)
+        yield digest(file), Frozen(tasks=marks, whole=current.whole, holds_out=holds_out)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from pytest_convergence.controller.strategies import thompson_pick
 from pytest_convergence.history import log, standings
 from pytest_convergence.loop import briefing, rubric
 from pytest_convergence.loop.config import Config
@@ -18,7 +19,6 @@ from pytest_convergence.loop.evaluation import Evaluation, blockers
 from pytest_convergence.loop.judging import Judges
 from pytest_convergence.loop.state import Focus, Round, State
 from pytest_convergence.model.trials import Trial
-from pytest_convergence.schedule.strategies import thompson_pick
 from pytest_convergence.store.folder import RunFolder
 from pytest_convergence.text import clip, number
 

@@ -8,8 +8,8 @@ import pytest
 
 from pytest_convergence import InputError
 from pytest_convergence.history import history_path, log
-from pytest_convergence.history.ledger import read_ledger
 from pytest_convergence.history.standings import archive, champions
+from pytest_convergence.history.suite_state import read_state
 from pytest_convergence.model.settings import Settings
 from tests.history.project import strong, weak
 from tests.support import rows_of
@@ -40,7 +40,7 @@ def test_the_saved_sample_always_opens():
     entries = list(log.read(SAMPLE))
     assert [entry.champion for entry in champions(entries)] == ["longer"]
     assert {best.arm for best in archive(entries).values()} == {"full"}
-    assert read_ledger(SAMPLE, None).looks
+    assert read_state(SAMPLE, None).looks
 
 
 def test_the_path_may_name_a_file_or_a_folder(tmp_path):
@@ -131,14 +131,14 @@ def test_a_run_reads_only_the_new_end_of_a_long_history(project, monkeypatch):
 def test_the_cache_never_outranks_the_history(project, harm):
     project.spend_looks(2)
     lengthen(project, 1_000)
-    read_ledger(project.path, None)
+    read_state(project.path, None)
     [cache] = project.path.parent.glob(".*.cache")
     lines = project.path.read_bytes().splitlines(keepends=True)
     if harm == "cache damaged":
         cache.write_text("{")
     else:
         project.path.write_bytes(b"".join(lines[1:] if harm == "first line deleted" else lines[:1]))
-    assert len(read_ledger(project.path, None).looks) == (2 if harm == "cache damaged" else 1)
+    assert len(read_state(project.path, None).looks) == (2 if harm == "cache damaged" else 1)
 
 
 def test_parallel_runs_cannot_both_spend_the_last_look(project):

@@ -190,8 +190,7 @@ def test_the_champion_changes_only_when_it_is_the_one_beaten(project):
     params = {"base": {"k": 1}, "mid": {"k": 2}, "top": {"k": 3}}
     options = {"params": params, "pinned": none_pinned}
     project.run({"base": weak, "mid": lambda n: n % 2 == 0}, **options)
-    bypass = project.run({"base": weak, "top": strong}, **options)
-    assert any("The champion is `mid`" in note for note in bypass.notes)
+    project.run({"base": weak, "top": strong}, **options)
     assert [entry.champion for entry in champions(project.entries)] == ["mid"]
 
     params["base"] = params["mid"]

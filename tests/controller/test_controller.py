@@ -7,7 +7,7 @@ from types import ModuleType, SimpleNamespace
 import pytest
 
 from pytest_convergence.cli.main import main
-from pytest_convergence.history import controller
+from pytest_convergence.controller import decision as controller
 from tests.history.project import none_pinned, weak
 from tests.support import ROOT
 
@@ -201,6 +201,48 @@ def test_recipes_come_from_the_settings(project, night, decide):
     night()
     (project.root / "convergence.yaml").write_text("recipes: {pair: [odds, same]}")
     assert decide()["skip"] == ["evens"]
+
+
+def test_an_arm_that_is_worse_overall_is_dropped_although_it_lifts_the_weakest_slice(night, decide):
+    night(
+        {
+            "control": lambda n: n % 2 == 0 and n < 50,
+            "champion": lambda n: n % 2 == 0,
+            "specialist": lambda n: n % 2 == 1 and n < 18,
+        }
+    )
+    for strategy in ("epsilon-greedy", "ucb1", "thompson"):
+        line = decide("--strategy", strategy)
+        assert line["skip"] == ["specialist"]
+        assert "Shown to be worse overall, so dropped: `specialist`" in line["rationale"]
+
+
+def test_it_says_what_its_shadow_decisions_would_have_saved_and_missed(project, night, decide):
+    night()
+    assert "would have saved" not in decide()["rationale"]
+    night()
+    night()
+    said = "would have saved 120 trials, and missed 1 win, by `evens`."
+    assert decide()["rationale"].endswith(said)
+    (project.root / controller.SENTINEL).touch()
+    decide()
+    night()
+    assert decide()["rationale"].endswith(said)
+
+
+@pytest.mark.parametrize("place", ["evals/{commit}", "runs/{commit}", "{commit}", "runs/{rung}"])
+def test_scores_are_also_read_from_each_runs_own_folder(training, decide, place):
+    expected = decide("--results", "results.tsv")
+    for commit, rung in zip(SCORES, ("baseline", "wide", "wide-long"), strict=True):
+        folder = training / place.format(commit=commit, rung=rung)
+        folder.mkdir(parents=True)
+        (training / "evals" / f"{commit}.json").unlink()
+        tiers = SCORES[commit].get("tiers", SCORES[commit])
+        content = {"model": "m", "by_tier": {k: {"accuracy": v, "n": 9} for k, v in tiers.items()}}
+        (folder / "eval_results_full.json").write_text(json.dumps(content))
+    assert decide("--results", "results.tsv") == expected
+    (training / "results.tsv").write_text(RESULTS + "c4\t0.8\t44\tkeep\tdeep\n")
+    assert "saved 1 run, and missed 1 win" in decide("--results", "results.tsv")["rationale"]
 
 
 def test_a_training_loop_is_steered_by_its_weakest_tier(training, decide):

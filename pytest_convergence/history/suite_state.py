@@ -8,23 +8,20 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from statistics import median_high
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import msgspec
 from msgspec import Struct
 
 from pytest_convergence.history import log
-from pytest_convergence.history.entries import FORMAT, Entry, Frozen
+from pytest_convergence.history.entries import Entry, Frozen
+from pytest_convergence.history.standings import Champion, succession
 from pytest_convergence.store.files import write_whole
 
 _REMEMBERED_CANDIDATES = 200
+_CACHE_FORMAT = 2
 _CACHE_EVERY = 100_000  # bytes of history
 _CHECKED_BYTES = 4_096
-
-
-class Champion(Struct, frozen=True):
-    arm: str
-    params: dict[str, Any]
 
 
 class Search(Struct):
@@ -35,8 +32,8 @@ class Search(Struct):
     champion: Champion | None = None
 
 
-class Ledger(Struct):
-    """The state of one suite."""
+class SuiteState(Struct):
+    """What the runs of one suite have spent and frozen."""
 
     spent: dict[str, float] = {}  # for each task, the share of its error budget
     looks: set[str] = set()
@@ -67,25 +64,24 @@ class Ledger(Struct):
             new = [arm.version for arm in entry.candidates.values() if arm.version]
             old = [version for version in search.versions if version not in new]
             search.versions = (old + new)[-_REMEMBERED_CANDIDATES:]
-        if entry.champion is not None and entry.champion in entry.arms:
-            search.champion = Champion(entry.champion, entry.arms[entry.champion].params)
+        search.champion = succession(search.champion, entry)
 
 
 class _Summary(Struct):
-    format: int = FORMAT
+    format: int = _CACHE_FORMAT
     size: int = 0  # the bytes of the history that it covers
     check: str = ""
-    suites: dict[str, Ledger] = {}
+    suites: dict[str, SuiteState] = {}
 
 
-def read_ledger(path: Path, suite: str | None) -> Ledger:
+def read_state(path: Path, suite: str | None) -> SuiteState:
     """A long history is read once: a cache beside it, safe to delete, covers the old lines."""
     cache = path.with_name(f".{path.name}.cache")
     with suppress(FileNotFoundError), path.open("rb") as file:
         summary = _cached(cache, file)
         file.seek(summary.size)
         for entry in log.decoded(file, path):
-            summary.suites.setdefault(entry.suite or "", Ledger()).add(entry)
+            summary.suites.setdefault(entry.suite or "", SuiteState()).add(entry)
         size = file.tell()
         if size - summary.size > _CACHE_EVERY:
             summary.size, summary.check = size, _check(file, size)
@@ -93,14 +89,14 @@ def read_ledger(path: Path, suite: str | None) -> Ledger:
             if file.read(1) == b"\n":
                 with suppress(OSError):
                     write_whole(cache, msgspec.json.encode(summary))
-        return summary.suites.get(suite or "", Ledger())
-    return Ledger()
+        return summary.suites.get(suite or "", SuiteState())
+    return SuiteState()
 
 
 def _cached(cache: Path, file: BinaryIO) -> _Summary:
     with suppress(OSError, ValueError, msgspec.DecodeError):
         summary = msgspec.json.decode(cache.read_bytes(), type=_Summary)
-        if summary.format == FORMAT and summary.check == _check(file, summary.size):
+        if summary.format == _CACHE_FORMAT and summary.check == _check(file, summary.size):
             return summary
     return _Summary()
 

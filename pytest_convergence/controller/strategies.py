@@ -12,9 +12,10 @@ from statistics import fmean
 from typing import NamedTuple, Protocol
 
 from pytest_convergence.errors import InputError
-from pytest_convergence.text import counted, number, quoted, suggestion
+from pytest_convergence.text import counted, listed, number, quoted, suggestion
 
 EPSILON_VARIABLE = "CONVERGENCE_EPSILON"
+Z_95 = 1.96
 Rewards = Mapping[str, Sequence[float]]
 
 
@@ -25,6 +26,8 @@ class Experiment:
     arm: str
     gain: float | None  # None: it crashed, or was not measured
     lifts: Mapping[str, float] = field(default_factory=dict)  # by slice
+    error: float | None = None  # the gain's standard error, where its run gave one
+    promoted: bool = False
 
 
 class Rung(NamedTuple):
@@ -78,17 +81,31 @@ class _Ranking(ABC):
     def decide(
         self, history: Sequence[Experiment], evals: Mapping[str, float], ladder: Sequence[Rung]
     ) -> tuple[Collection[str], str]:
-        gains = gains_of(history, ladder)
+        worse = shown_worse(history, ladder)
+        # Something has to run, so where all are worse the ranking picks among them.
+        dropped = worse if len(worse) < len(ladder) else []
+        sound = [rung for rung in ladder if rung.arm not in dropped]
+        gains = gains_of(history, sound)
+        said = f" Shown to be worse overall, so dropped: {listed(dropped)}." if dropped else ""
         if not gains.values:
-            return (), "No candidate has a comparable result yet."
+            return (
+                dropped,
+                f"No {'other ' * bool(dropped)}candidate has a comparable result yet.{said}",
+            )
         weakest = min(sorted(evals), key=evals.__getitem__, default="")
         lifted = ((each.arm, each.lifts[weakest]) for each in history if weakest in each.lifts)
-        ranked, why = self.rank(gains, _grouped(lifted, ladder), weakest)
+        ranked, why = self.rank(gains, _grouped(lifted, sound), weakest)
         chosen = ranked[:1]
         if len(ranked) > 1 and gains.rerun_variance and gains.close(ranked[1], ranked[0]):
             chosen = ranked[:2]
             why += f" {quoted(ranked[1])} may be as good, and runs too."
-        return [rung.arm for rung in ladder if rung.recipe not in chosen], why
+        running = {rung.arm for rung in sound if rung.recipe in chosen}
+        champion = next((each.arm for each in reversed(history) if each.promoted), None)
+        resting = {rung.arm for rung in sound} - running
+        if champion and champion in resting and gains.mean(ranked[0]) <= 0:
+            running.add(champion)
+            why += f" That gains nothing overall, so the champion, {quoted(champion)}, runs too."
+        return [rung.arm for rung in ladder if rung.arm not in running], why + said
 
 
 @dataclass(frozen=True)
@@ -172,6 +189,30 @@ def gains_of(history: Sequence[Experiment], ladder: Sequence[Rung]) -> Results:
     """The overall gains. A crash counts as the worst gain seen, and at most as 0."""
     worst = min([0.0, *(each.gain for each in history if each.gain is not None)])
     return _grouped(((e.arm, worst if e.gain is None else e.gain) for e in history), ladder)
+
+
+def shown_worse(history: Sequence[Experiment], ladder: Sequence[Rung]) -> list[str]:
+    """The arms whose mean gain lies below zero by more than its noise allows, at 2.5%.
+
+    The noise is what the runs reported or, for want of that, the spread between reruns.
+    """
+    measured = [each for each in history if each.gain is not None]
+    gains = gains_of(measured, [Rung(rung.arm, rung.arm) for rung in ladder])
+    _, reruns = _within(gains.values)
+    worse = []
+    for arm, values in gains.values.items():
+        errors = [each.error for each in measured if each.arm == arm and each.error is not None]
+        if len(errors) == len(values):
+            margin = Z_95 * math.hypot(*errors) / len(errors)
+        elif reruns:
+            from scipy.special import stdtrit
+
+            margin = float(stdtrit(reruns, 0.975)) * math.sqrt(gains.rerun_variance / len(values))
+        else:
+            continue
+        if gains.mean(arm) + margin < 0:
+            worse.append(arm)
+    return worse
 
 
 def _descending(values: Mapping[str, float]) -> list[str]:

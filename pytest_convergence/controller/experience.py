@@ -3,17 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
+from pytest_convergence.controller.strategies import Z_95, Experiment, Rung
 from pytest_convergence.errors import InputError
 from pytest_convergence.history.entries import Entry
+from pytest_convergence.history.run_digest import stored_params
 from pytest_convergence.history.standings import latest_whole
-from pytest_convergence.history.subject import stored_params
 from pytest_convergence.model.settings import Settings
-from pytest_convergence.schedule.strategies import Experiment, Rung
 from pytest_convergence.text import quoted
 
 WINDOW = 100  # runs
+
+
+class PastArm(NamedTuple):
+    """What one candidate cost in one run, and whether it won."""
+
+    arm: str
+    after: str  # `Experience.newest` as it was before that run
+    won: bool
+    trials: int = 0
+    cost_usd: float = 0
 
 
 class Experience(NamedTuple):
@@ -23,6 +34,7 @@ class Experience(NamedTuple):
     rows: int  # the runs that were read
     newest: str  # tells this state of the history from any other
     note: str = ""  # on how the files were read, for the rationale
+    past: Sequence[PastArm] = ()  # the oldest first
 
 
 def from_entries(entries: Sequence[Entry], settings: Settings, arms: Sequence[str]) -> Experience:
@@ -52,6 +64,11 @@ def from_entries(entries: Sequence[Entry], settings: Settings, arms: Sequence[st
         ladder=rungs_of(arms[1:], settings.recipes),
         rows=len(entries),
         newest=entries[-1].run if entries else "",
+        past=[
+            PastArm(name, before.run, name == entry.promoted, arm.trials, arm.cost_usd or 0)
+            for before, entry in pairwise(entries)
+            for name, arm in entry.candidates.items()
+        ],
     )
 
 
@@ -75,8 +92,11 @@ def _last_planned(entries: Sequence[Entry]) -> tuple[str, ...]:
 def _experiments(entry: Entry) -> Iterator[Experiment]:
     control = entry.arms[entry.control].slices
     for name, arm in list(entry.trusted.items())[1:]:
+        interval = arm.gain.ci if arm.gain else None
         yield Experiment(
             arm=name,
+            error=(interval[1] - interval[0]) / (2 * Z_95) if interval else None,
+            promoted=name == entry.promoted,
             gain=entry.sign * arm.gain.delta if arm.gain else None,
             lifts={
                 key: entry.sign * (score - control[key])

@@ -7,19 +7,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.controller import EVERY_ARM, STRATEGIES, Replay, leads
 from pytest_convergence import InputError
-from pytest_convergence.history.controller import choose
-from pytest_convergence.history.experience import Experience
-from pytest_convergence.schedule.strategies import (
+from pytest_convergence.controller.decision import choose
+from pytest_convergence.controller.experience import Experience
+from pytest_convergence.controller.strategies import (
     UCB1,
     EpsilonGreedy,
     Experiment,
     Rung,
     Thompson,
     built_in,
+    shown_worse,
     thompson_pick,
 )
+from tests.controller.replay import EVERY_ARM, STRATEGIES, Replay, leads
 
 LADDER = [Rung(arm, arm) for arm in "abc"]
 EVALS = {"easy": 0.8, "hard": 0.2}
@@ -63,6 +64,23 @@ def test_a_lift_within_rerun_noise_yields_to_the_overall_gain():
     skip, why = greedy(history, ladder=LADDER[:2])
     assert skip == ["b"]
     assert "within noise" in why
+
+
+def test_reruns_show_an_arm_to_be_worse_and_no_exploration_brings_it_back():
+    history = repeated(a=[0.1, 0.0, 0.05], b=[-0.3, -0.25, -0.3], c=[-0.02, 0.0, -0.04])
+    assert shown_worse(history, LADDER) == ["b"]
+    assert shown_worse(repeated(b=[-0.3]), LADDER) == []
+    for seed in range(20):
+        assert "b" in EpsilonGreedy(Random(seed), 1).decide(history, EVALS, LADDER)[0]
+
+
+def test_the_champion_is_not_skipped_for_an_arm_that_gains_nothing_overall():
+    history = [
+        Experiment(arm="a", gain=0.2, lifts={"hard": 0.0}, promoted=True),
+        Experiment(arm="b", gain=-0.05, error=0.1, lifts={"hard": 0.3}),
+        Experiment(arm="c", gain=0.0),
+    ]
+    assert greedy(history)[0] == ["c"]
 
 
 def test_a_close_second_runs_beside_the_first():

@@ -9,13 +9,13 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
+from pytest_convergence.controller.experience import WINDOW, Experience, PastArm
+from pytest_convergence.controller.strategies import Experiment, Rung
 from pytest_convergence.errors import InputError
-from pytest_convergence.history.experience import WINDOW, Experience
 from pytest_convergence.model.settings import Direction, Section, checked
 from pytest_convergence.readers.cells import column_key
 from pytest_convergence.readers.files import json_values, where
 from pytest_convergence.readers.table import DelimitedFile
-from pytest_convergence.schedule.strategies import Experiment, Rung
 from pytest_convergence.text import listed, quoted, suggestion
 from pytest_convergence.yaml_files import read_yaml
 
@@ -24,6 +24,10 @@ _NOT_METRICS = (
     *("commit", "status", "description", "recipe", "memory_gb", *_RUNG_COLUMNS),
     *("id", "run", "iteration", "experiment", "date", "time", "timestamp"),
 )
+_RUN_SCORES = "eval_results_full.json"
+_RUN_FOLDERS = (".", "runs", "results", "outputs", "checkpoints")  # beside the results
+_TIER_KEYS = ("tiers", "by_tier", "per_tier", "tier_scores")
+_SCORE_KEYS = ("score", "accuracy", "pass_rate", "mean")
 _STATUSES = ("keep", "discard", "crash")
 
 
@@ -46,6 +50,7 @@ class _Row(NamedTuple):
     rung: str | None
     status: str
     value: float | None
+    folder: str | None = None  # its rung, in that rung's newest row: a rerun overwrites the folder
 
 
 def from_training(
@@ -62,11 +67,12 @@ def from_training(
 
     start = max(0, len(rows) - WINDOW)
     kept = next((row for row in reversed(rows[:start]) if row.status == "keep"), None)
-    kept_tiers = _tiers(scores, kept) if kept else {}
+    folders = [scores, *(results.parent / name for name in _RUN_FOLDERS)]
+    kept_tiers = _tiers(folders, kept) if kept else {}
     latest: Mapping[str, float] = {}
     history = []
     for row in rows[start:]:
-        tiers = _tiers(scores, row)
+        tiers = _tiers(folders, row)
         latest = tiers or latest
         lifts = {tier: tiers[tier] - kept_tiers[tier] for tier in tiers if tier in kept_tiers}
         gain = fmean(lifts.values()) if lifts and not sign else None
@@ -77,7 +83,11 @@ def from_training(
             history.append(Experiment(arm=row.rung, gain=0.0 if first else gain, lifts=lifts))
         if first or row.status == "keep":
             kept, kept_tiers = row, tiers or kept_tiers
-    newest = f"{len(rows)} {rows[-1].commit}" if rows else ""
+    marks = ["", *(f"{count} {row.commit}" for count, row in enumerate(rows, 1))]
+    past = [
+        PastArm(row.rung or "", before, row.status == "keep")
+        for before, row in zip(marks, rows, strict=False)
+    ]
     note = ""
     if rows and ladder and not history:
         note = "No row names a rung: add a `rung` column, or begin each description with the name."
@@ -87,7 +97,7 @@ def from_training(
         )
     elif history and not latest:
         note = "The rows do not show which way is better: set `better` in the ladder."
-    return Experience(history, latest, ladder, len(rows) - start, newest, note)
+    return Experience(history, latest, ladder, len(rows) - start, marks[-1], note, past)
 
 
 def _read_ladder(path: Path) -> _Ladder:
@@ -139,8 +149,10 @@ def _read_rows(path: Path, metric: str | None, ladder: Sequence[Rung]) -> tuple[
         given = next(filter(None, map(cells.get, _RUNG_COLUMNS)), "").casefold()
         found = leading.match(cells.get("description", "").casefold())
         rung = names.get(given or (found[1] if found else cells["commit"].casefold()))
-        rows.append(_Row(cells["commit"], rung, status, value))
-    return column, rows
+        first_word = re.split(r"[\s:]", cells.get("description", ""))[0]
+        rows.append(_Row(cells["commit"], rung, status, value, rung or given or first_word))
+    newest = {row.folder: row for row in rows}
+    return column, [row if newest[row.folder] is row else row._replace(folder=None) for row in rows]
 
 
 def _inferred_sign(rows: Sequence[_Row]) -> int:
@@ -156,14 +168,26 @@ def _inferred_sign(rows: Sequence[_Row]) -> int:
     return (votes > 0) - (votes < 0)
 
 
-def _tiers(folder: Path, row: _Row) -> dict[str, float]:
-    file = folder / f"{row.commit}.json"
-    if row.status == "crash" or file.parent != folder or not file.is_file():
+def _tiers(folders: Sequence[Path], row: _Row) -> dict[str, float]:
+    """The scores in `<commit>.json` in the first folder, else in the run's own folder."""
+    names = [name for name in (row.commit, row.folder) if name and Path(name).name == name]
+    files = [folders[0] / f"{name}.json" for name in names if name == row.commit]
+    files += [folder / name / _RUN_SCORES for name in names for folder in folders]
+    file = next(filter(Path.is_file, files), None)
+    if row.status == "crash" or not file:
         return {}
     content: Any = next((value for _, value in json_values(file)), None)
     if isinstance(content, dict):
-        content = content.get("tiers", content)
+        content = next((content[key] for key in _TIER_KEYS if key in content), content)
+    if isinstance(content, dict):
+        content = {tier: _score(value) for tier, value in content.items()}
     tiers = checked(content, dict[str, float | None], f"{file} must map each tier to a score")
     return {
         name: score for name, score in tiers.items() if score is not None and math.isfinite(score)
     }
+
+
+def _score(value: Any) -> Any:
+    if isinstance(value, dict):
+        return next((value[key] for key in _SCORE_KEYS if key in value), value)
+    return value

@@ -1,0 +1,1 @@
+"""Which of tonight's candidates are worth running, going by earlier runs."""
