@@ -7,8 +7,7 @@ from pathlib import Path
 import pluggy
 
 from pytest_convergence.assessment import assess
-from pytest_convergence.history import append_run, history_path, locked, with_history
-from pytest_convergence.history.subject import tasks_of
+from pytest_convergence.history import append_run, history_path, locked, tasks_of, with_history
 from pytest_convergence.model.result import Result
 from pytest_convergence.report import write_reports
 from pytest_convergence.store.folder import RunFolder, writing_to

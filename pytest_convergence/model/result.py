@@ -9,9 +9,11 @@ from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
+from pytest_convergence.model.metrics import Direction
 from pytest_convergence.model.run import Run
-from pytest_convergence.model.settings import Direction, GateMode
+from pytest_convergence.model.settings import GateMode
 from pytest_convergence.model.trials import CallCounts, Outcome
 
 FORMAT = 1
@@ -27,6 +29,25 @@ class Record(Struct, frozen=True, kw_only=True):
         """The value as report.json holds it."""
         content: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))
         return content
+
+
+class Finding(Record, frozen=True, kw_only=True, omit_defaults=True):
+    """One thing that the gate found, as figures. `report.wording` has each kind's sentences."""
+
+    kind: str
+    arm: str = ""
+    fails: bool = True  # False: a fact or a warning
+    subject: str = ""  # the metric, slice or signal
+    observed: float | None = None
+    threshold: float | None = None
+    control: float | None = None  # the control's value, where `observed` is the candidate's
+    rate: bool = False  # these three are shares, shown in percent and points
+    p_value: float | None = None
+    level: float | None = None  # what `p_value` had to reach
+    count: int = 0
+    total: int = 0  # what `count` is out of
+    tasks: tuple[str, ...] = ()  # by name in the gate, and by label once redacted
+    detail: str = ""  # a finer kind, or foreign text such as an error's message
 
 
 class Estimate(Record, frozen=True, kw_only=True):
@@ -63,6 +84,8 @@ class TaskRow(Record, frozen=True, kw_only=True):
     metrics: dict[str, tuple[float, float]]  # the control's and the candidate's mean
     slice: tuple[str, ...] = ()
     critical: bool = False
+    # The primary metric at each of `seeds`, unless that is the pass rate.
+    values: tuple[tuple[float | None, float | None], ...] = ()
 
 
 class LoneRow(Record, frozen=True, kw_only=True):
@@ -90,7 +113,7 @@ class Cost(Record, frozen=True, kw_only=True):
     control_per_success: float | None
     candidate_per_success: float | None
     per_extra_success: float | None
-    sentence: str
+    sentence: str = ""
 
 
 class Confirmation(Record, frozen=True, kw_only=True):
@@ -105,6 +128,27 @@ class Confirmation(Record, frozen=True, kw_only=True):
     pooled_p_value: float | None = None  # one-sided
     worse: bool = False
     drop_cleared: bool = False  # a fall past max_drop did not repeat
+    findings: tuple[Finding, ...] = ()
+    sentence: str = ""
+
+
+class MarginOutcome(Record, frozen=True, kw_only=True):
+    """Whether a loss as large as the margin is ruled out, for each metric that has one."""
+
+    ruled_out: bool
+    trials: int  # on further seeds
+    findings: tuple[Finding, ...] = ()
+    sentence: str = ""
+
+
+class Preference(Record, frozen=True, kw_only=True):
+    """What a judge made of the pairs of outputs, from the candidate's side."""
+
+    wins: int
+    losses: int
+    ties: int
+    differing: int  # pairs whose outputs were not equal
+    flipped: int  # those in which the order changed the judge's choice
     sentence: str = ""
 
 
@@ -118,6 +162,7 @@ class HeldOut(Record, frozen=True, kw_only=True):
     looked: bool
     looks_left: int | None = None
     optimism: float | None = None  # the gain that luck gives the best of the candidates tried
+    findings: tuple[Finding, ...] = ()
     sentence: str = ""
 
 
@@ -126,10 +171,10 @@ class Comparison(Record, frozen=True, kw_only=True):
     candidate: str
     verdict: Verdict
     passed: bool  # this candidate passed all its gates
-    headline: str
-    summary: str  # the verdict in one plain sentence
-    test: str  # the test that was used, as a sentence
-    advice: str | None  # what would decide an undecided run
+    headline: str = ""
+    summary: str = ""  # the verdict in one plain sentence
+    test: str = ""  # the test that was used, as a sentence
+    advice: str | None = None  # what would decide an undecided run
     tasks: int
     seeds: int
     pairs: int
@@ -146,7 +191,11 @@ class Comparison(Record, frozen=True, kw_only=True):
     heldout: HeldOut | None
     rows: tuple[TaskRow, ...]  # regressions first, unchanged tasks last
     rows_omitted: int
-    notes: tuple[str, ...]
+    margin: MarginOutcome | None = None
+    possible_loss: float | None = None  # the largest that a pass without a margin leaves open
+    preference: Preference | None = None
+    findings: tuple[Finding, ...] = ()  # what `summary`, `test`, `advice` and `notes` say
+    notes: tuple[str, ...] = ()
 
 
 class Arm(Record, frozen=True, kw_only=True):
@@ -159,6 +208,7 @@ class Arm(Record, frozen=True, kw_only=True):
     missed: int
     errored: int
     void: int
+    retries: int = 0  # attempts that were repeated
     metrics: dict[str, float]
     pass_k: tuple[float, ...]  # pass^1, pass^2, ...: the chance that k seeds of a task all pass
     slices: dict[str, float]  # the primary metric, on visible tasks
@@ -185,6 +235,7 @@ class Signal(Record, frozen=True, kw_only=True):
     details: dict[str, float | str | None] = {}
     diagnosis: str = ""  # why it fired, or what to record to make it known
     interventions: tuple[str, ...] = ()
+    examples: tuple[tuple[str, int], ...] = ()  # visible tasks and seeds that show it
 
 
 class Gate(Record, frozen=True, kw_only=True):
@@ -192,8 +243,30 @@ class Gate(Record, frozen=True, kw_only=True):
     kind: str = ""  # the rule or the signal
     arm: str = ""
     passed: bool
-    reason: str
+    reason: str = ""
+    findings: tuple[Finding, ...] = ()
     blocking: bool = True  # False where another candidate was promoted, so this fails nothing
+
+
+class Answer(Record, frozen=True, kw_only=True):
+    """An excerpt of what one arm did in a trial."""
+
+    outcome: Outcome
+    value: float | None = None  # the primary metric, unless that is the pass rate
+    text: str | None = None
+    reason: str | None = None  # the judge's, or the message of a miss
+    captured: bool = False  # the text is from a model call that was seen, not recorded
+
+
+class Example(Record, frozen=True, kw_only=True):
+    """One seed of a visible task, before and after the change."""
+
+    task: str
+    label: str
+    seed: int
+    input: str | None = None
+    control: Answer | None = None  # None in a run of one arm
+    candidate: Answer
 
 
 class TrialCounts(Record, frozen=True, kw_only=True):
@@ -207,8 +280,10 @@ class Result(Record, frozen=True, kw_only=True):
     format: int = FORMAT
     passed: bool  # what the gates decided, in shadow too
     verdict: Verdict | None  # of the deciding comparison; None for one sound arm
-    headline: str
-    summary: str
+    headline: str = ""
+    summary: str = ""
+    next_step: str | None = None
+    deciding: str | None = None  # the candidate that the headline is about
     promoted: str | None
     gate: GateMode
     shadow: bool
@@ -222,10 +297,22 @@ class Result(Record, frozen=True, kw_only=True):
     comparisons: tuple[Comparison, ...]
     signals: dict[str, dict[str, Signal]]
     gates: tuple[Gate, ...]
-    notes: tuple[str, ...]
+    examples: tuple[Example, ...] = ()
+    findings: tuple[Finding, ...] = ()  # what `notes` says
+    notes: tuple[str, ...] = ()
     run: Run
 
     @property
     def blocks(self) -> bool:
         """Whether the exit code says failure."""
         return not self.passed and not self.shadow
+
+
+def with_gate_kinds(result: Result) -> Result:
+    """Earlier releases stored a gate's kind and arm only in its name, as `kind[arm]`."""
+
+    def migrated(gate: Gate) -> Gate:
+        arm = max((a for a in result.arms if gate.name.endswith(f"[{a}]")), key=len, default="")
+        return replace(gate, kind=gate.name.removesuffix(f"[{arm}]"), arm=arm)
+
+    return replace(result, gates=tuple(g if g.kind else migrated(g) for g in result.gates))
