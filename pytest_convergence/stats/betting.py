@@ -5,7 +5,7 @@ multiplies its money by 20 in more than one run of 20, however often we stop to 
 Waudby-Smith and Ramdas, 2024). Only the bounds of the values are assumed, so a suite that has
 shown no variance yet is still judged rightly.
 
-A stake b on a difference d, with a centre c, multiplies wealth by (1 + b(d - c)) exp(b(c + margin)).
+A stake b on a difference d, centred at c, multiplies wealth by (1 + b(d - c)) exp(b(c + margin)).
 As 1 + x <= exp(x), that is at most exp(b(task's mean + margin)) on average. Every task carries the
 same total stake, so under the claim the product is at most 1 on average. Stakes and centres may
 be anything that follows from earlier sweeps alone: they decide the cost, never the validity.
@@ -103,7 +103,9 @@ class Sweeps:
         # The edge is taken to be one margin, and moves toward what is seen (a shrinkage prior).
         trust = past.pairs[:-1] / (past.pairs[:-1] + (variance + margin / 10) / (margin / 2) ** 2)
         edge = margin + trust * (side * (past.mean[:-1] + margin) - margin)
-        bet = _kelly(np.maximum(edge, margin / 2), variance * np.mean(self.weights**2))
+        # A high stake leaves no room to centre a task that gains, so such tasks lower it.
+        risk = variance + np.mean((side * past.expected).clip(0) ** 2, axis=0) / 4
+        bet = _kelly(np.maximum(edge, margin / 2), risk * np.mean(self.weights**2))
         bet = np.minimum(bet, 1 / self.weights.max()) * seen.mean(axis=0)
         # A task's first value also carries the stakes of the sweeps that it has no value in.
         stake = self.weights * np.where(seen.cumsum(axis=1) == 1, bet.cumsum(), bet)
@@ -175,6 +177,8 @@ def judge_margin(
     if status == "within":
         return MarginTest(status, sweeps.loss, _bound(sweeps, level, 0, margin), seeds, seeds)
     needed = _seeds_needed(sweeps, margin, level, sweeps.loss)
+    if needed and seeds == 1:
+        needed += 1  # a longer run opens with a lower stake than a lone sweep does
     return MarginTest(status, sweeps.loss, _bound(sweeps, level, margin, 1), seeds, needed)
 
 

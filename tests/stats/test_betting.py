@@ -87,7 +87,7 @@ def test_it_says_why_it_fails():
 
 
 def test_steady_fixes_and_breaks_are_not_taken_for_noise():
-    rows = np.zeros((100, 5))  # as noise, this variance would take 8
+    rows = np.zeros((100, 4))  # as noise, this variance would take 8
     rows[:15], rows[15:30] = 1, -1
     assert judge_margin(sweeps_of(rows), 0.05).status == "within"
 
