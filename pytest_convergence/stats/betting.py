@@ -205,7 +205,7 @@ def _seeds_needed(sweeps: Sweeps, margin: float, level: float, loss: float) -> i
     missing = -math.log(level) - sweeps.evidence(margin)
     if missing > growth * _MOST_SEEDS:
         return None
-    return sweeps.values.shape[1] + (math.ceil(missing / growth) if missing > 0 else 1)
+    return int(sweeps.values.shape[1]) + (math.ceil(missing / growth) if missing > 0 else 1)
 
 
 def _bound(sweeps: Sweeps, level: float, low: float, high: float) -> float:
