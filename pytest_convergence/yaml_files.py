@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +14,27 @@ from pytest_convergence.text import quoted
 MAX_NESTING = 64
 MAX_VALUES = 5_000_000
 
+_DECIMAL = r"(\d+\.\d*|\.\d+)([eE][-+]\d+)?|\.(inf|Inf|INF)"
+# PyYAML would read 02134 as octal, 12:30 as 750, and a country's `no` as false.
+_AS_WRITTEN = {
+    "null": "~|null|Null|NULL|",
+    "bool": "true|True|TRUE|false|False|FALSE",
+    "int": r"0|-?[1-9]\d*",
+    "float": rf"-?(?!0\d)({_DECIMAL})|\.(nan|NaN|NAN)",
+    "merge": "<<",
+}
+_AS_SETTINGS = _AS_WRITTEN | {
+    "bool": f"{_AS_WRITTEN['bool']}|yes|Yes|YES|no|No|NO|on|On|ON|off|Off|OFF",
+    "int": r"[-+]?(0|[1-9][\d_]*|0x[\da-fA-F]+)",
+    "float": rf"[-+]?(?!0\d)({_DECIMAL}|(\d+\.?\d*|\.\d+)[eE][-+]?\d+)|\.(nan|NaN|NAN)",
+}
 
-def read_yaml(path: Path) -> Any:
+
+def read_yaml(path: Path, *, as_written: bool = False) -> Any:
+    """`as_written` is for data, where a value is text unless JSON too would see a number in it."""
     import yaml
 
-    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    loader = _loader(as_written)
     try:
         content = path.read_bytes()
         _check(yaml.parse(content, loader), path)
@@ -24,6 +42,18 @@ def read_yaml(path: Path) -> Any:
     except (OSError, yaml.YAMLError) as error:
         message = str(error).replace(' in "<byte string>",', " at")
         raise InputError(f"{path} cannot be read as YAML: {message}") from None
+
+
+@cache
+def _loader(as_written: bool) -> Any:
+    import yaml
+
+    base = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    loader: Any = type("Loader", (base,), {"yaml_implicit_resolvers": {}})
+    for tag, pattern in (_AS_WRITTEN if as_written else _AS_SETTINGS).items():
+        whole = re.compile(rf"(?:{pattern})\Z", re.ASCII)
+        loader.add_implicit_resolver(f"tag:yaml.org,2002:{tag}", whole, None)
+    return loader
 
 
 def _check(events: Iterable[Any], path: Path) -> None:

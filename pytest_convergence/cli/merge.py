@@ -5,13 +5,15 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from msgspec.structs import replace
+import msgspec
 
 from pytest_convergence.cli.verdict import add_gate_options, finish, gate_overrides
+from pytest_convergence.errors import InputError
 from pytest_convergence.hooks import load_hooks
-from pytest_convergence.model.settings import load_settings
+from pytest_convergence.model.settings import load_settings, overridden
 from pytest_convergence.store.folder import RunFolder
 from pytest_convergence.store.merge import find_shards, merged_run, merged_trials
+from pytest_convergence.text import listed
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -29,10 +31,15 @@ def run(args: argparse.Namespace) -> int:
     root = Path.cwd()
     shards = find_shards(args.folders)
     first = next(iter(shards.values()))
-    # The shards say how to judge. Where to write is this machine's to say.
+    # The shards say how to judge. Where to write, and what to import, is this machine's to say.
     here = load_settings(root)
-    local = {"out": here.out, "history": here.history}
-    settings = replace(first.settings, **(local | gate_overrides(args)))
+    if foreign := [name for name in first.settings.plugins if name not in here.plugins]:
+        raise InputError(
+            f"The shards ran with the plugins {listed(foreign)}, which this project's settings do "
+            "not name. Merge in a checkout of the project, or add them under `plugins`."
+        )
+    local = {"out": here.out, "history": here.history, "plugins": here.plugins}
+    settings = overridden(msgspec.to_builtins(first.settings), local | gate_overrides(args))
     hooks = load_hooks(settings.plugins, root)
     folder = RunFolder.create(
         root / settings.out, merged_run(shards), settings, first.tasks, trials=merged_trials(shards)

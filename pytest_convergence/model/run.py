@@ -80,6 +80,7 @@ class Run(Struct, frozen=True, kw_only=True):
     ladder: HoldoutBudget | None = None
     promotion_veto: str | None = None  # a sentence, such as: the eval changed with the candidate
     notes: tuple[str, ...] = ()
+    first_signals: dict[str, float] = {}  # of the control that began the line of promotions
     clean: bool = False  # the project had no uncommitted change
     withhold_transcripts: bool = False  # what is written may be published
     command: tuple[str, ...] = ()  # pytest's arguments without the selection of tests

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -12,24 +11,23 @@ import msgspec
 from msgspec import Meta, Struct
 
 from pytest_convergence.errors import InputError
-from pytest_convergence.model.trials import BUILT_IN_FLAGS, Amount, Number
+from pytest_convergence.model.metrics import BUILT_IN_FLAGS, built_in
+from pytest_convergence.model.metrics import Direction as Direction
+from pytest_convergence.model.settings_files import SETTINGS_FILE as SETTINGS_FILE
+from pytest_convergence.model.settings_files import project_values
+from pytest_convergence.model.trials import Amount, Number
 from pytest_convergence.text import quoted, suggestion
-from pytest_convergence.yaml_files import read_yaml
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
 GateMode = Literal["promote", "no-regression", "none"]
-Direction = Literal["higher", "lower"]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Margin = Annotated[float, Meta(gt=0, lt=1)]  # a share of the range
 Count = Annotated[int, Meta(ge=0)]
 Positive = Annotated[int, Meta(ge=1)]
 T = TypeVar("T")
 
-SETTINGS_FILE = "convergence.yaml"
+_SHARES = frozenset(
+    {"margin", "max_drop", "max_error_rate", "holdout", "max", "min", "max_increase"}
+)
 _EXAMPLES = {
     "arms": 'arms: {"off": {rounds: 1}, "on": {rounds: 4}}',
     "metrics": "metrics: {citations: {better: higher}, hallucination: {max: 0.05}}",
@@ -122,6 +120,9 @@ class Settings(Section, frozen=True):
         for bounds in (self.score_range, *(rule.range for rule in self.metrics.values())):
             if bounds and bounds[0] >= bounds[1]:
                 raise ValueError(f"the range {list(bounds)} must give its lower end first")
+        for name, rule in self.metrics.items():
+            is_share = name == "passed" or name in BUILT_IN_FLAGS
+            check_limits(name, rule, (0.0, 1.0) if is_share else self.declared_range(name))
         if self.primary and not self.direction(self.primary):
             raise ValueError(
                 f"the primary metric {quoted(self.primary)} has no direction; check its spelling, "
@@ -136,46 +137,44 @@ class Settings(Section, frozen=True):
         return self.metrics.get(metric) or MetricRule()
 
     def direction(self, metric: str) -> Direction | None:
-        return self.rule(metric).better or _DIRECTIONS.get(metric)
+        return self.rule(metric).better or built_in(metric).better
 
     def gates_on(self, metric: str) -> bool:
         """Whether getting worse in this metric blocks. Cost, latency and tokens do on request."""
-        return metric in _GATING or metric == self.primary or bool(self.rule(metric).better)
+        rule = self.rule(metric)
+        return built_in(metric).gates or metric == self.primary or bool(rule.better or rule.margin)
 
     def declared_range(self, metric: str) -> tuple[float, float] | None:
         return self.rule(metric).range or (self.score_range if metric == "score" else None)
-
-
-_GATING: dict[str, Direction] = {"passed": "higher", "score": "higher", **BUILT_IN_FLAGS}
-_DIRECTIONS: dict[str, Direction] = {
-    **_GATING,
-    "cost_usd": "lower",
-    "latency_ms": "lower",
-    "tokens": "lower",
-}
 
 
 def load_settings(
     root: Path, overrides: Mapping[str, Any] | None = None, *, defaults: Mapping[str, Any] = {}
 ) -> Settings:
     """The settings of the project at `root`. Overrides win, except those that are `None`."""
-    source, values = _project_values(root)
+    source, values = project_values(root)
     settings_from(values, source)
     given = {key: value for key, value in (overrides or {}).items() if value is not None}
-    if "margin" in given and values.get("gate") == "promote":
-        del values["gate"]
-    if given.get("gate") == "promote":
+    return overridden({**defaults, **values}, given)
+
+
+def overridden(values: Mapping[str, Any], options: Mapping[str, Any]) -> Settings:
+    """An option that asks for a margin, or for a promotion, replaces the settings' question."""
+    values = dict(values)
+    if "margin" in options:
+        values.pop("gate", None)
+    if options.get("gate") == "promote":
         values.pop("margin", None)
-    return settings_from({**defaults, **values, **given}, "options")
+    return settings_from({**values, **options}, "options")
 
 
 def settings_from(values: Any, source: str) -> Settings:
-    """Settings as a person wrote them. A margin may be a percentage, and sets the gate."""
+    """Settings as a person wrote them. A share may be a percentage, and a margin sets the gate."""
     if not isinstance(values, Mapping):
         return checked(values, Settings, source)
-    values = _with_margin_as_share(values, source)
+    values = _with_shares(values, source)
     if isinstance(rules := values.get("metrics"), Mapping):
-        values["metrics"] = {n: _with_margin_as_share(rule, source) for n, rule in rules.items()}
+        values["metrics"] = {name: _with_shares(rule, source) for name, rule in rules.items()}
     if values.get("margin") is not None and values.setdefault("gate", "no-regression") == "promote":
         raise InputError(
             f"{source}: a margin asks whether a change is no worse, and `promote` whether it is "
@@ -184,19 +183,29 @@ def settings_from(values: Any, source: str) -> Settings:
     return checked(values, Settings, source)
 
 
-def _with_margin_as_share(values: Any, source: str) -> Any:
+def _with_shares(values: Any, source: str) -> Any:
     if not isinstance(values, Mapping):
         return values
-    found = re.fullmatch(r"\s*(\d*\.?\d+)\s*(%?)\s*", str(values.get("margin")))
-    if not found:
-        return dict(values)
-    share = float(found[1]) / (100 if found[2] else 1)
-    if not 0 < share < 1:
-        raise InputError(
-            f"{source}: the margin cannot be {quoted(found[0])}. It is a share of the range: "
-            "write five points as 5% or 0.05."
-        )
-    return {**values, "margin": share}
+    shares = dict(values)
+    for key in _SHARES & values.keys():
+        if found := re.fullmatch(r"\s*(\d*\.?\d+)\s*(%?)\s*", str(values[key])):
+            shares[key] = float(found[1]) / (100 if found[2] else 1)
+            if key == "margin" and not 0 < shares[key] < 1:
+                raise InputError(
+                    f"{source}: the margin cannot be {quoted(found[0])}. It is a share of the "
+                    "range: write five points as 5% or 0.05."
+                )
+    return shares
+
+
+def check_limits(metric: str, rule: MetricRule, bounds: tuple[float, float] | None) -> None:
+    """A limit that no value can pass would gate nothing, such as 5 where 5% was meant."""
+    for key, limit in (("max", rule.max), ("min", rule.min)):
+        if bounds and limit is not None and not bounds[0] <= limit <= bounds[1]:
+            raise InputError(
+                f"{quoted(metric)} lies between {bounds[0]:g} and {bounds[1]:g}, so its `{key}` "
+                f"cannot be {limit:g}. Write a share as 0.05 or 5%"
+            )
 
 
 def check_range(metric: str, value: float, settings: Settings) -> None:
@@ -214,52 +223,30 @@ def checked(values: Any, kind: type[T], source: str) -> T:
         return msgspec.convert(values, kind, strict=False)
     except msgspec.ValidationError as error:
         message = str(error).replace("`$.", "`")
-        found = re.match(
-            r"Object contains unknown field `(.*?)`|Invalid enum value '(.*?)'", message
-        )
+        unknown = re.match(r"Object contains unknown field `(.*?)`", message)
+        wrong = re.match(r"Invalid enum value '(.*?)' - at `.*?(\w+)`", message)
+        keys = _keys_of(kind) if unknown or wrong else {}
         hint = ""
-        if found:
-            word = found[found.lastindex or 1]
-            words = _vocabulary(kind, "properties" if found[1] else "enum")
-            hint = " " + (
-                "It belongs under another key." if word in words else suggestion(word, words)
+        if unknown:
+            elsewhere = unknown[1] in keys
+            hint = (
+                " It belongs under another key."
+                if elsewhere
+                else f" {suggestion(unknown[1], keys)}"
             )
             message = message.replace("Object contains unknown field", "Unknown key")
+        elif wrong and keys.get(wrong[2]):
+            hint = f" {suggestion(wrong[1], keys[wrong[2]])}"
         elif kind is Settings and (section := re.search(r"`(arms|metrics|signals)\b", message)):
             hint = f" Write it like `{_EXAMPLES[section[1]]}`."
         raise InputError(f"{source}: {message}.{hint}") from None
 
 
-def _project_values(root: Path) -> tuple[str, Any]:
-    yaml_file, pyproject = root / SETTINGS_FILE, root / "pyproject.toml"
-    table = None
-    if pyproject.is_file():
-        try:
-            document = tomllib.loads(pyproject.read_text("utf-8-sig"))
-        except ValueError as error:
-            raise InputError(f"{pyproject} cannot be read as TOML: {error}") from None
-        table = document.get("tool", {}).get("convergence")
-    if not yaml_file.is_file():
-        if yaml_file.with_suffix(".yml").is_file():
-            raise InputError(f"Rename convergence.yml to {SETTINGS_FILE}, the name that is read.")
-        return "[tool.convergence] in pyproject.toml", table or {}
-    if table is not None:
-        raise InputError(
-            f"Settings stand both in {SETTINGS_FILE} and under [tool.convergence] in "
-            "pyproject.toml. Keep one of the two."
-        )
-    return SETTINGS_FILE, read_yaml(yaml_file) or {}
-
-
-def _vocabulary(kind: type, part: str) -> list[str]:
-    """Every key ("properties") or every choice ("enum") in the type's schema."""
-    words: set[str] = set()
-    pending: list[Any] = [msgspec.json.schema(kind)]
-    while pending:
-        node = pending.pop()
-        if isinstance(node, dict):
-            words.update(map(str, node.get(part, ())))
-            pending.extend(node.values())
-        elif isinstance(node, list):
-            pending.extend(node)
-    return sorted(words)
+def _keys_of(kind: type) -> dict[str, list[str]]:
+    """Every key at any level of the type, with its choices if it has any."""
+    sections = msgspec.json.schema(kind).get("$defs", {}).values()
+    return {
+        key: [choice for form in field.get("anyOf", [field]) for choice in form.get("enum", ())]
+        for section in sections
+        for key, field in sorted(section.get("properties", {}).items())
+    }

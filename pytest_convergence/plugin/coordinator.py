@@ -7,6 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from pytest_convergence.begin import start_run
 from pytest_convergence.gate.preflight import check_signal_names, plan_warnings
 from pytest_convergence.history import history_path, with_history
 from pytest_convergence.model.rows import trial_from_row
@@ -19,7 +20,6 @@ from pytest_convergence.plugin.configuration import chosen_shard, given_path
 from pytest_convergence.plugin.execute.timeouts import timeout_message
 from pytest_convergence.schedule import Assignment, Planner
 from pytest_convergence.store.folder import writing_to
-from pytest_convergence.store.start import start_run
 from pytest_convergence.text import counted, encodable
 
 

@@ -3,99 +3,178 @@
 from __future__ import annotations
 
 import hashlib
-import os
-import subprocess
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
-from itertools import islice
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
+from pytest_convergence.commits.git import GitError, git
+from pytest_convergence.errors import InputError
 from pytest_convergence.model.settings import SETTINGS_FILE
+from pytest_convergence.model.settings_files import read_toml
+from pytest_convergence.store.listing import known_to_git, modules_from_elsewhere, relative, walked
 
-# Every tracked file counts. Of the others, only these kinds do: the rest are mostly outputs.
-_SOURCE_SUFFIXES = frozenset(
-    {".py", ".yaml", ".yml", ".toml", ".json", ".md", ".txt", ".j2", ".jinja", ".jinja2", ".prompt"}
+# A digest starts with its file's standing: nothing for source, else one of these.
+_UNTRACKED = "~"  # a prompt, or the evals' own output
+_IGNORED = "~~"  # by git; or a module from outside the project
+
+_OUTPUT_SUFFIXES = frozenset(
+    {".log", ".out", ".err", ".pyc", ".pid", ".tmp", ".swp", ".prof", ".coverage", ".DS_Store"}
+    | {".db", ".sqlite", ".sqlite3", ".db-wal", ".db-shm", ".db-journal"}
 )
-# These hold the settings, which are compared by meaning, so that the seeds may change.
-_SETTINGS_FILES = (SETTINGS_FILE, "pyproject.toml")
-_MOST_FOLDERS = 1_000
+# Of the files that git ignores, and of new ones, only these kinds are taken for inputs.
+_INPUT_SUFFIXES = frozenset(
+    {".py", ".yaml", ".yml", ".toml", ".json", ".jsonl", ".csv", ".tsv", ".md", ".txt", ".env"}
+    | {".j2", ".jinja", ".jinja2", ".mustache", ".hbs", ".tmpl", ".tpl", ".prompt", ".prompty"}
+)
+_APPENDED_SUFFIXES = frozenset({".jsonl", ".csv", ".tsv"})
 _MOST_UNTRACKED = 5_000
+_MOST_IGNORED = 500
 _LARGEST_HASHED = 20_000_000
 _DIGITS = 12
-_LOOSE = "~"
 
 
-def snapshot(root: Path, ignored: Collection[Path]) -> dict[str, str]:
-    """A digest of each file of the project, by its path from `root`."""
+class Snapshot(NamedTuple):
+    digests: dict[str, str]  # by path from the root
+    clean: bool  # a commit holds all of the source
+
+
+def snapshot(root: Path, outputs: Collection[Path]) -> Snapshot:
+    """The project's files, without the folders in `outputs`."""
+    prefixes = tuple(relative(path, root) + "/" for path in outputs)
+
+    def watched(names: Iterator[str] | list[str], most: int) -> list[str]:
+        kept = (
+            name
+            for name in names
+            if _suffix(name) not in _OUTPUT_SUFFIXES and not f"{name}/".startswith(prefixes)
+        )
+        # Inputs first, so that a folder of outputs cannot crowd them out.
+        return sorted(kept, key=lambda n: (_suffix(n) != ".py", _suffix(n) not in _INPUT_SUFFIXES))[
+            :most
+        ]
+
     try:
-        tracked, untracked = _known_to_git(root)
-    except (OSError, subprocess.CalledProcessError):
-        tracked, untracked = {}, []
-    # A folder that git ignores, or that is in no repository, is walked.
-    names = untracked if any(not name.startswith("../") for name in tracked) else _walked(root)
-    prefixes = tuple(Path(os.path.relpath(path, root)).as_posix() + "/" for path in ignored)
-
-    def counts(name: str) -> bool:
-        return name not in _SETTINGS_FILES and not f"{name}/".startswith(prefixes)
-
-    sources = (name for name in names if Path(name).suffix in _SOURCE_SUFFIXES and counts(name))
+        tracked, untracked, ignored = known_to_git(root, root)
+    except GitError:
+        tracked, untracked, ignored = {}, [], []
+    if all(name.startswith("../") for name in tracked):  # no repository holds this folder
+        untracked, ignored = list(walked(root, root)), []
     found = {
-        name: digest or _digest(root / name) for name, digest in tracked.items() if counts(name)
+        name: digest[:_DIGITS] or _digest(root / name)
+        for name, digest in tracked.items()
+        if not f"{name}/".startswith(prefixes)
     }
-    # Code first, so that a folder of outputs cannot crowd it out.
-    for name in sorted(sources, key=lambda name: not name.endswith(".py"))[:_MOST_UNTRACKED]:
-        found[name] = ("" if name.endswith(".py") else _LOOSE) + _digest(root / name)
-    return {name.encode(errors="replace").decode(): digest for name, digest in found.items()}
+    inputs = (name for name in ignored if _suffix(name) in _INPUT_SUFFIXES)
+    for name in [*watched(inputs, _MOST_IGNORED), *modules_from_elsewhere(root)[:_MOST_IGNORED]]:
+        found.setdefault(name, _IGNORED + _digest(root / name))
+    for name in watched(untracked, _MOST_UNTRACKED):
+        standing = "" if _suffix(name) == ".py" else _UNTRACKED
+        found[name] = standing + _digest(root / name, sized=_suffix(name) in _APPENDED_SUFFIXES)
+    # The settings are compared by their meaning, so that the seeds may change.
+    found.pop(SETTINGS_FILE, None)
+    if "pyproject.toml" in found:
+        found["pyproject.toml"] = _UNTRACKED + _digest_without_settings(root / "pyproject.toml")
+    clean = bool(tracked) and not any(_suffix(name) == ".py" for name in untracked)
+    with suppress(GitError):
+        clean = clean and not git("status", "--porcelain", "--untracked-files=no", cwd=root)
+    return Snapshot({n.encode(errors="replace").decode(): d for n, d in found.items()}, clean)
 
 
-def changed_files(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
-    """Files that differ, are gone, or are new. A new file that may be an output does not count."""
-    return sorted(
-        name
-        for name in before.keys() | now.keys()
-        if before.get(name, "").lstrip(_LOOSE) != now.get(name, "").lstrip(_LOOSE)
-        and (name in before or not may_be_output(now[name]))
-    )
+def changed_files(
+    before: Mapping[str, str], now: Mapping[str, str], root: Path, ran: tuple[float, float]
+) -> list[str]:
+    """What differs from a run that went on between the times `ran`, but for its own output."""
+
+    def changed(name: str) -> bool:
+        old, new = before.get(name), now.get(name)
+        if old is not None and old.startswith(_IGNORED) and new is None:
+            new = _digest(root / name) or old  # another machine may not have it
+        if old is None or new is None:
+            return _came_or_went(name, old, new, root, ran[1])
+        if _content(old) == _content(new):
+            return False
+        written = ran[0] <= _modified(root / name) <= ran[1]
+        return not (written and (old.startswith(_IGNORED) or _grew(root / name, old)))
+
+    return sorted(filter(changed, before.keys() | now.keys()))
+
+
+def differing_files(first: Mapping[str, str], second: Mapping[str, str]) -> list[str]:
+    """What differs between two machines' snapshots, each of which may have outputs of its own."""
+
+    def differs(name: str) -> bool:
+        digests = [each[name] for each in (first, second) if name in each]
+        if not all(map(may_be_output, digests)):
+            return len(digests) < 2 or _content(digests[0]) != _content(digests[1])
+        prompt = _suffix(name) not in _APPENDED_SUFFIXES and not digests[0].startswith(_IGNORED)
+        return prompt and _content(digests[0]) != _content(digests[-1])
+
+    return sorted(filter(differs, first.keys() | second.keys()))
 
 
 def may_be_output(digest: str) -> bool:
-    """Whether this is of an untracked text file, which can be a prompt or an eval's own log."""
-    return digest.startswith(_LOOSE)
+    """Whether this is of a file that git does not track, which the evals may have written."""
+    return digest.startswith(_UNTRACKED)
 
 
-def _known_to_git(root: Path) -> tuple[dict[str, str], list[str]]:
-    """Git's own digest of each tracked file (empty where it is modified), and the other files."""
-    options = ["-z", "-t", "--stage", "--cached", "--modified", "--others", "--exclude-standard"]
-    command = ["git", "ls-files", *options, ":/"]
-    listing = subprocess.run(command, cwd=root, capture_output=True, check=True).stdout
-    tracked, untracked = {}, []
-    for entry in os.fsdecode(listing).split("\0")[:-1]:
-        if entry.startswith("?"):
-            untracked.append(entry[2:])
-        else:
-            facts, _, name = entry.partition("\t")
-            tracked[name] = "" if entry.startswith("C") else facts.split()[2][:_DIGITS]
-    return tracked, untracked
+def _came_or_went(name: str, old: str | None, new: str | None, root: Path, ended: float) -> bool:
+    digest = old or new or ""
+    if not may_be_output(digest):
+        return True
+    if digest.startswith(_IGNORED) or _suffix(name) not in _INPUT_SUFFIXES:
+        return False
+    return new is None or _modified(root / name) > ended
 
 
-def _walked(root: Path) -> Iterator[str]:
-    for folder, subfolders, files in islice(os.walk(root), _MOST_FOLDERS):
-        subfolders[:] = sorted(
-            name
-            for name in subfolders
-            if not name.startswith((".", "__pycache__", "node_modules"))
-            and not Path(folder, name, "pyvenv.cfg").exists()
-            and not Path(folder, name, "runs", ".lock").exists()
-        )
-        yield from (Path(folder, name).relative_to(root).as_posix() for name in sorted(files))
+def _grew(file: Path, digest: str) -> bool:
+    """Whether lines were only added to this table, as to a log."""
+    size = digest.partition(":")[2]
+    if not size.isdigit() or int(size) > _LARGEST_HASHED:
+        return size.isdigit()
+    with file.open("rb") as opened:
+        return _as_blob(opened.read(int(size))) == _content(digest)
 
 
-def _digest(path: Path) -> str:
-    """As git names a blob, so that committing a change does not look like another change."""
+def _content(digest: str) -> str:
+    return digest.lstrip(_UNTRACKED).partition(":")[0]
+
+
+def _digest(path: Path, *, sized: bool = False) -> str:
     with suppress(OSError):
         size = path.stat().st_size
-        if path.is_file() and size <= _LARGEST_HASHED:
-            blob = b"blob %d\0" % size + path.read_bytes()
-            return hashlib.sha1(blob, usedforsecurity=False).hexdigest()[:_DIGITS]
-        return f"{size} bytes"
+        if not path.is_file():
+            return ""
+        content = path.read_bytes() if size <= _LARGEST_HASHED else None
+        if content is not None and (
+            b"<testsuites" in content[:200] or b"<coverage" in content[:200]
+        ):
+            return "report"
+        digest = f"{size} bytes" if content is None else _as_blob(content)
+        return f"{digest}:{size}" if sized else digest
     return ""
+
+
+def _digest_without_settings(pyproject: Path) -> str:
+    with suppress(InputError):
+        document = read_toml(pyproject)
+        document.setdefault("tool", {}).pop("convergence", None)
+        return _as_blob(repr(document).encode())
+    return ""
+
+
+def _as_blob(content: bytes) -> str:
+    """As git names it, so that committing a change does not look like another change."""
+    blob = b"blob %d\0" % len(content) + content
+    return hashlib.sha1(blob, usedforsecurity=False).hexdigest()[:_DIGITS]
+
+
+def _modified(file: Path) -> float:
+    with suppress(OSError):
+        return file.stat().st_mtime
+    return float("inf")
+
+
+def _suffix(name: str) -> str:
+    _, dot, ending = PurePosixPath(name).name.rpartition(".")
+    return dot and dot + ending

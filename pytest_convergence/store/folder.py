@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timezone
 from functools import cached_property
@@ -16,11 +16,13 @@ from msgspec.structs import replace
 
 from pytest_convergence.errors import InputError
 from pytest_convergence.model.result import FORMAT as RESULT_FORMAT
-from pytest_convergence.model.result import Result
+from pytest_convergence.model.result import Result, with_gate_kinds
+from pytest_convergence.model.rows import trial_from_row
 from pytest_convergence.model.run import Run
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.model.trials import Task, Trial
 from pytest_convergence.redaction.secrets import Secrets
+from pytest_convergence.store.code import changed_files
 from pytest_convergence.store.files import decode_stored, write_whole
 from pytest_convergence.store.journal import Journal
 
@@ -28,6 +30,7 @@ FORMAT = 2
 MANIFEST = "run.json"
 TRIALS = "trials.jsonl"
 REPORTS = ("report.json", "report.md", "report.html")
+_CLOCK_SLACK = 0.02  # seconds: files are stamped by a coarser clock
 MAX_REPORT_BYTES = 200_000_000
 
 
@@ -95,6 +98,21 @@ class RunFolder:
     def journal(self) -> Journal:
         return Journal(self.path / TRIALS, format_1=self.format == 1)
 
+    def changes_since(self, code: Mapping[str, str], root: Path) -> list[str]:
+        """The files that differ in this later snapshot of the project."""
+        started = datetime.fromisoformat(self.run.started).timestamp() if self.run.started else 0
+        ended = max((self.path / name).stat().st_mtime for name in (TRIALS, MANIFEST))
+        return changed_files(self.run.code, code, root, (started - _CLOCK_SLACK, ended))
+
+    def reusable(self, trial: Trial) -> Trial:
+        """The whole trial, fit to stand beside those of a new run."""
+        trial = replace(self.journal.load(trial), reused=True)
+        whole = trial.output is not None and trial.output_bytes == len(trial.output.encode())
+        if self.format == 1 and whole and not trial.tool_calls:  # its digest folded white space
+            row = {"task": trial.task, "arm": trial.arm, "passed": True, "output": trial.output}
+            trial.behaviour = trial_from_row(row).behaviour
+        return trial
+
     def save(self, run: Run) -> None:
         self.run = run
         encoded = Secrets().encode(_Manifest(self.format, run, self.settings, self.tasks))
@@ -120,7 +138,9 @@ def read_result(path: Path) -> Result:
         )
     if file.stat().st_size > MAX_REPORT_BYTES:
         raise InputError(f"{file} is over {MAX_REPORT_BYTES:,} bytes, which no report of ours is.")
-    return decode_stored(file.read_bytes(), Result, newest=RESULT_FORMAT, source=file)
+    return with_gate_kinds(
+        decode_stored(file.read_bytes(), Result, newest=RESULT_FORMAT, source=file)
+    )
 
 
 @contextmanager

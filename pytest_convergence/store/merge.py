@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from pytest_convergence.errors import InputError
 from pytest_convergence.model.run import Run
 from pytest_convergence.model.trials import Trial, TrialKey
-from pytest_convergence.store.code import changed_files, may_be_output
+from pytest_convergence.store.code import differing_files
 from pytest_convergence.store.folder import MANIFEST, RunFolder
 from pytest_convergence.store.resume import changed_settings
 from pytest_convergence.text import listed
@@ -56,6 +56,7 @@ def merged_run(shards: dict[tuple[int, int], RunFolder]) -> Run:
         planned=sum(run.planned or 0 for run in runs),
         cut=cuts[0] if cuts else None,
         stop=stops[0] if stops else None,
+        failures=tuple(dict.fromkeys(failure for run in runs for failure in run.failures)),
         notes=tuple(dict.fromkeys(note for run in runs for note in run.notes)),
     )
 
@@ -67,7 +68,7 @@ def merged_trials(shards: dict[tuple[int, int], RunFolder]) -> Iterator[Trial]:
         for trial in shard.journal.trials:
             if not (trial.reused and trial.key in seen):
                 seen.add(trial.key)
-                yield shard.journal.load(trial)
+                yield replace(shard.reusable(trial), reused=trial.reused)
 
 
 def _differences(first: RunFolder, second: RunFolder) -> list[str]:
@@ -80,15 +81,13 @@ def _differences(first: RunFolder, second: RunFolder) -> list[str]:
             "tasks": run.fingerprint,
             "seeds": folder.settings.seeds,
             "gate": (folder.settings.gate, folder.settings.shadow),
+            "the control's commit": run.against and run.against.commit,
+            "margin": folder.settings.margin,
             "baseline": run.baseline and run.baseline.run_id,
         }
 
-    before, after = (
-        {name: digest for name, digest in folder.run.code.items() if not may_be_output(digest)}
-        for folder in (first, second)
-    )
     return [
         *(name for name, value in facts(first).items() if value != facts(second)[name]),
         *changed_settings(first.settings, second.settings, first.run.arms),
-        *changed_files(before, after),
+        *differing_files(first.run.code, second.run.code),
     ]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from datetime import datetime
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -13,8 +12,7 @@ from pytest_convergence.model.run import Run
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.model.trials import Task, Trial
 from pytest_convergence.redaction.secrets import Secrets
-from pytest_convergence.store.code import changed_files, may_be_output
-from pytest_convergence.store.folder import MANIFEST, TRIALS, RunFolder
+from pytest_convergence.store.folder import MANIFEST, RunFolder
 from pytest_convergence.text import counted, listed, quoted
 
 # These choose which trials run and what is done with the verdict; no trial depends on them.
@@ -49,30 +47,29 @@ def standing_trials(
     arms &= set(saved.run.arms[1:] if saved.run.baseline else saved.run.arms)
     fingerprints = {task.name: task.fingerprint for task in tasks}
     edited = sum(fingerprints.get(t.name, t.fingerprint) != t.fingerprint for t in saved.tasks)
-    files = [
-        name
-        for name in changed_files(saved.run.code, run.code)
-        if not _written_by(saved, name, root)
-    ]
+    files = saved.changes_since(run.code, root)
     changes = [f"the code changed ({listed(files)})"] if files else []
     if edited:
         changes.append(f"{counted(edited, 'task')} changed")
     if keys := changed_settings(saved.settings, settings, sorted(arms)):
         changes.append(f"the settings changed ({listed(keys)})")
+    if (saved.run.against and saved.run.against.commit) != (run.against and run.against.commit):
+        changes.append("the control is another commit")
     if changes:
         raise InputError(
             f"Cannot resume run {quoted(saved.run.id)}: {' and '.join(changes)}, and trials from "
             "before and after must not be mixed. Undo that, or run without --resume."
+            + (" If the evals write those files, have git ignore them." if files else "")
         )
 
     same_plan = settings.seeds == saved.settings.seeds and run.fingerprint == saved.run.fingerprint
     wanted = [
         # With more seeds, what was a fresh seed is now one of the plan's.
-        replace(trial, reused=True, confirmation=trial.seed > settings.seeds)
+        trial if trial.seed > settings.seeds else replace(trial, confirmation=False, purpose=None)
         for trial in saved.journal.trials
         if trial.arm in arms
         and trial.task in fingerprints
-        and (trial.seed <= settings.seeds or (same_plan and settings.confirms))
+        and (trial.seed <= settings.seeds or (same_plan and _still_asked_for(trial, settings)))
     ]
     kept = [trial for trial in wanted if not trial.transient]
     note = f"Resumed run {quoted(saved.run.id)}: {counted(len(kept), 'trial')} reused."
@@ -83,10 +80,5 @@ def standing_trials(
     return kept, note
 
 
-def _written_by(saved: RunFolder, name: str, root: Path) -> bool:
-    """Whether this is a file that the evals themselves wrote to, such as their log."""
-    file = root / name
-    if not (may_be_output(saved.run.code.get(name, "")) and saved.run.started and file.exists()):
-        return False
-    started = datetime.fromisoformat(saved.run.started).timestamp()
-    return started <= file.stat().st_mtime <= (saved.path / TRIALS).stat().st_mtime
+def _still_asked_for(fresh: Trial, settings: Settings) -> bool:
+    return settings.confirms or fresh.purpose is not None

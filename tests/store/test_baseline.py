@@ -34,10 +34,9 @@ def test_new_and_changed_tasks_are_listed_and_not_lost(based):
     assert any("`new`, `t0`, `t1`" in note for note in report["notes"])
 
 
-def test_with_no_task_left_the_run_is_not_verified(based):
+def test_with_no_task_left_no_trial_is_paid_for(based):
     based.set_tasks({"other": 0})
-    assert based.run("--arms", "main", *AGAINST).ret == 1
-    assert based.report()["verdict"] == "not-verified"
+    assert (based.run("--arms", "main", *AGAINST).ret, based.calls) == (4, [])
 
 
 @pytest.mark.parametrize(

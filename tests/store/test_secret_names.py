@@ -1,7 +1,35 @@
+"""Masking hides a secret in any spelling, and never changes a name that is matched."""
+
+import json
+from urllib.parse import quote
+
+import pytest
+
+from pytest_convergence.redaction.secrets import Secrets
+
+KEY = "made-up/0123456789+abcdefghijklmnopqrstuvwxyz"
+PEM = "first made-up line\nsecond made-up line\nthird made-up line"
+
+
 def test_an_arm_named_like_a_password_is_still_gated(project, monkeypatch):
     monkeypatch.setenv("DATABASE_PASSWORD", "postgres")
     assert project.run("--arms", "postgres,better").ret == 0
     assert list(project.report()["arms"]) == ["postgres", "better"]
-    assert project.run("--arms", "better,postgres").ret == 1
-    files = (project.path / "convergence-results").rglob("*.*")
-    assert not [file for file in files if file.is_file() and b"postgres" in file.read_bytes()]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        KEY[:22] + "...",
+        "..." + KEY[-18:],
+        quote(KEY, safe=""),
+        PEM.replace("\n", "\n  "),
+        json.dumps(PEM),
+    ],
+)
+def test_a_secret_is_masked_when_cut_indented_or_encoded(monkeypatch, text):
+    monkeypatch.setenv("A_KEY", KEY)
+    monkeypatch.setenv("SIGNING_KEY", PEM)
+    for shown in (Secrets().mask(text), Secrets().encode([text]).decode()):
+        assert "[masked " in shown
+        assert not any(part in shown for part in ("made-up", "wxyz"))

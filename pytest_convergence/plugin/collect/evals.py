@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import os
 import sys
 from collections.abc import Generator, Iterator, Sequence
 from functools import cache, partial
@@ -16,6 +15,7 @@ from pytest_convergence.errors import InputError
 from pytest_convergence.model.trials import Task
 from pytest_convergence.plugin import MARKER, is_eval, private
 from pytest_convergence.plugin.collect import fixtures, marker
+from pytest_convergence.plugin.collect.completeness import Completeness
 from pytest_convergence.plugin.collect.fingerprint import Fingerprinter
 from pytest_convergence.plugin.collect.slots import SLOT, Slot, Template
 from pytest_convergence.plugin.configuration import (
@@ -27,6 +27,7 @@ from pytest_convergence.plugin.configuration import (
 )
 from pytest_convergence.plugin.execute.calling import Caller
 from pytest_convergence.plugin.redacting import Redactor
+from pytest_convergence.store.listing import relative
 from pytest_convergence.text import encodable
 
 NAME = "convergence-evals"
@@ -44,6 +45,7 @@ class Evals:
         self._named = {arg[arg.index("::") :] for arg in config.args if "::" in arg}
         self.deselected = bool(self._named)
         self._fingerprinter = Fingerprinter(config.rootpath)
+        self._from_root = cache(lambda path: encodable(relative(path, config.rootpath)))
         self._entries = cache(_read_entries)
         self._arm_hooks: Sequence[object] = []
 
@@ -57,6 +59,7 @@ class Evals:
             config.pluginmanager.register(fixtures)
             if evals.arms:
                 Redactor.of(config)
+                config.pluginmanager.register(Completeness())
             config.pluginmanager.register(Caller(config, lambda: evals.settings))
         return evals
 
@@ -71,7 +74,8 @@ class Evals:
             expanded = []
             shared: dict[str, Any] = {}
             for node in nodes:
-                if SLOT in node.stash or not is_eval(node):  # a node id is collected twice
+                # A node id is collected twice.
+                if SLOT in node.stash or not is_eval(node) or self._is_test_case(node):
                     expanded.append(node)
                     continue
                 for template in self._templates(node, shared):
@@ -80,6 +84,19 @@ class Evals:
                     if template.task.name in (unwanted := self.config.option.deselect or []):
                         unwanted += [trial.nodeid for trial in trials]
             return expanded
+
+    def _is_test_case(self, item: Any) -> bool:
+        """pytest cannot parametrize unittest's tests, so a module's marker leaves them ordinary."""
+        unittest = sys.modules.get("unittest")
+        if not (unittest and item.cls and issubclass(item.cls, unittest.TestCase)):
+            return False
+        marked, _ = next(item.iter_markers_with_node(MARKER))
+        if self.arms and isinstance(marked, pytest.Function | pytest.Class):
+            raise InputError(
+                f"{item.nodeid} cannot be an eval: pytest cannot parametrize a unittest.TestCase "
+                "method, so it would run once, in no arm. Make it a function, or use a plain class."
+            )
+        return True
 
     def _stand_in(self, template: Template, trials: list[pytest.Function]) -> list[pytest.Function]:
         """An item with the task's own name, for pytest to find where the command line gives it."""
@@ -137,13 +154,21 @@ class Evals:
             if self.arms:
                 digest = partial(self._fingerprinter.fingerprint, item.function)
                 traits["fingerprint"] = digest(params, entry, traits, *filter(None, [prefer]))
+                traits["helpers"] = self._fingerprinter.helpers(
+                    item.function, item.fixturenames, params, prefer
+                )
                 if "seed" in params and not traits["cluster"]:
                     # The eval's own seeds repeat one task, so together they are one unit.
                     rest = {name: value for name, value in params.items() if name != "seed"}
                     traits["cluster"] = f"{item.originalname}-{digest(rest, entry)}"
             entry_id = None if entry is None else encodable(entry["id"])
             task = Task(
-                name=encodable(name), file=source, entry=entry_id, prefers=bool(prefer), **traits
+                name=encodable(name),
+                module=self._from_root(item.path),
+                file=source,
+                entry=entry_id,
+                prefers=bool(prefer),
+                **traits,
             )
             return Template(task, item, shared[sharers], entry, prefer)
 
@@ -151,11 +176,10 @@ class Evals:
             yield template(item.nodeid, None, None)
             return
         path = item.path.parent / file
-        relative = encodable(Path(os.path.relpath(path, self.config.rootpath)).as_posix())
         stem = f"{item.nodeid[:-1]}-" if item.name != item.originalname else f"{item.nodeid}["
         for entry in self._entries(path):
             name = f"{stem}{_as_id(entry['id'])}]"
-            yield template(name, entry, relative)
+            yield template(name, entry, self._from_root(path))
 
     def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
         self.deselected = self.deselected or any(SLOT in item.stash for item in items)
@@ -166,7 +190,7 @@ class Evals:
             if any(SLOT in item.stash for item in session.items):
                 check_arms(self.arms, self.settings)
         for item in session.items:
-            if SLOT not in item.stash and is_eval(item):
+            if SLOT not in item.stash and is_eval(item) and not self._is_test_case(item):
                 raise pytest.UsageError(
                     f"{item.nodeid} got the {MARKER} marker after it was collected, too late to "
                     "give it arms. Put the marker on the function, its class or its module."
@@ -185,12 +209,6 @@ def _read_entries(path: Path) -> list[dict[str, Any]]:
 
 
 def _refuse_unfit(item: pytest.Function) -> None:
-    unittest = sys.modules.get("unittest")
-    if unittest and item.cls and issubclass(item.cls, unittest.TestCase):
-        raise InputError(
-            f"{item.nodeid} cannot be an eval: pytest cannot parametrize a unittest.TestCase "
-            "method, so it would run once, in no arm. Make it a function, or use a plain class."
-        )
     for name, parameter in inspect.signature(item.function).parameters.items():
         if name in ("arm", "seed", "trial") and parameter.default is not parameter.empty:
             raise InputError(

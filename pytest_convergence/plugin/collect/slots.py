@@ -24,6 +24,12 @@ class Slot(NamedTuple):
     template: Template
     arm: str
     seed: int
+    runs_as: str | None = None
+
+    @property
+    def given_arm(self) -> str:
+        """The arm that the eval sees. Against a commit, both sides run the same one."""
+        return self.runs_as or self.arm
 
     @property
     def key(self) -> TrialKey:
