@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from pytest_convergence.commits.git import current_commit
 from pytest_convergence.errors import InputError
+from pytest_convergence.github.event import withholds_transcripts
 from pytest_convergence.model.run import UNFINISHED, Run
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.model.trials import Task, Trial, eval_fingerprint
@@ -38,6 +39,7 @@ def start_run(
         fingerprint=fingerprint,
         code=code.digests,
         clean=code.clean,
+        withhold_transcripts=withholds_transcripts(settings),
         order_seed=int(fingerprint[:8], 16),
         cut=UNFINISHED,
     )
@@ -80,7 +82,7 @@ def _saved_control(
     if settings.fresh:
         return None, [], "Under --fresh the control runs in full, whatever was saved."
     try:
-        saved = open_baseline(path, seeds=1)
+        saved = RunFolder.open(path)
         trials = trials_of_commit(saved, path, root, run, settings, tasks)
         if trials:
             _refuse_failed(saved, trials[0].arm, path, only_unverified=True)

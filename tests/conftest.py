@@ -26,6 +26,8 @@ for lazy in (
     "yaml",
     "jinja2",
     "httpx",
+    "httpx2",
+    "httpcore2",
     "httpcore",
 ):
     import_module(lazy)

@@ -7,13 +7,13 @@ import os
 import sys
 from pathlib import Path
 
-import httpx
+import httpx2
 
 from pytest_convergence.errors import InputError
-from pytest_convergence.github.actions import NO_RESULT, annotation, in_actions
+from pytest_convergence.github.actions import NO_RESULT, annotation
 from pytest_convergence.github.client import Client, GitHubError, TransientError, patiently
 from pytest_convergence.github.comment import Renderer, Thread, pull_request_of
-from pytest_convergence.github.event import WorkflowRun, read_event, variable
+from pytest_convergence.github.event import WorkflowRun, in_actions, read_event, variable
 from pytest_convergence.model.result import Result
 from pytest_convergence.model.settings import load_settings
 from pytest_convergence.redaction.secrets import Secrets
@@ -130,7 +130,7 @@ def _client() -> Client:
         raise GitHubError("There is no token. Give the step `GITHUB_TOKEN: ${{ github.token }}`.")
     try:
         return Client(variable("GITHUB_API_URL"), token)
-    except httpx.InvalidURL as error:
+    except httpx2.InvalidURL as error:
         raise InputError(f"GITHUB_API_URL is not a URL: {error}.") from None
 
 

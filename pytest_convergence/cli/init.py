@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import argparse
 import shlex
-import sys
 from contextlib import suppress
 from pathlib import Path
 
 from pytest_convergence.cli.starter import project, starter_file
+from pytest_convergence.cli.starter.installing import install_command, python_version
 from pytest_convergence.cli.starter.source import for_pip, installed_source, reachable
+from pytest_convergence.commits.git import ask
 from pytest_convergence.errors import InputError
-from pytest_convergence.github.action.git import git
 from pytest_convergence.loop.scaffold import starter_files
 from pytest_convergence.model.settings import SETTINGS_FILE, load_settings
 from pytest_convergence.report.escape import terminal_text
@@ -39,15 +39,9 @@ def run(args: argparse.Namespace) -> int:
     top = next((path for path in (root, *root.parents) if (path / ".git").exists()), root)
     load_settings(root)  # so that a mistake in them stops this before anything is written
     source = for_pip(args.source or installed_source(), top)
-    files = {
-        root / "starter_agent.py": starter_file("starter_agent.py"),
-        root / "evals/test_starter.py": starter_file("test_starter.py"),
-        root / "evals/starter_tasks.yaml": starter_file("starter_tasks.yaml"),
-        root / SETTINGS_FILE: starter_file(SETTINGS_FILE),
-        top / WORKFLOW: _workflow(root, top, source),
-    }
-    if project.has_settings_in_pyproject(root):
-        del files[root / SETTINGS_FILE]
+    evals = shlex.join(project.own_evals(root))
+    files = {} if evals else _toy_project(root)
+    files[top / WORKFLOW] = _workflow(root, top, source, evals or "evals")
     if args.loop:
         files |= {root / name: content for name, content in starter_files().items()}
 
@@ -56,8 +50,8 @@ def run(args: argparse.Namespace) -> int:
         f"wrote {_shown(path)}" if new else f"kept  {_shown(path)} (it exists)"
         for path, new in written.items()
     ]
-    lines += _first_commands(root)
-    lines += [f"\n{warning}" for warning in project.side_effects(root)]
+    lines += _first_commands(root, evals, _default_branch(top) or "main")
+    lines += [] if evals else [f"\n{warning}" for warning in project.side_effects(root)]
     lines += ["", "To gate pull requests, commit these files and make `evals` a required check."]
     if written[top / WORKFLOW] and not reachable(source):
         lines += [
@@ -69,6 +63,12 @@ def run(args: argparse.Namespace) -> int:
         lines += ["", "For the loop, set `worker` in loop.yaml, commit, and run: convergence loop"]
     print(terminal_text("\n".join(lines)))
     return 0
+
+
+def _toy_project(root: Path) -> dict[Path, str]:
+    names = ["starter_agent.py", "evals/test_starter.py", "evals/starter_tasks.yaml"]
+    names += [] if project.has_settings_in_pyproject(root) else [SETTINGS_FILE]
+    return {root / name: starter_file(Path(name).name) for name in names}
 
 
 def _create(path: Path, content: str) -> bool:
@@ -83,33 +83,40 @@ def _shown(path: Path) -> str:
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
-def _first_commands(root: Path) -> list[str]:
+def _first_commands(root: Path, own_evals: str, branch: str) -> list[str]:
     lines = [""]
-    if not {"current", "prefixes", "hasty"} <= load_settings(root).arms.keys():
+    if not own_evals and not {"control", "candidate", "hasty"} <= load_settings(root).arms.keys():
         example = starter_file(SETTINGS_FILE)
         lines += ["The starter eval needs arms that your settings lack. Add these:"]
         lines += [example[example.index("arms:") :]]
     lines.append("Try it:")
     if root != Path.cwd():
         lines.append(f"  cd {shlex.quote(_shown(root))}")
-    pytest = project.pytest_command(root)
+    pytest = project.pytest_command(root, own_evals or "evals")
+    if own_evals:
+        return [*lines, f"  {pytest} --against {shlex.quote(branch)}   # is your branch worse?"]
     return [
         *lines,
-        f"  {pytest} --arms current,prefixes   # a better candidate: passes",
-        f"  {pytest} --arms current,hasty      # a worse one: blocked",
+        f"  {pytest} --arms control,candidate   # a better candidate: passes",
+        f"  {pytest} --arms control,hasty       # a worse one: blocked",
         "Then open convergence-results/report.html, and put your own system in the eval.",
     ]
 
 
-def _workflow(root: Path, top: Path, source: str) -> str:
-    default = ""
-    if (top / ".git").exists():
-        default = git(top, "symbolic-ref", "--short", "refs/remotes/origin/HEAD", may_fail=True)
+def _default_branch(top: Path) -> str | None:
+    default = ask("symbolic-ref", "--short", "refs/remotes/origin/HEAD", cwd=top)
+    return default and default.removeprefix("origin/")
+
+
+def _workflow(root: Path, top: Path, source: str, evals: str) -> str:
+    default = _default_branch(top)
     return starter_file(
         "convergence.yml",
         source=source,
-        branches=[default.removeprefix("origin/")] if default else ["main", "master"],
-        python=f"{sys.version_info.major}.{sys.version_info.minor}",
+        branches=[default] if default else ["main", "master"],
+        checkout={"fetch-depth": 2, **project.checkout_options(top)},
+        python=python_version(root, top),
         folder=root.relative_to(top).as_posix(),
-        install=project.install_command(root),
+        evals=evals,
+        install="" if load_settings(root).install else install_command(root, top),
     )

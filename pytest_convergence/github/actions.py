@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from pytest_convergence.github.event import in_actions
 from pytest_convergence.report.escape import terminal_line
 from pytest_convergence.text import clip, encodable, listed
 
@@ -22,10 +23,6 @@ NO_RESULT = (
     "> [!CAUTION]\n"
     "> **Not verified.** The evals gave no result for this commit. The job's log says why."
 )
-
-
-def in_actions() -> bool:
-    return os.environ.get("GITHUB_ACTIONS") == "true"
 
 
 def announce(result: Result, reports: Path) -> list[str]:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import count
 from typing import TypeVar
 
-import httpx
+import httpx2
 import msgspec
 import tenacity
 
@@ -43,7 +43,7 @@ class _Problem(msgspec.Struct):
     message: str
 
 
-class Client(httpx.Client):
+class Client(httpx2.Client):
     def __init__(self, api_url: str, token: str) -> None:
         headers = {
             "Accept": "application/vnd.github+json",
@@ -55,11 +55,11 @@ class Client(httpx.Client):
 
     def call(
         self, method: str, path: str, *, body: str | None = None, **query: str | int
-    ) -> httpx.Response:
+    ) -> httpx2.Response:
         try:
             content = None if body is None else {"body": body}
             response = self.request(method, path, json=content, params=query)
-        except httpx.RequestError as error:
+        except httpx2.RequestError as error:
             message = f"GitHub did not answer ({type(error).__name__})."
             raise TransientError(message, 2, guessed=True) from None
         if not response.is_success:
@@ -77,7 +77,7 @@ class Client(httpx.Client):
                 raise GitHubError(f"{path} has over {MAX_PAGES} pages.")
 
 
-def decoded(response: httpx.Response, kind: type[T]) -> T:
+def decoded(response: httpx2.Response, kind: type[T]) -> T:
     try:
         return msgspec.json.decode(response.content, type=kind)
     except msgspec.DecodeError as error:
@@ -100,7 +100,7 @@ def patiently(operation: Callable[[], T], *, max_wait: float) -> T:
     return tenacity.Retrying(retry=retry, wait=wait, stop=stop, reraise=True)(operation)
 
 
-def _failure(response: httpx.Response) -> GitHubError:
+def _failure(response: httpx2.Response) -> GitHubError:
     status, headers = response.status_code, response.headers
     reason = response.reason_phrase
     with suppress(msgspec.DecodeError):

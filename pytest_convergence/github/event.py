@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
 from pytest_convergence.errors import InputError
+from pytest_convergence.model.settings import Settings
 
 
 class Repository(Struct, frozen=True):
     full_name: str
+    private: bool = False
 
 
 class Branch(Struct, frozen=True):
@@ -43,6 +46,7 @@ class Event(Struct, frozen=True):
     pull_request: PullRequest | None = None
     merge_group: MergeGroup | None = None
     workflow_run: WorkflowRun | None = None
+    repository: Repository | None = None
 
 
 def read_event() -> Event:
@@ -52,6 +56,20 @@ def read_event() -> Event:
         return msgspec.json.decode(path.read_bytes(), type=Event)
     except (OSError, msgspec.DecodeError) as error:
         raise InputError(f"GITHUB_EVENT_PATH does not name an event's JSON: {error}.") from None
+
+
+def in_actions() -> bool:
+    return os.environ.get("GITHUB_ACTIONS") == "true"
+
+
+def withholds_transcripts(settings: Settings) -> bool:
+    """In a job, unless the repository is known to be private: anyone can read what it writes."""
+    if settings.publish_transcripts or not in_actions():
+        return False
+    with suppress(InputError):
+        repository = read_event().repository
+        return not (repository and repository.private)
+    return True
 
 
 def variable(name: str) -> str:

@@ -23,7 +23,8 @@ _NEAR_NAME = re.compile(r"\.?(pytest[-_])?convergence\.(ya?ml|toml|ini|cfg)", re
 _NEAR_SECTION = re.compile(
     r"^\s*\[(tool[.:])?(pytest[-_.:])?convergence[].]", re.IGNORECASE | re.MULTILINE
 )
-_CONFIGURATION_FILES = ("pyproject.toml", "pytest.toml", "pytest.ini", "tox.ini", "setup.cfg")
+# One of these makes a folder pytest's root.
+ROOT_FILES = ("pytest.toml", "pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg", "setup.py")
 
 
 def project_values(root: Path) -> tuple[str, Any]:
@@ -76,7 +77,7 @@ def _places(folder: Path) -> Iterator[str]:
         for file in sorted(folder.iterdir()):
             if _NEAR_NAME.fullmatch(file.name):
                 yield file.name
-            elif file.name in _CONFIGURATION_FILES:
+            elif file.name in ROOT_FILES:
                 text = file.read_text("utf-8-sig", errors="replace")
                 sections = {found[0].strip()[:-1] + "]" for found in _NEAR_SECTION.finditer(text)}
                 yield from (f"{section} in {file.name}" for section in sorted(sections))

@@ -48,6 +48,14 @@ def redacted(trial: Trial, secrets: Secrets) -> Trial:
     )
 
 
+def without_captured_text(trial: Trial) -> Trial:
+    """The figures of its model calls stay, and so does all that the eval chose to record."""
+    calls = trial.transcript
+    return replace(
+        trial, transcript=calls and tuple(replace(c, messages=(), repeats=0) for c in calls)
+    )
+
+
 def _tool_call(call: Any, secrets: Secrets) -> Any:
     if isinstance(call, str):
         return clip(secrets.mask(call), MAX_TOOL_CALL_CHARS)

@@ -96,7 +96,11 @@ class RunFolder:
 
     @cached_property
     def journal(self) -> Journal:
-        return Journal(self.path / TRIALS, format_1=self.format == 1)
+        return Journal(
+            self.path / TRIALS,
+            format_1=self.format == 1,
+            withhold_transcripts=self.run.withhold_transcripts,
+        )
 
     def changes_since(self, code: Mapping[str, str], root: Path) -> list[str]:
         """The files that differ in this later snapshot of the project."""

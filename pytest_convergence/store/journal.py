@@ -15,7 +15,7 @@ from pytest_convergence.errors import InputError
 from pytest_convergence.model.rows import batches, trial_from_row, trials_from_rows
 from pytest_convergence.model.trials import TEXT_FIELDS, Trial, TrialKey, has_text, tool_name
 from pytest_convergence.redaction.secrets import Secrets
-from pytest_convergence.redaction.trials import redacted
+from pytest_convergence.redaction.trials import redacted, without_captured_text
 from pytest_convergence.text import clip
 
 _KEPT_MESSAGE_CHARS = 200
@@ -64,9 +64,11 @@ def _flat(trial: Trial, line: bytes) -> bytes:
 class Journal:
     """A run's trials. `trials` holds them without their long text, which `load` reads back."""
 
-    def __init__(self, path: Path, *, format_1: bool = False) -> None:
+    def __init__(
+        self, path: Path, *, format_1: bool = False, withhold_transcripts: bool = False
+    ) -> None:
         self.path = path
-        self._format_1 = format_1
+        self._format_1, self._withholds = format_1, withhold_transcripts
         self.trials: list[Trial] = []
         self._offsets: dict[TrialKey, int] = {}
         self._size = 0  # of the whole lines
@@ -95,6 +97,8 @@ class Journal:
         return replace(trial, **{name: getattr(whole, name) for name in TEXT_FIELDS})
 
     def _write(self, trials: list[Trial]) -> None:
+        if self._withholds:
+            trials = list(map(without_captured_text, trials))
         trials = [redacted(trial, self._secrets) for trial in trials]
         lines = list(map(_flat, trials, self._secrets.encode_each(trials)))
         if self._may_be_torn:

@@ -55,6 +55,59 @@ def test_nothing_is_overwritten(pytester, init):
     assert {file.read_text() for file in files} == {"# mine\n"}
 
 
+def test_a_project_with_evals_gets_only_the_workflow(pytester, init):
+    marked = "import pytest\n@pytest.mark.convergence\ndef test_it(): pass"
+    pytester.makepyfile(**{"checks/test_a": marked, "checks/deep/test_b": marked})
+    assert "pytest checks --against main" in init()
+    assert {path.name for path in pytester.path.iterdir()} == {"checks", ".github"}
+    assert action_inputs(pytester)["evals"] == "checks"
+
+
+@pytest.mark.parametrize(
+    ("files", "install"),
+    [
+        (
+            {"pyproject.toml": "[project.optional-dependencies]\ntest = []\ndocs = []"},
+            "pip install -e '.[test]'",
+        ),
+        (
+            dict.fromkeys(
+                ["requirements.txt", "requirements-dev.txt", "docs-requirements.txt"], ""
+            ),
+            "pip install -r requirements-dev.txt -r requirements.txt",
+        ),
+        (
+            {"pyproject.toml": "[dependency-groups]\ndev = []"},
+            "pip install 'pip>=25.1' && pip install --group dev",
+        ),
+        (
+            {"pyproject.toml": "[dependency-groups]\ntest = []", "uv.lock": ""},
+            "pip install uv && uv sync --inexact --group test",
+        ),
+        (
+            {"pyproject.toml": "[tool.poetry]\npackage-mode = false\ngroup.dev.optional = true"},
+            "pip install pipx && pipx run poetry install --with dev",
+        ),
+    ],
+)
+def test_the_workflow_installs_what_the_tests_need(pytester, init, files, install):
+    for name, text in files.items():
+        (pytester.path / name).write_text(text)
+    init()
+    assert action_inputs(pytester)["install"] == install
+
+
+def test_the_job_gets_the_projects_python_submodules_and_large_files(pytester, init):
+    git(pytester.path, "init")
+    files = {".python-version": "3.14.1", ".gitmodules": "", ".gitattributes": "*.bin filter=lfs"}
+    for name, text in files.items():
+        (pytester.path / name).write_text(text)
+    init()
+    checkout, python, *_ = workflow(pytester)["jobs"]["evals"]["steps"]
+    assert checkout["with"] == {"fetch-depth": 2, "submodules": "recursive", "lfs": True}
+    assert python["with"]["python-version"] == "3.14"
+
+
 def test_it_says_what_the_new_folder_would_break(pytester, init):
     assert not {"`testpaths`,", "setuptools"} & set(init().split())
     pytester.mkdir("tests")
