@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
-from pytest_convergence.model.result import Signal
 from pytest_convergence.model.settings import Settings, SignalRule
-from pytest_convergence.text import number
 
 FEWEST_VALUES = 3
-Details = dict[str, float | str | None]
+LONG_OUTPUT = 200  # characters
 
 
 class Kind(NamedTuple):
@@ -71,45 +69,3 @@ SIGNALS = {
 def rule_for(name: str, settings: Settings) -> SignalRule:
     rule = settings.signals.get(name)
     return rule if isinstance(rule, SignalRule) else SignalRule()
-
-
-def unknown(name: str, settings: Settings, n: int, why: str = "", scale: float = 1) -> Signal:
-    return Signal(
-        status="unknown",
-        threshold=_threshold(name, settings, scale),
-        n=n,
-        fires=SIGNALS[name].fires,
-        diagnosis=why or SIGNALS[name].needs,
-    )
-
-
-def reading(
-    name: str,
-    settings: Settings,
-    value: float,
-    n: int,
-    details: Details,
-    *,
-    scale: float = 1,
-    other_cause: str = "",
-) -> Signal:
-    """A measured signal. `other_cause` makes it fire although its value is within the threshold."""
-    kind, threshold = SIGNALS[name], _threshold(name, settings, scale)
-    past = value < threshold if kind.fires == "below" else value > threshold
-    diagnosis = kind.diagnosis.format(number(round(value, 4))) if past else other_cause
-    advice = rule_for(name, settings).interventions or kind.interventions
-    return Signal(
-        status="warn" if diagnosis else "ok",
-        value=value,
-        threshold=threshold,
-        n=n,
-        fires=kind.fires,
-        details=details,
-        diagnosis=diagnosis,
-        interventions=advice if diagnosis else (),
-    )
-
-
-def _threshold(name: str, settings: Settings, scale: float) -> float:
-    own = rule_for(name, settings).threshold
-    return SIGNALS[name].threshold * scale if own is None else own

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import pairwise
 from statistics import fmean, median
 
 from pytest_convergence.model.result import Signal
 from pytest_convergence.model.settings import Settings
-from pytest_convergence.model.trials import Loader, Trial, as_is, tool_name
-from pytest_convergence.signals.kinds import FEWEST_VALUES, SIGNALS, reading, unknown
+from pytest_convergence.model.trials import Loader, Trial, as_is, is_heldout, tool_name
+from pytest_convergence.signals.kinds import FEWEST_VALUES, SIGNALS
+from pytest_convergence.signals.reading import Measurement, Unmeasured, read_signal
 from pytest_convergence.signals.similarity import content_similarity
 
 _CHARS_PER_SEARCH = 1_800
@@ -33,7 +35,7 @@ def measure_signals(
     label: Callable[[str], str] = str,
     in_log_order: bool = False,
 ) -> dict[str, dict[str, Signal]]:
-    """The signals of each arm, without those that the settings switch off.
+    """The signals of each arm, the control first, without those that the settings switch off.
 
     The score range, and whether anything searched, are judged over all arms: an arm that stopped
     searching, or that always scores 1, must fire rather than become unknown.
@@ -42,78 +44,103 @@ def measure_signals(
     scores = {t.score for trials in arms.values() for t in trials if t.score is not None}
     bounds = score_range(scores, settings)
     rounds = {name: _search_rounds(trials, settings) for name, trials in arms.items()}
-    searched = any(map(any, rounds.values()))
+    searched = any(count for found in rounds.values() for _, count in found)
+    pinned = {trial.task for trials in arms.values() for trial in trials if trial.heldout}
 
-    def measure(signal: str, arm: str) -> Signal:
+    def visible(trial: Trial) -> bool:
+        return not is_heldout(
+            trial.task, cluster=trial.cluster, pinned=trial.task in pinned, holdout=settings.holdout
+        )
+
+    def measure(signal: str, arm: str) -> Measurement | Unmeasured:
         if signal == "score_variance":
-            return _score_variance(arms[arm], settings, bounds, pass_marks=scores <= {0, 1})
+            return _score_variance(arms[arm], bounds, scores)
         if signal == "output_size_cv":
-            return _output_size(arms[arm], settings)
+            return _output_size(arms[arm], settings, visible)
         if signal == "search_utilization":
             return _search_utilization(rounds[arm] if searched else [], settings)
         return content_similarity(
-            arms[arm], settings, load=load, label=label, in_log_order=in_log_order
+            arms[arm], settings, load=load, label=label, visible=visible, in_log_order=in_log_order
         )
 
-    wanted = [signal for signal in SIGNALS if settings.signals.get(signal) is not False]
-    return {arm: {signal: measure(signal, arm) for signal in wanted} for arm in arms}
+    signals: dict[str, dict[str, Signal]] = {arm: {} for arm in arms}
+    for name in SIGNALS:
+        if settings.signals.get(name) is False:
+            continue
+        control = None
+        for arm in arms:
+            found = measure(name, arm)
+            signals[arm][name] = read_signal(
+                name, found, control, settings, in_log_order=in_log_order
+            )
+            control = control or found
+    return signals
 
 
 def _score_variance(
-    trials: Sequence[Trial],
-    settings: Settings,
-    bounds: tuple[float, float] | None,
-    *,
-    pass_marks: bool,
-) -> Signal:
-    name = "score_variance"
+    trials: Sequence[Trial], bounds: tuple[float, float] | None, all_scores: set[float]
+) -> Measurement | Unmeasured:
     scores = [trial.score for trial in trials if trial.score is not None]
     width = bounds[1] - bounds[0] if bounds else 10
     if len(scores) < FEWEST_VALUES:
-        return unknown(name, settings, len(scores), scale=width)
-    if pass_marks and width == 1:
+        return Unmeasured(len(scores), scale=width)
+    if all_scores <= {0, 1} and width == 1:
         why = "The scores are only ever 0 or 1: pass marks, not a judge's scale."
-        return unknown(name, settings, len(scores), why, width)
+        return Unmeasured(len(scores), why, width)
     if not bounds:
         why = "The scores fit none of 0-1, 0-10 and 0-100. Set `score_range`."
-        return unknown(name, settings, len(scores), why, width)
+        return Unmeasured(len(scores), why, width)
     gains = [trial.scores[-1] - trial.scores[0] for trial in trials if len(trial.scores) > 1]
-    return reading(
-        name,
-        settings,
-        _deviation(scores),
-        len(scores),
-        {"mean": fmean(scores), "revision_gain": fmean(gains) if gains else None},
+    middle = median(scores)
+    return Measurement(
+        value=_deviation(scores),
+        tasks=[trial.task for trial in trials if trial.score is not None],
+        health=[abs(score - middle) for score in scores],
+        resolution=min([width / 10, *(high - low for low, high in pairwise(sorted(all_scores)))]),
         scale=width,
+        details={"mean": fmean(scores), "revision_gain": fmean(gains) if gains else None},
     )
 
 
-def _output_size(trials: Sequence[Trial], settings: Settings) -> Signal:
-    name = "output_size_cv"
-    sizes = [
-        trial.output_bytes
-        for trial in trials
-        if trial.output_bytes is not None and not _is_short(trial, settings)
-    ]
+def _output_size(
+    trials: Sequence[Trial], settings: Settings, visible: Callable[[Trial], bool]
+) -> Measurement | Unmeasured:
+    trials = [t for t in trials if t.output_bytes is not None and not _is_short(t, settings)]
+    sizes = [trial.output_bytes or 0 for trial in trials]
     if len(sizes) < FEWEST_VALUES:
-        return unknown(name, settings, len(sizes))
-    mean = fmean(sizes)
-    value = _deviation(sizes) / mean if mean else 0.0
-    details = {"mean_bytes": mean, "median_bytes": median(sizes)}
-    return reading(name, settings, value, len(sizes), {**details})
+        return Unmeasured(len(sizes))
+    mean, middle = fmean(sizes), median(sizes)
+    health = [abs(size - middle) / (mean or 1) for size in sizes]
+    typical = filter(visible, (trials[i] for i in sorted(range(len(sizes)), key=health.__getitem__)))
+    first = next(typical, None)
+    second = first and next((trial for trial in typical if trial.task != first.task), None)
+    return Measurement(
+        value=_deviation(sizes) / (mean or 1),
+        tasks=[trial.task for trial in trials],
+        health=health,
+        resolution=0,
+        details={"mean_bytes": mean, "median_bytes": middle},
+        examples=((first.task, first.seed), (second.task, second.seed)) if first and second else (),
+    )
 
 
-def _search_utilization(rounds: Sequence[float], settings: Settings) -> Signal:
-    name = "search_utilization"
+def _search_utilization(
+    rounds: Sequence[tuple[str, float]], settings: Settings
+) -> Measurement | Unmeasured:
     if len(rounds) < FEWEST_VALUES:
-        return unknown(name, settings, len(rounds))
-    used = [min(1.0, count / settings.max_search_rounds) for count in rounds]
-    return reading(name, settings, fmean(used), len(used), {"least": min(used), "most": max(used)})
+        return Unmeasured(len(rounds))
+    used = [min(1.0, count / settings.max_search_rounds) for _, count in rounds]
+    return Measurement(
+        value=fmean(used),
+        tasks=[task for task, _ in rounds],
+        health=used,
+        details={"least": min(used), "most": max(used)},
+    )
 
 
-def _search_rounds(trials: Sequence[Trial], settings: Settings) -> list[float]:
+def _search_rounds(trials: Sequence[Trial], settings: Settings) -> list[tuple[str, float]]:
     return [
-        rounds
+        (trial.task, rounds)
         for trial in trials
         if (rounds := _rounds_of(trial)) is not None
         and not trial.orchestrated

@@ -9,20 +9,20 @@ from itertools import combinations, pairwise
 from statistics import fmean, median
 from typing import TypeVar
 
-from pytest_convergence.model.result import Signal
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.model.trials import Loader, Trial
-from pytest_convergence.signals.kinds import FEWEST_VALUES, reading, rule_for, unknown
+from pytest_convergence.signals.kinds import FEWEST_VALUES, LONG_OUTPUT, rule_for
+from pytest_convergence.signals.reading import Measurement, Unmeasured
 from pytest_convergence.text import percent
 
 T = TypeVar("T")
 
 NAME = "content_similarity"
 COMPARED_CHARS = 4_000
-LONG_OUTPUT = 200
 TWIN = 0.9
 _MOST_PAIRS = 600
 _TWIN_SAMPLE = 48
+_PROBED = 100
 
 
 def content_similarity(
@@ -31,9 +31,13 @@ def content_similarity(
     *,
     load: Loader,
     label: Callable[[str], str],
+    visible: Callable[[Trial], bool],
     in_log_order: bool,
-) -> Signal:
+) -> Measurement | Unmeasured:
     written = [t for t in trials if t.behaviour is not None and t.output_bytes is not None]
+    # Tool calls and a size can come without a text. Texts may be on disk, so first try a few.
+    if any(load(trial).output is None for trial in _sample(written, _PROBED)):
+        written = [trial for trial in written if load(trial).output is not None]
     if not in_log_order:
         written.sort(key=lambda trial: (trial.seed, trial.task))
     neighbours = [
@@ -42,7 +46,7 @@ def content_similarity(
         if in_log_order or written[first].seed == written[second].seed
     ]
     if not neighbours:
-        return unknown(NAME, settings, 0)
+        return Unmeasured(len(written))
 
     @cache
     def text(index: int) -> str:
@@ -51,16 +55,18 @@ def content_similarity(
     neighbours = _sample(neighbours, _MOST_PAIRS)
     alike = _difflib if rule_for(NAME, settings).method == "difflib" else _indel
     values = [alike(text(first), text(second)) for first, second in neighbours]
-    closest = neighbours[values.index(max(values))]
+    ranked = [pair for _, pair in sorted(zip(values, neighbours, strict=True), key=lambda v: -v[0])]
 
     seen = sorted({index for pair in neighbours for index in pair})
     long = _sample([index for index in seen if len(text(index)) >= LONG_OUTPUT], _TWIN_SAMPLE)
     twins: set[int] = set()
+    twin_pairs = []
     for first, second in combinations(long, 2):
         related = not in_log_order and written[first].task == written[second].task
         known = first in twins and second in twins
         if not related and not known and _indel(text(first), text(second), TWIN) > TWIN:
             twins |= {first, second}
+            twin_pairs.append((first, second))
     # Two twins among a handful of long outputs in a suite of short ones are no collapse.
     enough = len(long) >= min(_TWIN_SAMPLE, max(FEWEST_VALUES, len(seen) // 4))
     twin_share = len(twins) / len(long) if enough else 0.0
@@ -69,18 +75,20 @@ def content_similarity(
         f"Outputs fall into a few templates: {percent(twin_share)} of the long ones have a near "
         "twin in another task."
     )
-    return reading(
-        NAME,
-        settings,
-        fmean(values),
-        len(values),
-        {
+    alike_first = (twin_pairs if twin_share > 0.5 else []) + ranked
+    shown = next((pair for pair in alike_first if all(visible(written[i]) for i in pair)), ())
+    return Measurement(
+        value=fmean(values),
+        tasks=[written[first].task for first, _ in neighbours],
+        health=[1 - value for value in values],
+        details={
             "least": min(values),
             "most": max(values),
-            "most_alike": " and ".join(label(written[index].task) for index in closest),
+            "most_alike": " and ".join(label(written[index].task) for index in ranked[0]),
             "twin_share": twin_share,
             "median_length": median(len(text(index)) for index in seen),
         },
+        examples=tuple((written[index].task, written[index].seed) for index in shown),
         other_cause=templates if twin_share > 0.5 else "",
     )
 

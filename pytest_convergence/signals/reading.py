@@ -1,0 +1,148 @@
+"""From what was measured in an arm to a signal that fires, does not, or cannot tell.
+
+A value past its threshold fires only where a healthy pipeline would seldom give it. Tasks are
+counted for that, not trials, since the seeds of a task tend to agree.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from pytest_convergence.model.result import Signal
+from pytest_convergence.model.settings import Settings
+from pytest_convergence.signals.kinds import LONG_OUTPUT, SIGNALS, rule_for
+from pytest_convergence.text import counted, number
+
+_CHANCE = 0.005  # for each of four signals
+_HEALTHY_SPREAD = 1.7  # thresholds
+_HEALTHY_DISTANCE = 0.15  # of a mean share from its threshold
+_SHARE_DEVIATION, _SHARE_PRIOR = 0.28, 3  # a shrinkage prior, and its weight in values
+_SHARE_ERRORS = 2.8
+_ENOUGH_FOR_SPREAD = 20
+_ONE_SCORE_TRIALS = 20
+_TOTALLY_ALIKE = 0.95
+
+
+class Unmeasured(NamedTuple):
+    n: int
+    why: str = ""
+    scale: float = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measurement:
+    value: float
+    tasks: Sequence[str]  # of each of the values that went into it
+    health: Sequence[float]  # what each of them adds; more is further from collapse
+    resolution: float | None = None  # of the values, where `value` is their spread and no mean
+    scale: float = 1
+    details: dict[str, float | str | None] = field(default_factory=dict)
+    examples: tuple[tuple[str, int], ...] = ()
+    other_cause: str = ""  # makes it fire although its value is within the threshold
+
+
+def read_signal(
+    name: str,
+    found: Measurement | Unmeasured,
+    control: Measurement | Unmeasured | None,
+    settings: Settings,
+    *,
+    in_log_order: bool,
+) -> Signal:
+    kind, rule = SIGNALS[name], rule_for(name, settings)
+    threshold = kind.threshold * found.scale if rule.threshold is None else rule.threshold
+    signal = Signal(status="unknown", threshold=threshold, fires=kind.fires)
+    if isinstance(found, Unmeasured):
+        return replace(signal, n=found.n, diagnosis=found.why or kind.needs)
+    signal = replace(
+        signal,
+        value=found.value,
+        n=len(found.health),
+        details=found.details,
+        examples=found.examples,
+    )
+    if not is_past(signal) and not found.other_cause:
+        return replace(signal, status="ok")
+
+    worse = _p_worse(found, control) if isinstance(control, Measurement) else None
+    if worse is not None:
+        signal = replace(signal, details=found.details | {"worse_p_value": worse})
+    tasks = signal.n if in_log_order else len(set(found.tasks))
+    signal = replace(signal, details=signal.details | {"tasks": tasks})
+    value = number(round(found.value, 4))
+    if (
+        found.other_cause
+        or is_total_collapse(name, signal)
+        or (worse is not None and worse <= _CHANCE)
+        or _is_beyond_chance(found, threshold, tasks)
+    ):
+        diagnosis = kind.diagnosis.format(value) if is_past(signal) else found.other_cause
+        advice = rule.interventions or kind.interventions
+        return replace(signal, status="warn", diagnosis=diagnosis, interventions=advice)
+    few = counted(tasks, "run" if in_log_order else "task")
+    why = f"It is {value}, which chance can give on {few}. It takes more of them to tell."
+    return replace(signal, diagnosis=why)
+
+
+def is_past(signal: Signal, value: float | None = None) -> bool:
+    """Whether the signal's value, or another, lies on the firing side of its threshold."""
+    value = signal.value if value is None else value
+    if value is None or signal.threshold is None:
+        return False
+    return value < signal.threshold if signal.fires == "below" else value > signal.threshold
+
+
+def is_total_collapse(name: str, signal: Signal) -> bool:
+    """One score or one long text for everything, which no pipeline does by chance or by design."""
+    if name == "score_variance":
+        return signal.value == 0 and signal.n >= _ONE_SCORE_TRIALS
+    long = (detail(signal, "median_length") or 0) >= LONG_OUTPUT
+    return name == "content_similarity" and long and (signal.value or 0) > _TOTALLY_ALIKE
+
+
+def detail(signal: Signal | None, key: str) -> float | None:
+    value = signal.details.get(key) if signal else None
+    return None if isinstance(value, str) else value
+
+
+def _is_beyond_chance(found: Measurement, threshold: float, tasks: int) -> bool:
+    if found.resolution is None:
+        mean = math.fsum(found.health) / len(found.health)
+        scatter = math.fsum((each - mean) ** 2 for each in found.health) / len(found.health)
+        variance = (tasks * scatter + _SHARE_PRIOR * _SHARE_DEVIATION**2) / (
+            tasks - 1 + _SHARE_PRIOR
+        )
+        distance = abs(found.value - threshold) + _HEALTHY_DISTANCE
+        return distance >= _SHARE_ERRORS * math.sqrt(variance / tasks)
+    if not 1 < tasks < _ENOUGH_FOR_SPREAD:
+        return tasks > 1
+    from scipy.special import chdtr
+
+    # Rounding to a coarse scale hides this much variance, and makes ties common.
+    variance = max(found.value**2, found.resolution**2 / 12)
+    ratio = variance / (_HEALTHY_SPREAD * threshold) ** 2
+    return bool(chdtr(tasks - 1, (tasks - 1) * ratio) <= _CHANCE)
+
+
+def _p_worse(found: Measurement, control: Measurement) -> float | None:
+    """The sign-flip test of this arm against the control, one-sided. None: no task is in both."""
+    from pytest_convergence.stats.signflip import sign_flip  # `supervise` does without NumPy
+
+    own, before = _by_task_and_turn(found), _by_task_and_turn(control)
+    differences = [round(health - before[key], 9) for key, health in own.items() if key in before]
+    return sign_flip(differences).toward(-1) if differences else None
+
+
+def _by_task_and_turn(found: Measurement) -> dict[tuple[str, int], float]:
+    turns: Counter[str] = Counter()
+    keyed = {}
+    for task, health in zip(found.tasks, found.health, strict=True):
+        turns[task] += 1
+        keyed[task, turns[task]] = health
+    return keyed
