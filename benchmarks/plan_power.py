@@ -15,15 +15,15 @@ import numpy as np
 from benchmarks.common import published, show
 from benchmarks.replay import ARMS, play
 from pytest_convergence.gate.evaluate import contrasts_of
+from pytest_convergence.gate.power import sizing
 from pytest_convergence.gate.table import TrialTable
 from pytest_convergence.model.run import Run
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.model.trials import Task, Trial
-from pytest_convergence.power import sizing
+from pytest_convergence.power.assumptions import Stated, assume
 from pytest_convergence.power.breaks import chance_of_catching
 from pytest_convergence.power.pilot import Pilot
 from pytest_convergence.power.plan import chance_range
-from pytest_convergence.power.premises import Stated, premises
 
 PILOTS = 40
 PILOT_SEEDS = 3
@@ -74,7 +74,7 @@ def gate_passes(trials, settings):
 def planned(passes, tasks=None, seeds=None):
     """What the command concludes from this pilot."""
     pilot = Pilot.of(trials_of(passes), ARMS[: len(passes)], Settings())
-    return premises(pilot, Stated(tasks=tasks, seeds=seeds), Settings()).suite
+    return assume(pilot, Stated(tasks=tasks, seeds=seeds), Settings()).suite
 
 
 def gain_of(population):

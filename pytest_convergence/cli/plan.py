@@ -13,18 +13,17 @@ from msgspec.structs import replace
 
 from pytest_convergence.cli.compare import add_input_options, input_choices
 from pytest_convergence.errors import InputError
+from pytest_convergence.gate.power.sizing import MOST_SEEDS, MOST_TASKS, POWER
 from pytest_convergence.hooks import load_hooks
 from pytest_convergence.model.settings import Settings, load_settings
 from pytest_convergence.model.trials import LARGEST
+from pytest_convergence.power.assumptions import Stated
 from pytest_convergence.power.pilot import Pilot
-from pytest_convergence.power.plan import make_plan
-from pytest_convergence.power.premises import Stated
-from pytest_convergence.power.sizing import MOST_SEEDS, MOST_TASKS
+from pytest_convergence.power.plan import LOOP_HOLDOUT, make_plan
 from pytest_convergence.power.wording import plan_lines
 from pytest_convergence.readers import read_trials
 from pytest_convergence.readers.saved import open_run
 from pytest_convergence.redaction.secrets import Secrets
-from pytest_convergence.stats.power import POWER
 
 
 def _within(
@@ -44,6 +43,7 @@ def _within(
 
 _SHARE = _within(0, 1, "a share, such as 60% or 0.6")
 _CHANGE = _within(1e-9, LARGEST, "a change above zero, such as 5% or 0.05")
+_MARGIN = _within(1e-4, 0.9999, "a share of the range, such as 5% or 0.05")
 _DOLLARS = _within(0, LARGEST, "dollars, such as 0.02")
 _POWER = _within(0.5, 0.99, "a share from 50% to 99%")
 _TASKS = _within(1, MOST_TASKS, f"a whole number from 1 to {MOST_TASKS}", whole=True)
@@ -53,6 +53,7 @@ _OPTIONS = {
     "what to plan for": (
         ("--gain", _CHANGE, "SIZE", "the gain to promote: 5%% or 0.05, or in a score's own units"),
         ("--fall", _CHANGE, "SIZE", "the fall to block"),
+        ("--margin", _MARGIN, "SHARE", "the loss to rule out, as for pytest"),
         ("--power", _POWER, "SHARE", "the share of runs that must find it (80%%)"),
         ("--tasks", _TASKS, "N", "the tasks of the planned run (the pilot's)"),
         ("--seeds", _SEEDS, "N", "its seeds (the pilot's)"),
@@ -101,7 +102,8 @@ def run(args: argparse.Namespace) -> int:
         if found.cut or found.stop:
             notes.append(f"The pilot is not whole: {found.cut or 'it stopped early'}.")
 
-    plan = make_plan(pilot, stated, settings, power=args.power)
+    holdout = load_settings(root, defaults={"holdout": LOOP_HOLDOUT}).holdout
+    plan = make_plan(pilot, stated, settings, power=args.power, loop_holdout=holdout)
     plan = Secrets().scrub(replace(plan, notes=(*plan.notes, *notes)))
     if args.json:
         sys.stdout.flush()

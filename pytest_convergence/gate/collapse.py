@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from pytest_convergence.model.result import Gate, Signal
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.signals import SIGNALS
-from pytest_convergence.signals.similarity import LONG_OUTPUT
+from pytest_convergence.signals.kinds import LONG_OUTPUT
 from pytest_convergence.text import number, quoted
 
 _ONE_SCORE_TRIALS = 20

@@ -11,21 +11,22 @@ from pytest_convergence.gate import levels
 from pytest_convergence.gate.confirmation import Confirmer
 from pytest_convergence.gate.confirmation.suspect import SUSPECT_MOVE
 from pytest_convergence.gate.pairs import Pairs
+from pytest_convergence.gate.power.chances import SimulatedRuns, share_blocked
+from pytest_convergence.gate.power.sizing import least
+from pytest_convergence.gate.power.suite import SuiteModel
 from pytest_convergence.gate.table import TrialTable
 from pytest_convergence.model.run import Run
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.model.trials import Outcome, Trial
-from pytest_convergence.power.gains import RUNS, Totals, share_blocked
-from pytest_convergence.power.sizing import least
-from pytest_convergence.power.suite import Suite
+from pytest_convergence.stats.quadrature import binomial
 
 _ARMS = ("control", "candidate")
-# Unless the cap on extra trials is tight, every rehearsal ends alike, and a few are enough.
-_FEWEST_REHEARSALS, _MOST_REHEARSALS = 20, 100
+# Unless the cap on extra trials is tight, every simulated run ends alike, and a few are enough.
+_FEWEST_RUNS, _MOST_RUNS = 20, 100
 _MOST_TRIALS = 200
 
 
-class Mix(NamedTuple):
+class TaskMix(NamedTuple):
     """Stable tasks, and flaky ones at one rate, with the suite's pass rate and noise."""
 
     stable: int
@@ -33,7 +34,7 @@ class Mix(NamedTuple):
     rate: float
 
     @classmethod
-    def of(cls, suite: Suite) -> Mix:
+    def of(cls, suite: SuiteModel) -> TaskMix:
         mean, flakiness = suite.pass_rate, suite.flakiness
         if not flakiness:
             return cls(round(suite.tasks * mean), 0, 0.5)
@@ -43,32 +44,34 @@ class Mix(NamedTuple):
         return cls(round(suite.tasks * (mean - share * rate)), round(suite.tasks * share), rate)
 
 
-def fewest_broken(suite: Suite, power: float, *, confirm: bool) -> int | None:
+def fewest_broken(suite: SuiteModel, power: float, *, confirm: bool) -> int | None:
     """None where breaking every stable task is not enough, or the pass rate is not primary."""
     if suite.primary != "passed":
         return None
     return least(
         lambda broken: chance_of_catching(suite, broken, confirm=confirm) >= power,
-        Mix.of(suite).stable,
+        TaskMix.of(suite).stable,
     )
 
 
-def chance_of_catching(suite: Suite, broken: int, *, confirm: bool) -> float:
-    mix, generator = Mix.of(suite), np.random.default_rng(0)
-    flips = generator.binomial(mix.flaky * suite.seeds, 2 * mix.rate * (1 - mix.rate), RUNS)
-    noise, lost = 2.0 * generator.binomial(flips, 0.5) - flips, float(broken * suite.seeds)
-    at_once = share_blocked(suite, Totals(lost + noise, lost + flips.astype(float), 1), suite.tasks)
+def chance_of_catching(suite: SuiteModel, broken: int, *, confirm: bool) -> float:
+    mix, generator = TaskMix.of(suite), np.random.default_rng(0)
+    flips = binomial(mix.flaky * suite.seeds, 2 * mix.rate * (1 - mix.rate), 0)
+    noise, lost = 2 * binomial(flips, 0.5, 1) - flips, broken * suite.seeds
+    at_once = share_blocked(suite, SimulatedRuns(lost + noise, lost + flips, 1), suite.tasks)
     if not confirm or at_once == 1:
         return at_once
     confirmed: list[bool] = []
-    while len(confirmed) < (_MOST_REHEARSALS if len(set(confirmed)) > 1 else _FEWEST_REHEARSALS):
-        confirmed.append(_rehearse(suite, mix, broken, generator))
+    while len(confirmed) < (_MOST_RUNS if len(set(confirmed)) > 1 else _FEWEST_RUNS):
+        confirmed.append(_is_confirmed(suite, mix, broken, generator))
     return at_once + (1 - at_once) * fmean(confirmed)
 
 
-def _rehearse(suite: Suite, mix: Mix, broken: int, generator: np.random.Generator) -> bool:
+def _is_confirmed(
+    suite: SuiteModel, mix: TaskMix, broken: int, generator: np.random.Generator
+) -> bool:
     """One confirmation by the gate's own rule, of the broken tasks and those that fell by luck."""
-    # A large suite is rehearsed in part, with the same part of its cap on extra trials.
+    # A large suite is simulated in part, with the same part of its cap on extra trials.
     part = min(1.0, _MOST_TRIALS / max(mix.flaky * suite.seeds, 1))
     passes = generator.random((round(part * mix.flaky), 2, suite.seeds)) < mix.rate
     unlucky = passes[passes[:, 0].mean(axis=1) - passes[:, 1].mean(axis=1) >= SUSPECT_MOVE]

@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
+import dataclasses
+from collections.abc import Sequence
 from statistics import NormalDist
 from typing import Literal
 
+from msgspec.structs import replace
+
+from pytest_convergence.errors import InputError
+from pytest_convergence.gate.power import sizing
+from pytest_convergence.gate.power.sizing import POWER, Goal
+from pytest_convergence.gate.power.suite import SuiteModel
 from pytest_convergence.model.result import Record
 from pytest_convergence.model.settings import Settings
-from pytest_convergence.power import sizing
+from pytest_convergence.model.trials import Trial
+from pytest_convergence.power.assumptions import Assumptions, Stated, assume
 from pytest_convergence.power.breaks import fewest_broken
 from pytest_convergence.power.pilot import Pilot
-from pytest_convergence.power.premises import Stated, premises
-from pytest_convergence.power.sizing import Goal
-from pytest_convergence.power.suite import Suite, within_doubt
-from pytest_convergence.stats.power import POWER
+from pytest_convergence.stats.betting import default_cap, seeds_to_pass
+from pytest_convergence.stats.variance import VarianceComponents
 
 FORMAT = 1
+LOOP_HOLDOUT = 0.4  # what `convergence loop` holds out where the project does not say
 _SEED_CHOICES = (1, 2, 3, 5, 10)
 _NINE_IN_TEN = NormalDist().inv_cdf(0.95)
 # New tasks must be written and seeds need not be, so seeds win where they do nearly as well.
@@ -52,6 +60,19 @@ class NextStep(Record, frozen=True, kw_only=True):
     with_seed: float | None
 
 
+class MarginCost(Record, frozen=True, kw_only=True):
+    """What it takes to rule out a loss of `margin`, for a candidate that lost nothing."""
+
+    margin: float
+    typical: Size
+    most: Size  # at `max_seeds`
+
+
+class LoopGain(Record, frozen=True, kw_only=True):
+    holdout: float
+    gain: float | None
+
+
 class FlakyTask(Record, frozen=True, kw_only=True):
     task: str
     passes: int
@@ -69,6 +90,8 @@ class Plan(Record, frozen=True, kw_only=True):
     broken_tasks: int | None  # the fewest stable tasks whose breaking blocks, with confirmation
     broken_tasks_unconfirmed: int | None
     targets: tuple[Target, ...]
+    margin: MarginCost | None
+    loop: LoopGain | None  # what `convergence loop` can certify; None: it holds out nothing
     next_step: NextStep | None  # None: the noise between seeds is unknown
     flaky: tuple[FlakyTask, ...] | None  # None: no task was repeated
     never_differ: dict[str, list[str]] | None  # None: no arms were compared
@@ -76,48 +99,99 @@ class Plan(Record, frozen=True, kw_only=True):
 
 
 def make_plan(
-    pilot: Pilot | None, stated: Stated, settings: Settings, *, power: float = POWER
+    pilot: Pilot | None,
+    stated: Stated,
+    settings: Settings,
+    *,
+    power: float = POWER,
+    loop_holdout: float = LOOP_HOLDOUT,
 ) -> Plan:
-    known = premises(pilot, stated, settings)
-    suite, changes, knows_noise = known.suite, known.changes, known.knows_noise
+    known = assume(pilot, stated, settings)
+    suite, changes = known.suite, known.changes
+    margin = stated.margin or settings.rule(suite.primary).margin or settings.margin
     confirms = suite.settings.confirm is not False
     return Plan(
         primary=suite.primary,
-        rate=suite.rate,
+        rate=suite.binary,
         power=power,
-        size=_size(suite),
+        size=_size(suite, known),
         smallest_gain=sizing.smallest_change(suite, "gain", power),
         smallest_fall=sizing.smallest_change(suite, "fall", power),
         broken_tasks=fewest_broken(suite, power, confirm=confirms),
         broken_tasks_unconfirmed=fewest_broken(suite, power, confirm=False),
-        targets=tuple(
-            _target(suite, goal, change, power, knows_noise) for goal, change in changes.items()
-        ),
-        next_step=_next_step(suite, next(iter(changes), "gain"), power, stated.task_cost)
-        if knows_noise
+        targets=tuple(_target(known, goal, change, power) for goal, change in changes.items()),
+        margin=_margin_cost(known, margin) if margin else None,
+        loop=_loop_gain(pilot, stated, suite, loop_holdout, power),
+        next_step=_next_step(known, next(iter(changes), "gain"), power, stated.task_cost)
+        if known.knows_noise
         else None,
         flaky=tuple(
             FlakyTask(task=name, passes=won, runs=runs) for name, won, runs in pilot.flaky()
         )
         if pilot and pilot.repeated
         else None,
-        never_differ=pilot.never_differing() if pilot and pilot.compared else None,
+        never_differ=pilot.never_differing() if pilot and suite.compared else None,
         notes=known.notes,
     )
 
 
-def chance_range(suite: Suite, goal: Goal, change: float) -> tuple[float, float] | None:
-    if not suite.doubt:
+def certifiable_gain(trials: Sequence[Trial], settings: Settings) -> float | None:
+    """From one arm's trials: the smallest gain that four promotions in five would find."""
+    return _from_one_arm(trials, Stated(seeds=settings.seeds), settings, POWER)
+
+
+def chance_range(suite: SuiteModel, goal: Goal, change: float) -> tuple[float, float] | None:
+    """The chance, had the pilot misjudged the variance either way."""
+    if not suite.variance_error:
         return None
-    chances = [
-        sizing.chance(within_doubt(suite, errors), goal, change)
-        for errors in (-_NINE_IN_TEN, 0, _NINE_IN_TEN)
-    ]
+    chances = []
+    for errors in (-_NINE_IN_TEN, 0, _NINE_IN_TEN):
+        between = suite.difference.between_tasks + errors * suite.variance_error
+        noise = suite.difference.between_seeds + min(0.0, between) * suite.seeds
+        difference = VarianceComponents(max(0.0, between), max(0.0, noise))
+        shifted = dataclasses.replace(suite, difference=difference)
+        chances.append(sizing.chance(shifted, goal, change))
     return min(chances), max(chances)
 
 
-def _size(suite: Suite) -> Size:
-    total = {name: each * suite.trials for name, each in suite.usage.items()}
+def _from_one_arm(
+    trials: Sequence[Trial], stated: Stated, settings: Settings, power: float
+) -> float | None:
+    try:
+        pilot = Pilot.of(trials, [trials[0].arm], settings) if trials else None
+        return sizing.smallest_change(assume(pilot, stated, settings).suite, "gain", power)
+    except InputError:  # too few tasks are left visible
+        return None
+
+
+def _loop_gain(
+    pilot: Pilot | None, stated: Stated, suite: SuiteModel, holdout: float, power: float
+) -> LoopGain | None:
+    """From the control alone, which is all that the loop has before its first round."""
+    settings = suite.settings if suite.heldout else replace(suite.settings, holdout=holdout)
+    if not suite.heldout and not holdout:
+        return None
+    stated = dataclasses.replace(stated, seeds=suite.seeds, gain=None, fall=None)
+    gain = _from_one_arm(
+        pilot.table.trials if pilot else (), stated, replace(settings, arms={}), power
+    )
+    return LoopGain(holdout=settings.holdout or suite.heldout, gain=gain)
+
+
+def _margin_cost(known: Assumptions, margin: float) -> MarginCost:
+    suite = known.suite
+    noise = suite.difference.between_seeds if known.knows_noise else sum(suite.difference)
+    typical = seeds_to_pass(suite.units(), noise / suite.scale**2, margin)
+    cap = suite.settings.max_seeds or default_cap(suite.units(), margin, suite.seeds)
+    return MarginCost(
+        margin=margin,
+        typical=_size(suite.sized(seeds=max(typical, suite.seeds)), known),
+        most=_size(suite.sized(seeds=max(cap, suite.seeds)), known),
+    )
+
+
+def _size(suite: SuiteModel, known: Assumptions) -> Size:
+    total = {name: each * suite.trials for name, each in known.usage.items()}
     return Size(
         tasks=suite.tasks,
         seeds=suite.seeds,
@@ -128,7 +202,8 @@ def _size(suite: Suite) -> Size:
     )
 
 
-def _target(suite: Suite, goal: Goal, change: float, power: float, knows_noise: bool) -> Target:
+def _target(known: Assumptions, goal: Goal, change: float, power: float) -> Target:
+    suite, knows_noise = known.suite, known.knows_noise
     choices = sorted({suite.seeds, *(_SEED_CHOICES if knows_noise else ())})
     needed = {
         seeds: sizing.tasks_needed(suite.sized(seeds=seeds), goal, change, power)
@@ -140,13 +215,14 @@ def _target(suite: Suite, goal: Goal, change: float, power: float, knows_noise: 
         change=change,
         chance=sizing.chance(suite, goal, change),
         chance_range=chance_range(suite, goal, change) if goal == "gain" else None,
-        sizes=tuple(_size(suite.sized(tasks=n, seeds=k)) for k, n in needed.items() if n),
-        same_tasks=_size(suite.sized(seeds=seeds)) if seeds else None,
+        sizes=tuple(_size(suite.sized(tasks=n, seeds=k), known) for k, n in needed.items() if n),
+        same_tasks=_size(suite.sized(seeds=seeds), known) if seeds else None,
     )
 
 
-def _next_step(suite: Suite, goal: Goal, power: float, task_cost: float) -> NextStep:
-    pair = suite.arms * (suite.usage.get("cost_usd") or 1)
+def _next_step(known: Assumptions, goal: Goal, power: float, task_cost: float) -> NextStep:
+    suite = known.suite
+    pair = suite.arms * (known.usage.get("cost_usd") or 1)
     more = round(suite.tasks * pair / (suite.seeds * pair + task_cost))
     options = suite, suite.sized(tasks=suite.tasks + more), suite.sized(seeds=suite.seeds + 1)
     now, with_tasks, with_seed = (sizing.smallest_change(each, goal, power) for each in options)
@@ -155,7 +231,9 @@ def _next_step(suite: Suite, goal: Goal, power: float, task_cost: float) -> Next
     else:
         start = now or sizing.largest_change(suite, goal)
         helps = (
-            bool(suite.change.between_seeds) or goal == "fall" or suite.settings.scope == "suite"
+            bool(suite.difference.between_seeds)
+            or goal == "fall"
+            or suite.settings.scope == "suite"
         )
         seeds_win = helps and start - with_seed > _NEARLY * (start - with_tasks)
     return NextStep(

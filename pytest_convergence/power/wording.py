@@ -5,8 +5,8 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterable, Iterator
 
+from pytest_convergence.gate.power.sizing import MOST_SEEDS, MOST_TASKS
 from pytest_convergence.power.plan import NextStep, Plan, Size, Target
-from pytest_convergence.power.sizing import MOST_SEEDS, MOST_TASKS
 from pytest_convergence.report.cells import table
 from pytest_convergence.report.console import table_lines
 from pytest_convergence.report.escape import terminal_line, terminal_text
@@ -24,8 +24,10 @@ _SAME_RESULT = {
 def plan_lines(plan: Plan) -> list[str]:
     paragraphs = [
         _wrapped(_detectable(plan)),
+        _wrapped(_margin(plan)),
         *(_target(plan, target) for target in plan.targets),
         _wrapped([_next_step(plan, plan.next_step)] if plan.next_step else []),
+        _wrapped(_loop(plan)),
         _wrapped(_tasks(plan)),
         _wrapped(plan.notes),
     ]
@@ -59,13 +61,37 @@ def _chance(share: float) -> str:
     return f"{min(share, 0.99):.0%}" if share < 0.995 else "over 99%"
 
 
+def _price(size: Size) -> str:
+    cost = "" if size.cost_usd is None else f", {dollars(size.cost_usd)}"
+    return f"{counted(size.seeds, 'seed')} ({counted(size.trials, 'trial')}{cost})"
+
+
+def _margin(plan: Plan) -> Iterator[str]:
+    if not (cost := plan.margin):
+        return
+    start = f"With a margin of {100 * cost.margin:g}%, a change that loses nothing"
+    if cost.typical.seeds > cost.most.seeds:
+        yield (
+            f"{start} needs about {_price(cost.typical)}, but a run stops at {_price(cost.most)}. "
+            "Widen the margin, add tasks, or raise `max_seeds`."
+        )
+    else:
+        yield (
+            f"{start} passes after about {_price(cost.typical)}. A run stops at "
+            f"{_price(cost.most)}. Calls that the arms share make it cheaper."
+        )
+
+
+def _loop(plan: Plan) -> Iterator[str]:
+    if loop := plan.loop:
+        gain = f"a gain of {_change(plan, loop.gain)}" if loop.gain else "no gain, however large"
+        share = f"{loop.holdout:.0%} of the tasks"
+        yield f"`convergence loop` holds out {share}, and can certify {gain}."
+
+
 def _detectable(plan: Plan) -> Iterator[str]:
     size = plan.size
-    cost = "" if size.cost_usd is None else f", {dollars(size.cost_usd)}"
-    yield (
-        f"With {counted(size.tasks, 'task')} and {counted(size.seeds, 'seed')} "
-        f"({counted(size.trials, 'trial')}{cost}), {plan.power:.0%} of runs find:"
-    )
+    yield f"With {counted(size.tasks, 'task')} and {_price(size)}, {plan.power:.0%} of runs find:"
     gain, fall = plan.smallest_gain, plan.smallest_fall
     yield f"- a gain of {_change(plan, gain)}" if gain else "- no gain, however large"
     yield (
@@ -103,8 +129,7 @@ def _target(plan: Plan, target: Target) -> list[str]:
     these = f"On these {counted(plan.size.tasks, 'task')}"
     last = []
     if same := target.same_tasks:
-        cost = "" if same.cost_usd is None else f" ({dollars(same.cost_usd)})"
-        last = [f"{these} it takes {counted(same.seeds, 'seed')}{cost}."]
+        last = [f"{these} it takes {_price(same)}."]
     elif plan.next_step:
         last = [f"{these}, not even {MOST_SEEDS} seeds are enough."]
     return [

@@ -111,7 +111,9 @@ def _output_size(
         return Unmeasured(len(sizes))
     mean, middle = fmean(sizes), median(sizes)
     health = [abs(size - middle) / (mean or 1) for size in sizes]
-    typical = filter(visible, (trials[i] for i in sorted(range(len(sizes)), key=health.__getitem__)))
+    typical = filter(
+        visible, (trials[i] for i in sorted(range(len(sizes)), key=health.__getitem__))
+    )
     first = next(typical, None)
     second = first and next((trial for trial in typical if trial.task != first.task), None)
     return Measurement(

@@ -189,12 +189,13 @@ def largest_loss(sweeps: Sweeps, *, level: float = LEVEL) -> float:
 
 def seeds_to_pass(tasks: int, variance: float, margin: float, *, level: float = LEVEL) -> int:
     """The seeds that an unchanged candidate typically needs, given the variance of a pair."""
-    return math.ceil(-math.log(level) / (tasks * _growth(margin, variance)))
+    learning = 1  # about a sweep's worth is lost to finding the right stake
+    return learning + math.ceil(-math.log(level) / (tasks * _growth(margin, variance)))
 
 
 def default_cap(tasks: int, margin: float, planned: int) -> int:
     """Enough seeds for nine unchanged candidates in ten, on a noisy suite."""
-    return max(planned, min(100, math.ceil(2.5 * seeds_to_pass(tasks, _NOISY, margin))))
+    return max(planned, min(100, math.ceil(2.4 * seeds_to_pass(tasks, _NOISY, margin))))
 
 
 def _seeds_needed(sweeps: Sweeps, margin: float, level: float, loss: float) -> int | None:

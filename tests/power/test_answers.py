@@ -7,9 +7,9 @@ import pytest
 from pytest_convergence.cli.main import main
 from pytest_convergence.model.rows import trial_from_row
 from pytest_convergence.model.settings import Settings
+from pytest_convergence.power.assumptions import Stated
 from pytest_convergence.power.pilot import Pilot
 from pytest_convergence.power.plan import make_plan
-from pytest_convergence.power.premises import Stated
 from tests.support import ROOT, rows_of
 
 STATED = "--tasks 60 --pass-rate 50%"

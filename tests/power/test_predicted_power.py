@@ -6,11 +6,11 @@ from scipy.stats import binom
 
 from benchmarks import plan_power
 from benchmarks.plan_power import ARMS, gate_passes, trial
+from pytest_convergence.gate.power import sizing
 from pytest_convergence.model.settings import Settings
-from pytest_convergence.power import sizing
+from pytest_convergence.power.assumptions import Stated, assume
 from pytest_convergence.power.breaks import chance_of_catching
 from pytest_convergence.power.pilot import Pilot
-from pytest_convergence.power.premises import Stated, premises
 
 RUNS = 500
 
@@ -21,7 +21,7 @@ def five_points_from(simulated, runs=RUNS):
 
 
 def stated(settings=None, **figures):
-    return premises(None, Stated(**figures), settings or Settings()).suite
+    return assume(None, Stated(**figures), settings or Settings()).suite
 
 
 @pytest.mark.parametrize(

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from pytest_convergence.stats import quadrature
 from pytest_convergence.stats.intervals import paired_interval
 from pytest_convergence.stats.multiple import expected_best, holm
-from pytest_convergence.stats.power import detectable_gain, split_variance, units_needed
 from pytest_convergence.stats.rates import noise_floor, pass_k
-from pytest_convergence.stats.signflip import sign_flip
+from pytest_convergence.stats.variance import split_variance
 
 
 def interval(differences, shape="rate"):
@@ -69,9 +69,13 @@ def test_variance_is_split_between_tasks_and_seeds():
     assert tuple(spread) == pytest.approx((4, 9), rel=0.1)
 
 
-def test_the_advised_number_of_tasks_has_the_promised_power():
-    tasks = units_needed(0.5, 1.0, 0.025)
-    rng = np.random.default_rng(0)
-    found = [sign_flip(rng.normal(0.5, 1, tasks)).toward(1) <= 0.025 for _ in range(500)]
-    assert np.mean(found) == pytest.approx(0.8, abs=0.06)
-    assert detectable_gain(1.0, tasks, 0.025) == pytest.approx(0.5, abs=0.01)
+@pytest.mark.parametrize(("count", "chance"), [(5, 0.01), (8, 0.8), (20, 0.1), (6, 1), (900, 0.2)])
+def test_evenly_spread_draws_follow_their_distributions(count, chance):
+    drawn, values = quadrature.binomial(count, chance, 2), np.arange(count + 1)
+    assert (drawn[:, None] <= values).mean(axis=0) == pytest.approx(
+        stats.binom.cdf(values, count, chance), abs=0.02
+    )
+    assert stats.kstest(quadrature.chi_squared(count, 1), "chi2", (count,)).statistic < 0.01
+    assert np.corrcoef([quadrature.normal(n) for n in range(4)]) == pytest.approx(
+        np.eye(4), abs=0.03
+    )

@@ -7,21 +7,17 @@ from dataclasses import dataclass, replace
 
 from pytest_convergence.errors import InputError
 from pytest_convergence.gate.estimates import TIE, change_text, level_text
+from pytest_convergence.gate.power.sizing import Goal, largest_change
+from pytest_convergence.gate.power.suite import SuiteModel, size_of_fix
 from pytest_convergence.gate.wording import metric_name
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.power.pilot import Pilot
-from pytest_convergence.power.sizing import Goal, largest_change
-from pytest_convergence.power.suite import (
-    ASSUMED_FLAKY,
-    Suite,
-    most_flaky,
-    stated_suite,
-    with_differing,
-    with_flaky,
-)
+from pytest_convergence.stats.variance import VarianceComponents
 from pytest_convergence.text import counted, number, percent, points, quoted
 
 _SMALL_PILOT = 30
+_ASSUMED_FLAKY = 0.3
+_COIN_VARIANCE = 0.25
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,26 +33,28 @@ class Stated:
     task_cost: float = 0
     gain: float | None = None
     fall: float | None = None
+    margin: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
-class Premises:
-    suite: Suite
+class Assumptions:
+    suite: SuiteModel
+    usage: dict[str, float]  # of one trial: cost, tokens and time
     changes: dict[Goal, float]  # those to size a run for
     knows_noise: bool  # without it, nothing can be said about other numbers of seeds
     notes: tuple[str, ...]
 
 
-def premises(pilot: Pilot | None, stated: Stated, settings: Settings) -> Premises:
+def assume(pilot: Pilot | None, stated: Stated, settings: Settings) -> Assumptions:
     suite = _starting_point(pilot, stated, settings).sized(tasks=stated.tasks, seeds=stated.seeds)
     _refuse_unusable(suite, pilot, stated)
     notes = [_describe(pilot)] if pilot else []
     knows_noise = bool(pilot and pilot.repeated) or stated.flaky is not None
     if stated.flaky is not None:
-        suite = with_flaky(suite, stated.flaky)
+        suite = _with_flaky(suite, stated.flaky)
     elif not knows_noise and suite.primary == "passed":
-        share = min(ASSUMED_FLAKY, most_flaky(suite.pass_rate))
-        assumed = with_flaky(suite, share)
+        share = min(_ASSUMED_FLAKY, _most_flaky(suite.pass_rate))
+        assumed = _with_flaky(suite, share)
         # Two arms showed their whole disagreement; a guess must not make more seeds look good.
         suite = replace(suite, flakiness=assumed.flakiness) if suite.compared else assumed
         knows_noise = not suite.compared
@@ -67,22 +65,28 @@ def premises(pilot: Pilot | None, stated: Stated, settings: Settings) -> Premise
     if not knows_noise:
         notes.append("A pilot with one seed cannot tell what more seeds would add.")
     if stated.differ is not None:
-        suite = with_differing(suite, stated.differ)
+        differing = stated.differ / suite.cluster_size
+        suite = replace(suite, difference=suite.difference._replace(between_tasks=differing))
     elif not suite.compared:
         notes.append(_no_candidate(suite))
+    usage = pilot.usage if pilot else {}
     if stated.cost is not None:
-        suite = replace(suite, usage=suite.usage | {"cost_usd": stated.cost})
-    if stated.task_cost and not suite.usage.get("cost_usd"):
+        usage["cost_usd"] = stated.cost
+    if stated.task_cost and not usage.get("cost_usd"):
         raise InputError("--task-cost needs the cost of a trial to weigh it against. Give --cost.")
-    return Premises(
+    notes += _caveats(suite, pilot)
+    if "cost_usd" not in usage:
+        notes.append("To see dollars, record `cost_usd` or give --cost.")
+    return Assumptions(
         suite=suite,
+        usage=usage,
         changes=_changes(suite, pilot, stated),
         knows_noise=knows_noise,
-        notes=(*notes, *_caveats(suite, pilot)),
+        notes=tuple(notes),
     )
 
 
-def _starting_point(pilot: Pilot | None, stated: Stated, settings: Settings) -> Suite:
+def _starting_point(pilot: Pilot | None, stated: Stated, settings: Settings) -> SuiteModel:
     if pilot:
         return pilot.suite
     if stated.tasks is None or stated.pass_rate is None:
@@ -94,10 +98,49 @@ def _starting_point(pilot: Pilot | None, stated: Stated, settings: Settings) -> 
             f"The primary metric is {quoted(settings.primary)}, whose spread only a pilot can "
             "show. Run the evals once, and give that run."
         )
-    return stated_suite(settings, tasks=stated.tasks, pass_rate=stated.pass_rate)
+    rate = stated.pass_rate
+    return SuiteModel(
+        settings=settings,
+        tasks=stated.tasks,
+        seeds=settings.seeds,
+        arms=max(2, len(settings.arms)),
+        heldout=settings.holdout,
+        largest_fall=rate,
+        largest_gain=1 - rate,
+        control=VarianceComponents(rate * (1 - rate), 0),
+        difference=VarianceComponents(0, 0),
+        pass_rate=rate,
+        flakiness=0,
+    )
 
 
-def _refuse_unusable(suite: Suite, pilot: Pilot | None, stated: Stated) -> None:
+def _most_flaky(pass_rate: float) -> float:
+    """The largest share of tasks that can be coin flips at this pass rate."""
+    return 2 * min(pass_rate, 1 - pass_rate)
+
+
+def _with_flaky(suite: SuiteModel, share: float) -> SuiteModel:
+    """The suite with this share of its tasks passing half of the time.
+
+    Where a pilot compared two arms, their disagreement is known, and this only splits it.
+    """
+    if share > _most_flaky(suite.pass_rate) + 1e-9:
+        raise InputError(
+            f"At a pass rate of {percent(suite.pass_rate)}, at most "
+            f"{percent(_most_flaky(suite.pass_rate))} of the tasks can pass half of the time. "
+            "Lower --flaky."
+        )
+    flakiness = share * _COIN_VARIANCE
+    between, noise = suite.difference.between_tasks, 2 * flakiness / suite.cluster_size
+    fix_size = size_of_fix(suite.largest_gain, flakiness) / suite.cluster_size
+    if suite.compared:
+        noise = min(noise, sum(suite.difference))
+        between, fix_size = sum(suite.difference) - noise, 0.0
+    difference = VarianceComponents(between, noise)
+    return replace(suite, flakiness=flakiness, difference=difference, fix_size=fix_size)
+
+
+def _refuse_unusable(suite: SuiteModel, pilot: Pilot | None, stated: Stated) -> None:
     if pilot and stated.pass_rate is not None:
         raise InputError("The pilot has a pass rate of its own. Leave out --pass-rate.")
     if suite.primary != "passed" and (stated.flaky, stated.differ) != (None, None):
@@ -107,13 +150,13 @@ def _refuse_unusable(suite: Suite, pilot: Pilot | None, stated: Stated) -> None:
         )
 
 
-def _changes(suite: Suite, pilot: Pilot | None, stated: Stated) -> dict[Goal, float]:
+def _changes(suite: SuiteModel, pilot: Pilot | None, stated: Stated) -> dict[Goal, float]:
     asked: dict[Goal, float | None] = {"gain": stated.gain, "fall": stated.fall}
     changes = {goal: change for goal, change in asked.items() if change is not None}
     for goal, change in changes.items():
         if change > (largest := largest_change(suite, goal)) + 1e-9:
-            show = points if suite.rate else number
-            hint = " Write 5 points as 5% or 0.05." if suite.rate else ""
+            show = points if suite.binary else number
+            hint = " Write 5 points as 5% or 0.05." if suite.binary else ""
             raise InputError(
                 f"The control has room for a {goal} of {show(largest)} at most, "
                 f"not {show(change)}.{hint}"
@@ -134,13 +177,13 @@ def _describe(pilot: Pilot) -> str:
         f"{metric_name(primary)} is {level_text(float(control.mean()), primary)} in "
         f"{quoted(pilot.arms[0])}"
     )
-    if not pilot.compared:
+    if not pilot.suite.compared:
         return f"{text}."
     change = change_text(measured.delta, primary, signed=True)
     return f"{text}, and {quoted(pilot.arms[1])} changes it by {change}."
 
 
-def _no_candidate(suite: Suite) -> str:
+def _no_candidate(suite: SuiteModel) -> str:
     if suite.primary != "passed":
         return "Assumed: the candidate gains alike on every task. A pilot with two arms is surer."
     return (
@@ -149,7 +192,7 @@ def _no_candidate(suite: Suite) -> str:
     )
 
 
-def _caveats(suite: Suite, pilot: Pilot | None) -> Iterator[str]:
+def _caveats(suite: SuiteModel, pilot: Pilot | None) -> Iterator[str]:
     if pilot and pilot.primary.sign < 0:
         yield f"Less {quoted(suite.primary)} is better, so a gain lowers it and a fall raises it."
     if suite.heldout:
@@ -166,5 +209,3 @@ def _caveats(suite: Suite, pilot: Pilot | None) -> Iterator[str]:
         )
     if pilot and len(pilot.measured.by_unit[0]) < _SMALL_PILOT:
         yield "So small a pilot gives only a rough guide."
-    if "cost_usd" not in suite.usage:
-        yield "To see dollars, record `cost_usd` or give --cost."
