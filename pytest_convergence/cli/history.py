@@ -7,8 +7,8 @@ from pathlib import Path
 
 from pytest_convergence.errors import InputError
 from pytest_convergence.history import log
-from pytest_convergence.history.terminal import story_lines
-from pytest_convergence.history.view import stories
+from pytest_convergence.history.terminal import history_lines
+from pytest_convergence.history.view import eval_histories
 from pytest_convergence.model.settings import load_settings
 from pytest_convergence.report.console import wants_color
 from pytest_convergence.report.escape import terminal_line
@@ -46,7 +46,8 @@ def run(args: argparse.Namespace) -> int:
     root = Path.cwd()
     if args.last is not None and args.last < 1:
         raise InputError(f"--last is {args.last}. Give 1 or more.")
-    path = log.history_path(load_settings(root, {"history": args.history}), root)
+    settings = load_settings(root, {"history": args.history})
+    path = log.history_path(settings, root)
     if args.history and not path.exists():
         raise InputError(f"There is no history at {path}. Check the path.")
     entries = list(log.read(path))
@@ -59,9 +60,9 @@ def run(args: argparse.Namespace) -> int:
         print(terminal_line(f"No runs yet in {path}. Each run of `pytest --arms` adds one."))
         return 0
 
-    told = stories(entries, most=args.last or _TERMINAL_RUNS)
-    blocks = ["\n".join(story_lines(s, color=wants_color())) for s in told[:_TERMINAL_EVALS]]
-    if older := told[_TERMINAL_EVALS:]:
+    histories = eval_histories(entries, most=args.last or _TERMINAL_RUNS)
+    blocks = ["\n".join(history_lines(s, color=wants_color())) for s in histories[:_TERMINAL_EVALS]]
+    if older := histories[_TERMINAL_EVALS:]:
         blocks.append(f"Not shown: {counted(len(older), 'older eval')}. Use --suite or --html.")
     print("\n\n\n".join(blocks))
     if args.html is not None:
@@ -71,7 +72,7 @@ def run(args: argparse.Namespace) -> int:
         if page.suffix.lower() not in (".html", ".htm"):
             raise InputError(f"--html would overwrite {page}. Give a name that ends in .html.")
         page.parent.mkdir(parents=True, exist_ok=True)
-        shown = stories(entries, most=args.last or _PAGE_RUNS)[:_PAGE_EVALS]
-        write_whole(page, render_history(shown))
+        shown = eval_histories(entries, most=args.last or _PAGE_RUNS)[:_PAGE_EVALS]
+        write_whole(page, render_history(shown, page, [root / settings.out, path.parent]))
         print(terminal_line(f"Wrote {page}"))
     return 0

@@ -40,6 +40,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "-o", "--output", type=Path, metavar="FILE", help="write here, not to stdout"
     )
     parser.add_argument(
+        "--details", action="store_true", help="in the terminal, add the figures and every gate"
+    )
+    parser.add_argument(
         "--max-bytes", type=int, metavar="N", help="drop rows until the markdown fits this size"
     )
 
@@ -51,7 +54,9 @@ def run(args: argparse.Namespace) -> int:
     result, folder = _saved(_locate(args.run))
     if name == "terminal":
         color = args.output is None and wants_color()
-        content = "\n".join([*summary_lines(result, color=color), ""]).encode()
+        content = "\n".join(
+            [*summary_lines(result, color=color, details=args.details), ""]
+        ).encode()
     else:
         content = render(name, result, folder, max_bytes=args.max_bytes)
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import groupby, pairwise
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import quote
 
 from pytest_convergence.history.entries import Reading
 from pytest_convergence.history.view import EvalHistory
@@ -15,8 +17,7 @@ from pytest_convergence.report.cells import level, metric_name
 from pytest_convergence.report.pages import render_page
 from pytest_convergence.text import number
 
-_LEFT, _RIGHT, _TOP, _BOTTOM = 46, 12, 14, 24
-_X_LABELS = 12
+_X_LABELS = 8
 
 
 class Mark(NamedTuple):
@@ -24,14 +25,16 @@ class Mark(NamedTuple):
     value: float
     kind: str  # its class in history.css
     label: str = ""
+    report: str | None = None  # the address of the run's page
 
 
 class Plot(NamedTuple):
-    """Marks by run. A line joins the `joined` ones, but never across a change of the eval."""
+    """Marks by run. A line joins the `joined` ones, but never across a change of the eval.
+
+    Places are in percent of the plot's size, so that it fits any screen.
+    """
 
     title: str
-    width: int
-    height: int
     runs: Sequence[int]
     breaks: Sequence[int]  # runs whose eval differs from that of the run before
     marks: Sequence[Mark]
@@ -39,24 +42,16 @@ class Plot(NamedTuple):
     ticks: Mapping[float, str]
     threshold: float | None = None
 
-    @property
-    def frame(self) -> tuple[int, int, int, int]:
-        """Left, right, top and bottom."""
-        return _LEFT, self.width - _RIGHT, _TOP, self.height - _BOTTOM
-
     def x(self, run: int, shift: float = 0) -> float:
-        left, right, _, _ = self.frame
-        share = (self.runs.index(run) + 0.5 + shift) / len(self.runs)
-        return round(left + share * (right - left), 1)
+        return round(100 * (self.runs.index(run) + 0.5 + shift) / len(self.runs), 2)
 
     def y(self, value: float) -> float:
-        _, _, top, bottom = self.frame
         low, high = min(self.ticks), max(self.ticks)
-        return round(bottom - (value - low) / (high - low) * (bottom - top), 1)
+        return round(100 * (high - value) / (high - low), 2)
 
     @property
     def labelled_runs(self) -> Sequence[int]:
-        return self.runs[:: math.ceil(len(self.runs) / _X_LABELS)]
+        return self.runs[:: -math.ceil(len(self.runs) / _X_LABELS)]
 
     @property
     def lines(self) -> list[str]:
@@ -67,25 +62,43 @@ class Plot(NamedTuple):
         ]
 
 
-def render_history(stories: Sequence[EvalHistory]) -> str:
-    sections = [
-        (story, _scores(story), [_signal(story, *each) for each in story.signals.items()])
-        for story in stories
-    ]
+def render_history(histories: Sequence[EvalHistory], page: Path, folders: Sequence[Path]) -> str:
+    """The content for `page`, with links to the reports that the results `folders` still hold."""
+    reports = {
+        file.parent.name: _address(file, page)
+        for folder in folders
+        for file in folder.glob("runs/*/report.html")
+    }
+    sections = []
+    for history in histories:
+        runs = history.run_table(reports)
+        signals = [_signal(history, *each) for each in history.signals.items()]
+        newest_first = runs._replace(rows=runs.rows[::-1])
+        sections.append((history, _scores(history, reports), signals, newest_first))
     template = Path(__file__).with_name("templates") / "history.html"
     return render_page(template, title="Eval history", sections=sections)
 
 
-def _scores(story: EvalHistory) -> Plot | None:
-    latest = story.latest
+def _address(file: Path, page: Path) -> str:
+    """Relative where it can be, so that the links survive a move of the results folder."""
+    file, home = file.resolve(), page.resolve().parent
+    if file.anchor != home.anchor:
+        return file.as_uri()
+    return quote(Path(os.path.relpath(file, home)).as_posix())
+
+
+def _scores(history: EvalHistory, reports: Mapping[str, str]) -> Plot | None:
+    latest = history.latest
     shown = partial(level, latest.primary, rate=latest.rate)
     controls, candidates = [], []
-    for run, entry in story.recent.items():
+    for run, entry in history.recent.items():
         for name, arm in entry.trusted.items():
             if arm.score is None or entry.primary != latest.primary or entry.subset > latest.subset:
                 continue
-            kind = "champion" if name == entry.champion else "looked" if arm.heldout else "other"
-            mark = Mark(run, arm.score, kind, f"run {run}, {name}: {shown(arm.score)}")
+            crowned = run in history.crowning and name == entry.promoted
+            kind = "champion" if crowned else "looked" if arm.heldout else "other"
+            label = f"run {run}, {name}: {shown(arm.score)}"
+            mark = Mark(run, arm.score, kind, label, reports.get(entry.run))
             if name == entry.control:
                 controls.append(mark._replace(kind="control"))
             else:
@@ -93,23 +106,23 @@ def _scores(story: EvalHistory) -> Plot | None:
     marks = [*controls, *sorted(candidates, key=lambda mark: mark.kind, reverse=True)]
     if not marks:
         return None
-    title = metric_name(latest.primary) + (" on the visible tasks" if story.looks else "")
+    title = metric_name(latest.primary) + (" on the visible tasks" if history.looks else "")
     ticks = _ticks([mark.value for mark in marks], shown)
-    return Plot(title, 1060, 280, list(story.recent), _breaks(story), marks, controls, ticks)
+    return Plot(title, list(history.recent), _breaks(history), marks, controls, ticks)
 
 
-def _signal(story: EvalHistory, name: str, readings: Mapping[int, Reading]) -> Plot:
+def _signal(history: EvalHistory, name: str, readings: Mapping[int, Reading]) -> Plot:
     threshold = readings[max(readings)].threshold
     marks = [
         Mark(run, r.value, "fired" if r.fired else "control", f"run {run}: {number(r.value)}")
         for run, r in readings.items()
     ]
     ticks = _ticks([0, threshold or 0, *(mark.value for mark in marks)], number)
-    return Plot(name, 520, 170, list(story.recent), _breaks(story), marks, marks, ticks, threshold)
+    return Plot(name, list(history.recent), _breaks(history), marks, marks, ticks, threshold)
 
 
-def _breaks(story: EvalHistory) -> list[int]:
-    whole = [(run, e) for run, e in story.recent.items() if e.subset <= story.latest.subset]
+def _breaks(history: EvalHistory) -> list[int]:
+    whole = [(run, e) for run, e in history.recent.items() if e.subset <= history.latest.subset]
     return [run for (_, a), (run, b) in pairwise(whole) if a.measure != b.measure]
 
 

@@ -13,17 +13,17 @@ from pytest_convergence.text import number, quoted
 _BARS = "▁▂▃▄▅▆▇█"
 
 
-def story_lines(story: EvalHistory, *, color: bool) -> Iterator[str]:
-    yield paint(terminal_line(story.champion), "neutral", color=color, bold=True)
-    yield terminal_line(story.title + ".")
-    yield from map(terminal_line, story.facts())
+def history_lines(history: EvalHistory, *, color: bool) -> Iterator[str]:
+    yield paint(terminal_line(history.champion), "neutral", color=color, bold=True)
+    yield terminal_line(history.title + ".")
+    yield from map(terminal_line, history.facts())
     for title, content in (
-        ("The champion's line", story.champion_line()),
-        ("The archive: the best candidate for each slice", story.archive()),
-        ("Signals over time", _signals(story)),
+        ("The champion's line", history.champion_line()),
+        ("The archive: the best candidate for each slice", history.archive()),
+        ("Signals over time", _signals(history)),
         (
-            f"The last {len(story.recent)} runs" if len(story.runs) > story.most else "Runs",
-            story.run_table(),
+            f"The last {len(history.recent)} runs" if len(history.runs) > history.most else "Runs",
+            history.run_table(),
         ),
     ):
         if content.rows:
@@ -32,9 +32,9 @@ def story_lines(story: EvalHistory, *, color: bool) -> Iterator[str]:
             yield from table_lines(content, color=color)
 
 
-def _signals(story: EvalHistory) -> DisplayTable:
+def _signals(history: EvalHistory) -> DisplayTable:
     rows = []
-    for name, by_run in story.signals.items():
+    for name, by_run in history.signals.items():
         readings = list(by_run.values())
         first, newest = readings[0], readings[-1]
         fired = sum(reading.fired for reading in readings)

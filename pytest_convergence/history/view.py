@@ -9,7 +9,15 @@ from functools import cached_property
 
 from pytest_convergence.history.entries import Entry, Gain, Reading
 from pytest_convergence.history.standings import archive, champions, latest_whole
-from pytest_convergence.report.cells import Badge, DisplayTable, level, metric_name, table
+from pytest_convergence.report.cells import (
+    Badge,
+    DisplayTable,
+    level,
+    link,
+    metric_name,
+    table,
+    without_constants,
+)
 from pytest_convergence.text import counted, dollars, number, p_value, points, quoted
 
 
@@ -32,6 +40,12 @@ class EvalHistory:
     def recent(self) -> dict[int, Entry]:
         return dict(list(self.runs.items())[-self.most :])
 
+    @cached_property
+    def crowning(self) -> set[int]:
+        """The runs whose promoted arm became the champion."""
+        crowned = set(map(id, champions(self.entries)))
+        return {index for index, entry in self.runs.items() if id(entry) in crowned}
+
     @property
     def title(self) -> str:
         suite = f"Suite {quoted(self.latest.suite)}: " if self.latest.suite else ""
@@ -43,10 +57,9 @@ class EvalHistory:
 
     @property
     def champion(self) -> str:
-        crowned = champions(self.entries)
-        if not crowned:
+        if not self.crowning:
             return "No champion yet"
-        return f"The champion is {quoted(crowned[-1].champion)}"
+        return f"The champion is {quoted(self.runs[max(self.crowning)].promoted)}"
 
     @property
     def looks(self) -> tuple[int, int] | None:
@@ -77,20 +90,20 @@ class EvalHistory:
     def champion_line(self) -> DisplayTable:
         rows = []
         for index, entry in self.runs.items():
-            if entry.champion is not None and entry.champion in entry.candidates:
-                arm = entry.arms[entry.champion]
+            if index in self.crowning and entry.promoted is not None:
+                arm = entry.arms[entry.promoted]
                 gain = arm.heldout or arm.gain
                 rows.append(
                     [
                         *_when(index, entry),
-                        quoted(entry.champion),
+                        quoted(entry.promoted),
                         quoted(entry.control),
                         _level(entry, gain.control if gain else None),
                         _level(entry, gain.control + gain.delta if gain else None),
                         _gain(entry, gain),
                         p_value(gain.p_value) if gain and gain.p_value is not None else "",
                         "held-out" if arm.heldout else "all",
-                        _params(entry, entry.champion),
+                        _params(entry, entry.promoted),
                     ]
                 )
         headers = [*_WHEN, "champion", "beat", "from", "to", "gain", "test", "tasks", "changed"]
@@ -115,7 +128,8 @@ class EvalHistory:
         headers = ["slice", "best", metric, "over control", "overall", "run", "commit", "changed"]
         return table(headers, rows, numeric=range(2, 4))
 
-    def run_table(self) -> DisplayTable:
+    def run_table(self, reports: Mapping[str, str] | None = None) -> DisplayTable:
+        """`reports` has the address of each run's page, by its id."""
         rows = []
         for index, entry in self.recent.items():
             for name, arm in (entry.candidates or entry.arms).items():
@@ -129,13 +143,19 @@ class EvalHistory:
                         _gain(entry, arm.gain),
                         _gain(entry, arm.heldout),
                         Badge(verdict) if verdict else "",
-                        _decision(entry, name),
+                        _decision(entry, name, crowned=index in self.crowning),
                         ", ".join(map(quoted, fired)),
+                        link(quoted(entry.run), (reports or {}).get(entry.run))
+                        if entry.run
+                        else "",
                     ]
                 )
         visible = "visible gain" if self.looks else "gain"
         headers = [*_WHEN, "arm", "score", visible, "held-out gain", "verdict", "decision", "fired"]
-        return table(headers, rows, numeric=range(5, 8))
+        shown = table([*headers, "id"], rows, numeric=range(5, 8))
+        return without_constants(
+            shown, keep=[0, *range(shown.headers.index("arm"), len(headers) + 1)]
+        )
 
     @cached_property
     def signals(self) -> dict[str, dict[int, Reading]]:
@@ -149,7 +169,7 @@ class EvalHistory:
         return dict(found)
 
 
-def stories(entries: Sequence[Entry], *, most: int) -> list[EvalHistory]:
+def eval_histories(entries: Sequence[Entry], *, most: int) -> list[EvalHistory]:
     """One for each eval of each suite, the most recently run first."""
     grouped: dict[tuple[str | None, str], dict[int, Entry]] = defaultdict(dict)
     for index, entry in enumerate(entries, 1):
@@ -190,9 +210,9 @@ def _params(entry: Entry, arm: str) -> str:
     return quoted(", ".join(changes), 80) if changes else ""
 
 
-def _decision(entry: Entry, arm: str) -> str:
+def _decision(entry: Entry, arm: str, *, crowned: bool) -> str:
     if arm == entry.promoted:
-        return "champion" if arm == entry.champion else "promoted"
+        return "champion" if crowned else "promoted"
     if entry.vetoed:
         return "eval not frozen"
     if entry.gate == "promote" and entry.candidates:

@@ -5,7 +5,8 @@ A cell is a sentence: our words, with foreign text between backticks. Each forma
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Container, Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from pytest_convergence.model.result import Estimate
@@ -20,6 +21,10 @@ _METRIC_NAMES = {
     "latency_ms": "latency",
     "tokens": "tokens",
     "search_rounds": "search rounds",
+    "f1": "F1",
+    "precision": "precision",
+    "recall": "recall",
+    "preference": "preference",
 }
 _TONES: dict[str, Tone] = {
     "better": "good",
@@ -45,10 +50,25 @@ class Badge(str):
         return _TONES.get(self.partition(" ")[0], "neutral")
 
 
+class Link(str):
+    """A sentence that a page links to an address of our own making."""
+
+    address: str
+
+
+def link(sentence: str, address: str | None) -> str:
+    if address is None:
+        return sentence
+    linked = Link(sentence)
+    linked.address = address
+    return linked
+
+
 class DisplayTable(NamedTuple):
     headers: Sequence[str]
     rows: Sequence[Sequence[str]]
     numeric: Sequence[bool]  # for each column
+    caption: str = ""
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[str]], *, numeric: range) -> DisplayTable:
@@ -62,8 +82,26 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[str]], *, numeric: ran
     )
 
 
+def without_constants(full: DisplayTable, *, keep: Container[int] = (0,)) -> DisplayTable:
+    """The table with each column that is the same on every row said once, in its caption."""
+    headers, rows, numeric, _ = full
+    constant = [
+        index
+        for index in range(len(headers))
+        if len(rows) > 1 and index not in keep and all(row[index] == rows[0][index] for row in rows)
+    ]
+    kept = [index for index in range(len(headers)) if index not in constant]
+    same = "; ".join(f"{headers[index]}: {rows[0][index]}" for index in constant)
+    return DisplayTable(
+        [headers[index] for index in kept],
+        [[row[index] for index in kept] for row in rows],
+        [numeric[index] for index in kept],
+        same and f"The same on every row. {same}.",
+    )
+
+
 def metric_name(name: str) -> str:
-    return _METRIC_NAMES.get(name) or quoted(name)
+    return name if re.fullmatch(r"pass\^\d+", name) else _METRIC_NAMES.get(name) or quoted(name)
 
 
 def capital(name: str) -> str:
@@ -102,6 +140,13 @@ def relative(before: float | None, after: float | None) -> str:
         return ""
     share = round(100 * (after - before) / abs(before), 0)
     return f"{share:+,.0f}%" if share else "0%"
+
+
+def before_after(name: str, before: float | None, after: float | None) -> str:
+    """'$0.01 → $0.025 (+150%)', or one figure where they read alike."""
+    levels = dict.fromkeys(level(name, value) for value in (before, after))
+    share = relative(before, after) if len(levels) > 1 else ""
+    return " → ".join(levels) + (share and f" ({share})")
 
 
 def finding(estimate: Estimate) -> Badge:

@@ -18,8 +18,7 @@ _PRICES = ("cost_usd", "tokens", "latency_ms")  # the first that was recorded st
 
 class Whisker(NamedTuple):
     label: str
-    control: str
-    candidate: str
+    figures: tuple[str, str]  # the control's and the candidate's
     change: str
     interval: str
     finding: Badge
@@ -42,6 +41,7 @@ class Gauge(NamedTuple):
     caption: str
     diagnosis: str
     interventions: Sequence[str]
+    has_examples: bool
     marks: str  # CSS variables: both values, and the ends of the zone in which the signal fires
 
 
@@ -145,7 +145,7 @@ def _whisker(measure: Measure, reach: float) -> Whisker:
         else _marks(-reach, reach, at=estimate.delta, low=low, high=high)
     )
     control, candidate, change, interval, _ = cells.estimate_cells(metric, estimate)
-    return Whisker(label, control, candidate, change, interval, cells.finding(estimate), marks)
+    return Whisker(label, (control, candidate), change, interval, cells.finding(estimate), marks)
 
 
 def _gauge(name: str, signal: Signal, control: Signal | None) -> Gauge:
@@ -173,6 +173,7 @@ def _gauge(name: str, signal: Signal, control: Signal | None) -> Gauge:
         " · ".join(filter(None, caption)),
         signal.diagnosis if signal.status == "warn" else "",
         signals.interventions(signal),
+        bool(signal.examples),
         marks,
     )
 

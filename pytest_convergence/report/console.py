@@ -42,4 +42,5 @@ def table_lines(table: DisplayTable, *, color: bool) -> list[str]:
         colalign=["right" if numeric else "left" for numeric in table.numeric],
         disable_numparse=True,
     )
-    return [line.rstrip() for line in text.split("\n")]
+    caption = [terminal_line(table.caption)] if table.caption else []
+    return [line.rstrip() for line in text.split("\n")] + caption

@@ -81,7 +81,7 @@ def _inline(sentence: str) -> str:
     line = _line(sentence)
     if "##[" not in line and not _ACTIVE.search(_SEPARATE_SPAN.sub(" ", line)):
         return line
-    return "".join(_code(text) if literal else text for text, literal in _spans(line))
+    return "".join(markdown_code(text) if literal else text for text, literal in _spans(line))
 
 
 def _spans(line: str) -> list[tuple[str, bool]]:
@@ -105,7 +105,8 @@ def _spans(line: str) -> list[tuple[str, bool]]:
     ]
 
 
-def _code(text: str) -> str:
+def markdown_code(text: str) -> str:
+    """One printable line as a code span, with every character kept."""
     if "`" not in text:
         return f"`{text}`"
     fence = "`" * (1 + max(map(len, re.findall("`+", text))))

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from pytest_convergence.model.metrics import USAGE_METRICS
 from pytest_convergence.model.result import Comparison, Result
-from pytest_convergence.model.trials import USAGE_METRICS
-from pytest_convergence.report import cells, charts, overview, tables, tasks
+from pytest_convergence.report import caveats, cells, charts, opening, overview, tables, tasks
 from pytest_convergence.report.cells import Badge, metric_name
 from pytest_convergence.report.escape import terminal_line
 from pytest_convergence.report.explorer import explorer
@@ -14,29 +14,35 @@ from pytest_convergence.report.pages import TEMPLATES, render_page
 from pytest_convergence.store.journal import Journal
 from pytest_convergence.text import counted, quoted
 
-_FIRST_GATES = 4
+_SCRIPTS = ("common.js", "differences.js", "tasks.js", "trial.js", "report.js")
 _DATA_TAG = b'<script type="application/json" id="data">'
 
 
 def render_html(result: Result, journal: Journal | None = None) -> bytes:
     """The page. The journal supplies the outputs, tool calls and messages of its trials."""
+    result = overview.informative(result)
     comparisons, listings = overview.leader_first(result), tasks.listings(result)
-    explored = explorer(listings, journal)
-    failed = overview.failures(result)
+    explored = explorer(result, listings, journal)
+    context = opening.context(result)
+    context.pop("Candidates", None)
     page = render_page(
         TEMPLATES / "report.html",
+        scripts=_SCRIPTS,
         title=terminal_line(f"{overview.status(result)}: {result.headline}"),
         tone=overview.tone(result),
         status=overview.status(result),
         headline=result.headline,
-        summary=result.summary,
-        decision=overview.decision(result, named=len(failed) > _FIRST_GATES),
-        failures=[(quoted(name), reason) for name, reason in failed[:_FIRST_GATES]],
+        summary=opening.why(result),
+        next_step=opening.next_step(result),
         hypothesis=overview.hypothesis(result),
-        advice=comparisons[0].advice if comparisons and not result.passed else None,
-        notes=[*overview.warnings(result), *overview.notes(result)],
+        context=context.items(),
+        notes=caveats.caveats(result),
         tiles=list(_tiles(result, comparisons[0])) if comparisons else [],
         candidates=_candidates(result) if len(comparisons) > 1 else [],
+        candidate_headers=[
+            cells.capital(metric_name(result.primary)),
+            "Cost per trial" if any(map(tables.candidate_cost, comparisons)) else "",
+        ],
         views=[_compared(result, each) for each in comparisons] or list(_alone(result)),
         scatter=charts.scatter(result),
         facts=list(overview.facts(result)),
@@ -45,6 +51,7 @@ def render_html(result: Result, journal: Journal | None = None) -> bytes:
         arms=tables.arm_table(result),
         legend=next((listing.legend for listing in listings if listing.entries), ""),
         compared=bool(comparisons),
+        by_passes=all(listing.by_passes for listing in listings),
         omissions=explored.omissions,
         provenance=overview.provenance(result),
     )
@@ -55,33 +62,35 @@ def render_html(result: Result, journal: Journal | None = None) -> bytes:
 
 def _tiles(result: Result, comparison: Comparison) -> Iterator[tuple[str, str, str]]:
     """The figures beside the verdict: a label, a value and a line beneath."""
-    for name in dict.fromkeys([result.primary, "", *USAGE_METRICS]):
+    for name in dict.fromkeys([result.primary, *USAGE_METRICS]):
         estimate = comparison.metrics.get(name)
-        if not name:
-            moved = f"{comparison.fixed:,} fixed, {comparison.regressed:,} regressed"
-            yield "Tasks", moved, overview.extent(result)
-        elif estimate and estimate.delta is not None:
-            before, after, change, interval, _ = cells.estimate_cells(name, estimate)
-            label = cells.capital(metric_name(name))
-            if name == result.primary:
-                spread = f" (95%: {interval})" if interval else ""
-                yield label, f"{before} → {after}", change + spread
-            else:
-                share = cells.relative(estimate.control, estimate.candidate)
-                doubt = ", unclear" if estimate.change == "unclear" else ""
-                yield f"{label} per trial", share or change, f"{before} → {after}{doubt}"
+        if estimate is None or estimate.delta is None:
+            continue
+        before, after, change, *_ = cells.estimate_cells(name, estimate)
+        label = cells.capital(metric_name(name))
+        if name == result.primary:
+            beneath = opening.likely_change(comparison, name)
+            yield f"{label}, on {overview.coverage(comparison)}", f"{before} → {after}", beneath
+        else:
+            share = cells.relative(estimate.control, estimate.candidate)
+            doubt = ", unclear" if estimate.change == "unclear" else ""
+            yield f"{label} per trial", share or change, f"{before} → {after}{doubt}"
 
 
 def _candidates(result: Result) -> list[charts.Axis]:
+    """The control is the same on every row, so each candidate's cost takes its column."""
     ranked = tables.ranked_candidates(result)
     measures = [tables.Measure(quoted(c.candidate), result.primary, e) for c, e in ranked]
+    by_label = {quoted(each.candidate): each for each, _ in ranked}
+
+    def described(row: charts.Whisker) -> charts.Whisker:
+        comparison = by_label[row.label]
+        # The verdict is corrected for the number of candidates; a metric's own finding is not.
+        figures = row.figures[1], tables.candidate_cost(comparison)
+        return row._replace(figures=figures, finding=_standing(comparison))
+
     axes = charts.forest(measures, result.primary)
-    # The verdict is corrected for the number of candidates; a metric's own finding is not.
-    verdicts = {quoted(each.candidate): _standing(each) for each, _ in ranked}
-    return [
-        axis._replace(rows=[row._replace(finding=verdicts[row.label]) for row in axis.rows])
-        for axis in axes
-    ]
+    return [axis._replace(rows=list(map(described, axis.rows))) for axis in axes]
 
 
 def _standing(comparison: Comparison) -> Badge:
@@ -100,7 +109,7 @@ def _compared(result: Result, comparison: Comparison) -> dict[str, object]:
         evidence.insert(0, ("Verdict", comparison.summary))
     return {
         "name": terminal_line(candidate),
-        "arms": (quoted(control, 24), quoted(candidate, 24)),
+        "arms": (quoted(control, 40), quoted(candidate, 40)),
         "forests": {
             "Metric": charts.forest(tables.metric_measures(comparison, primary), primary),
             f"Slice, by {metric_name(primary)}": charts.forest(slices, primary),
@@ -120,7 +129,7 @@ def _alone(result: Result) -> Iterator[dict[str, object]]:
     for name, arm in result.arms.items():
         yield {
             "name": terminal_line(name),
-            "arms": ("", quoted(name, 24)),
+            "arms": ("", quoted(name, 40)),
             "forests": {},
             "tables": [
                 tables.lone_metric_table(name, arm),

@@ -1,4 +1,4 @@
-"""report.md: whether to merge in five seconds, and which tasks to open in thirty."""
+"""report.md: a few lines for the reviewer, and everything else folded beneath them."""
 
 from __future__ import annotations
 
@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum
 
 from pytest_convergence.model.result import Comparison, Result
-from pytest_convergence.report import overview, signals, tables, tasks
+from pytest_convergence.report import caveats, overview, signals, tables, tasks
 from pytest_convergence.report.cells import Badge, DisplayTable, metric_name
-from pytest_convergence.report.escape import html_text, markdown_cell, markdown_text
+from pytest_convergence.report.escape import html_text, markdown_cell, markdown_code, markdown_text
 from pytest_convergence.report.fit import Block, fit
-from pytest_convergence.report.tasks import Movement
+from pytest_convergence.report.movement import Movement
+from pytest_convergence.report.opening import opening
 from pytest_convergence.text import clip, counted, quoted
 
 _SYMBOLS = {"good": "🟢", "bad": "🔴", "warn": "🟠", "neutral": "⚪"}
@@ -24,21 +25,26 @@ class Rank(IntEnum):
     """What a shortened report keeps longest. A flood of regressions cannot crowd out the core."""
 
     VERDICT = 0
-    FIRST_FAILURE = 1
-    FIRST_REGRESSION = 2
-    CORE = 3
-    REGRESSION = 4
-    DETAIL = 5
-    MOVED = 6
-    OTHER_CANDIDATE = 7
-    UNCHANGED = 8
+    OPENING = 1
+    FIRST_FAILURE = 2
+    FIRST_REGRESSION = 3
+    CORE = 4
+    REGRESSION = 5
+    DETAIL = 6
+    MOVED = 7
+    OTHER_CANDIDATE = 8
+    UNCHANGED = 9
 
 
 def render_markdown(result: Result, *, max_bytes: int | None = None) -> str:
     """The report in GitHub's markdown, within `max_bytes` of UTF-8 if that is given."""
+    result = overview.informative(result)
     comparisons, listings = overview.leader_first(result), tasks.listings(result)
+    fold = "<details><summary>All figures, gates and tasks</summary>"
     blocks = [
-        *_verdict(result),
+        *_opening(result),
+        Block("", [(Rank.VERDICT, fold)]),
+        *_facts(result),
         *_gates(result),
         *(_metrics(result, comparisons) if comparisons else _lone_metrics(result)),
         *_signals(result, comparisons),
@@ -47,6 +53,7 @@ def render_markdown(result: Result, *, max_bytes: int | None = None) -> str:
         _table("### Trials", tables.arm_table(result), Rank.CORE, most=Rank.DETAIL),
         _table("### Errored and void trials", tables.error_table(result), Rank.DETAIL),
         Block("", [(Rank.DETAIL, f"<sub>{markdown_text(overview.provenance(result))}</sub>")]),
+        Block("", [(Rank.VERDICT, "</details>")]),
     ]
     verdict = f" · verdict: {result.verdict}" if result.verdict else ""
     return fit(blocks, max_bytes, least=f"{_heading(result)}{verdict}\n")
@@ -56,21 +63,28 @@ def _heading(result: Result) -> str:
     return f"## {_STATUS_SYMBOLS[overview.tone(result)]} {overview.status(result)}"
 
 
-def _verdict(result: Result) -> Iterator[Block]:
+def _opening(result: Result) -> Iterator[Block]:
+    first = opening(result)
     headline = markdown_text(f"· {clip(result.headline, _HEADLINE_CHARS)}")
-    yield Block("", [(Rank.VERDICT, f"{_heading(result)} {headline}")])
-    yield _paragraph("", result.summary, Rank.VERDICT)
-    decision = markdown_text(overview.decision(result))
-    if result.passed:
-        yield Block("", [(Rank.VERDICT, decision)])
-    else:
-        alert = "WARNING" if result.shadow else "CAUTION"
-        yield Block("", [(Rank.VERDICT, f"> {decision}")], f"> [!{alert}]\n")
+    top = [
+        (Rank.VERDICT, f"{_heading(result)} {headline}"),
+        (Rank.VERDICT, markdown_text(first.why)),
+    ]
+    facts = _labelled([*first.facts, *(("Note", caveat) for caveat in first.caveats)])
+    for title, *rest in first.examples:
+        nested = (f"  - {markdown_text(each)}" for each in rest)
+        facts.append("\n".join([*_labelled([("Example", title)]), *nested]))
+    if first.command:
+        facts.append(f"- **Rerun:** {markdown_code(first.command)}")
+    step = _labelled([("Next", first.next_step)])
+    yield Block("", [*top, *((Rank.OPENING, line) for line in (*step, *facts))])
+
+
+def _facts(result: Result) -> Iterator[Block]:
     facts = [("Hypothesis", overview.hypothesis(result)), *overview.facts(result)]
     if leading := overview.leader(result):
         facts += overview.evidence(leading, result.primary)
-    facts += [("Warning", warning) for warning in overview.warnings(result)]
-    facts += [("Note", note) for note in overview.notes(result)]
+    facts += [("Note", caveat) for caveat in caveats.caveats(result)]
     yield Block("", _ranked(_labelled(facts), Rank.CORE, Rank.DETAIL))
     if len(result.comparisons) > 1:
         yield _table("### Candidates", tables.candidate_table(result), Rank.CORE, most=Rank.DETAIL)
@@ -157,14 +171,14 @@ def _tasks(listing: tasks.Listing, *, leading: bool) -> Iterator[Block]:
 
     ranks = [rank(index, entry.movement) for index, entry in enumerate(listing.entries)]
     rows = list(zip(ranks, _lines(table), strict=True))
-    tally = listing.tally
+    lead = f"Tasks of {quoted(listing.arms[-1])}."
     if listing.omitted:
-        tally += f" Not listed: {listing.omitted:,} more, which trials.jsonl has."
+        lead += f" Not listed: {listing.omitted:,} more, which trials.jsonl has."
     if not leading:
-        yield _folded(Block(section, rows, head), tally)
+        yield _folded(Block(section, rows, head), f"{lead} {table.caption}")
         return
     if rows:
-        yield _paragraph(section, f"{tally} {listing.legend}", Rank.CORE)
+        yield _paragraph(section, f"{lead} {listing.legend} {table.caption}", Rank.CORE)
     moved = len(rows) if len(rows) <= _OPEN_ROWS else len(rows) - ranks.count(Rank.UNCHANGED)
     more, quiet = ("changed task", "unchanged") if len(listing.arms) > 1 else ("task", "passing")
     yield from _long(Block(section, rows[:moved], head), f"more {more}")
@@ -193,7 +207,8 @@ def _labelled(facts: Iterable[tuple[str, str]]) -> list[str]:
 
 def _table(section: str, table: DisplayTable, rank: Rank, *, most: Rank | None = None) -> Block:
     """`most` is the rank of the rows past the first screenful, where that is another."""
-    return Block(section, _ranked(_lines(table), rank, most or rank), _head(table))
+    caption = table.caption and f"\n{markdown_text(table.caption)}\n"
+    return Block(section, _ranked(_lines(table), rank, most or rank), _head(table), caption)
 
 
 def _ranked(lines: Sequence[str], first: Rank, rest: Rank) -> list[tuple[int, str]]:

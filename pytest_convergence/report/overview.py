@@ -1,15 +1,48 @@
-"""What every report says first: whether to merge, why, and what the run was."""
+"""What the gates decided, and what the run was."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
 
 from pytest_convergence.model.result import Comparison, Gate, Result
 from pytest_convergence.report.cells import Badge, DisplayTable, Tone, metric_name, table
 from pytest_convergence.text import clip, counted, dollars, listed, number, points, quoted
 
 _HYPOTHESIS_CHARS = 500
-_MOST_WARNINGS = 4
+_MOST_FILES = 50
+LEAST_LATENCY_MS = 1
+
+
+def informative(result: Result) -> Result:
+    """The result without what says nothing, which report.json alone keeps."""
+    saved_control = bool(result.run.baseline or result.trials.reused)
+
+    def pruned(comparison: Comparison) -> Comparison:
+        metrics = dict(comparison.metrics)
+        latency = metrics.get("latency_ms")
+        if latency and not latency.gating:
+            longest = max(latency.control or 0, latency.candidate or 0)
+            if saved_control or longest < LEAST_LATENCY_MS:
+                del metrics["latency_ms"]
+            elif 0 < abs(latency.delta or 0) < LEAST_LATENCY_MS:
+                metrics["latency_ms"] = replace(latency, change="unclear")
+        passes = metrics.get("passed")
+        if (
+            result.primary in metrics.keys() - {"passed"}
+            and passes
+            and passes.change == "same"
+            and passes.control == 1
+        ):
+            del metrics["passed"]  # the eval asserts nothing
+        return replace(comparison, metrics=metrics)
+
+    signals = {
+        arm: {name: each for name, each in own.items() if each.status != "unknown" or each.n}
+        for arm, own in result.signals.items()
+    }
+    return replace(result, comparisons=tuple(map(pruned, result.comparisons)), signals=signals)
 
 
 def status(result: Result) -> str:
@@ -28,40 +61,13 @@ def failed_gates(result: Result) -> list[Gate]:
     return [gate for gate in _ordered_gates(result) if not gate.passed and gate.blocking]
 
 
-def failures(result: Result) -> list[tuple[str, str]]:
-    """Their names, each with what its reason adds to the summary."""
-    gates = failed_gates(result)
-    return [(gate.name, _beyond_summary(gate, result) or "As said above.") for gate in gates]
-
-
 def _ordered_gates(result: Result) -> list[Gate]:
-    leading = leader(result)
-    suffix = f"[{leading.candidate}]" if leading else ""
-    return sorted(
-        result.gates, key=lambda g: (g.passed, not g.blocking, not g.name.endswith(suffix))
-    )
+    return sorted(result.gates, key=lambda g: (g.passed, not g.blocking, g.arm != result.deciding))
 
 
-def decision(result: Result, *, named: bool = True) -> str:
-    """One line on the gates as a whole. `named` says whether it names those that failed."""
-    failed = [gate.name for gate in failed_gates(result)]
-    if not result.passed:
-        line = f"{len(failed):,} of {counted(len(result.gates), 'gate')} failed"
-        line += f": {listed(failed)}." if named else "."
-    elif result.promoted:
-        line = f"{quoted(result.promoted)} passed all its gates, and is promoted."
-        if others := [each.candidate for each in result.comparisons if not each.passed]:
-            line += f" Not every gate passed for {listed(others)}."
-    else:
-        line = "Every gate passed."
-    if result.shadow:
-        line += " This is a shadow run, so no gate changes the exit code."
-    return line
-
-
-def _beyond_summary(gate: Gate, result: Result) -> str:
-    said = (leader(result) or result).summary
-    return gate.reason.removeprefix(said).lstrip()
+def beyond_summary(gate: Gate, result: Result) -> str:
+    """What the gate's reason adds to the summary."""
+    return gate.reason.removeprefix((leader(result) or result).summary).lstrip()
 
 
 def gate_table(result: Result) -> DisplayTable:
@@ -69,7 +75,7 @@ def gate_table(result: Result) -> DisplayTable:
         return Badge("passed" if gate.passed else "failed" if gate.blocking else "not met")
 
     rows = (
-        [outcome(gate), quoted(gate.name), _beyond_summary(gate, result) or gate.reason]
+        [outcome(gate), quoted(gate.name), beyond_summary(gate, result) or gate.reason]
         for gate in _ordered_gates(result)
     )
     return table(["Result", "Gate", "Why"], rows, numeric=range(0))
@@ -77,10 +83,12 @@ def gate_table(result: Result) -> DisplayTable:
 
 def leader(result: Result) -> Comparison | None:
     """The comparison that the headline is about."""
-    for comparison in result.comparisons:
-        if comparison.verdict == result.verdict and result.summary.startswith(comparison.summary):
-            return comparison
-    return result.comparisons[0] if result.comparisons else None
+    name = result.deciding or result.promoted
+    return max(
+        result.comparisons,
+        key=lambda each: (each.candidate == name, each.verdict == result.verdict),
+        default=None,
+    )
 
 
 def leader_first(result: Result) -> list[Comparison]:
@@ -88,11 +96,21 @@ def leader_first(result: Result) -> list[Comparison]:
     return sorted(result.comparisons, key=lambda comparison: comparison is not leading)
 
 
+def coverage(comparison: Comparison) -> str:
+    """The tasks that a comparison's metrics are of."""
+    split = comparison.heldout
+    if split is None:
+        return counted(comparison.tasks, "task")
+    if split.heldout is None:
+        return f"the {counted(comparison.tasks, 'visible task')}"
+    return f"all {comparison.tasks:,} tasks ({split.tasks:,} of them held out)"
+
+
 def extent(result: Result) -> str:
     """'8 tasks, 3 seeds, 48 trials', with whatever qualifies the last."""
     leading, trials = leader(result), result.trials
     tasks = leading.tasks if leading else max((a.tasks for a in result.arms.values()), default=0)
-    parts = [counted(tasks, "task")]
+    parts = [coverage(leading) if leading else counted(tasks, "task")]
     if leading:
         if leading.clusters:
             parts[0] += f" in {counted(leading.clusters, 'cluster')}"
@@ -103,11 +121,13 @@ def extent(result: Result) -> str:
     if trials.reused:
         parts[-1] += f" ({trials.reused:,} reused)"
     if trials.confirmation:
-        parts.append(f"{trials.confirmation:,} more to confirm")
+        parts.append(f"{trials.confirmation:,} more on fresh seeds")
     return ", ".join(parts)
 
 
 def spending(result: Result) -> str | None:
+    if result.calls and result.calls.paid_usd is not None:
+        return dollars(result.calls.paid_usd)
     arms = [arm for arm in result.arms.values() if arm.cost_usd is not None]
     if not arms:
         return None
@@ -115,6 +135,39 @@ def spending(result: Result) -> str | None:
     if not result.trials.reused:
         return dollars(total)
     return f"{dollars(now)} now, {dollars(total)} with the reused trials"
+
+
+def model_calls(result: Result) -> str:
+    calls = result.calls
+    if calls is None:
+        return ""
+    parts = [f"{counted(calls.sent, 'model call')} sent" if calls.sent else "No live call was made"]
+    if calls.cassette:
+        parts.append(f"{calls.cassette:,} answered by the tests' own cassettes")
+    if calls.shared:
+        saved = f", which saved {dollars(calls.saved_usd)}" if calls.saved_usd else ""
+        parts.append(f"{calls.shared:,} shared or reused{saved}")
+    if calls.unpriced:
+        parts.append(f"{calls.unpriced:,} of unknown price")
+    return "; ".join(parts) + "."
+
+
+def compared_commit(result: Result, *, most: int = _MOST_FILES) -> str:
+    against = result.run.against
+    if against is None:
+        return ""
+
+    def files(names: Sequence[str]) -> str:
+        edited = set(against.uncommitted)
+        shown = [quoted(name) + " (uncommitted)" * (name in edited) for name in names[:most]]
+        return ", ".join(shown) + f" and {len(names) - most:,} more" * (len(names) > most)
+
+    changed = (
+        f"Changed: {files(against.changed)}." if against.changed else "No system file changed."
+    )
+    if against.changed_evals:
+        changed += f" Both sides ran the edited evals: {files(against.changed_evals)}."
+    return f"against {quoted(against.ref)} at {quoted(against.commit[:7])}. {changed}"
 
 
 def hypothesis(result: Result) -> str:
@@ -137,6 +190,10 @@ def facts(result: Result) -> Iterator[tuple[str, str]]:
     yield "Primary metric", judged
     if spent := spending(result):
         yield "Spent", spent
+    if calls := model_calls(result):
+        yield "Calls", calls
+    if commit := compared_commit(result):
+        yield "Compared", commit
 
 
 def evidence(comparison: Comparison, primary: str) -> Iterator[tuple[str, str]]:
@@ -144,12 +201,15 @@ def evidence(comparison: Comparison, primary: str) -> Iterator[tuple[str, str]]:
     yield "Test", comparison.test
     if comparison.advice:
         yield "To decide", comparison.advice
-    if comparison.confirmation and comparison.confirmation.sentence:
-        yield "Confirmation", comparison.confirmation.sentence
-    if comparison.heldout and comparison.heldout.sentence:
-        yield "Held out", comparison.heldout.sentence
-    if comparison.cost and comparison.cost.sentence:
-        yield "Cost", comparison.cost.sentence
+    for label, part in (
+        ("Confirmation", comparison.confirmation),
+        ("Margin", comparison.margin),
+        ("Preference", comparison.preference),
+        ("Held out", comparison.heldout),
+        ("Cost", comparison.cost),
+    ):
+        if part and part.sentence:
+            yield label, part.sentence
     estimate = comparison.metrics.get(primary)
     amount = points if estimate and estimate.rate else number
     if comparison.detectable:
@@ -159,37 +219,6 @@ def evidence(comparison: Comparison, primary: str) -> Iterator[tuple[str, str]]:
             f"about {amount(comparison.detectable)}, found in four runs out of five"
             + (f"; the noise floor is {amount(floor)}" if floor else ""),
         )
-
-
-def notes(result: Result) -> list[str]:
-    several = len(result.comparisons) > 1
-    return [
-        *result.notes,
-        *(
-            f"{quoted(comparison.candidate)}: {note}" if several else note
-            for comparison in result.comparisons
-            for note in comparison.notes
-        ),
-    ]
-
-
-def warnings(result: Result) -> Iterator[str]:
-    """What deserves a look although it may fail no gate: lost trials, and signals that fired."""
-    lost = [(name, arm) for name, arm in result.arms.items() if arm.errored or arm.void]
-    for name, arm in lost[:_MOST_WARNINGS]:
-        counts = {"errored trial": arm.errored, "void trial": arm.void}
-        trials = " and ".join(counted(count, noun) for noun, count in counts.items() if count)
-        lead = ", most often" if len(arm.errors) > 1 else ":"
-        cause = f"{lead} {quoted(arm.errors[0].name)}" if arm.errors else ""
-        yield f"{quoted(name)} has {trials}{cause}."
-    reported = {gate.name for gate in failed_gates(result)}
-    by_signal: dict[str, list[str]] = {}
-    for name, own in result.signals.items():
-        for key, signal in own.items():
-            if signal.status == "warn" and f"{key}[{name}]" not in reported:
-                by_signal.setdefault(key, []).append(name)
-    for key, arms in list(by_signal.items())[:_MOST_WARNINGS]:
-        yield f"{quoted(key)} fired in {listed(arms)}."
 
 
 def provenance(result: Result) -> str:

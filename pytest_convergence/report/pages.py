@@ -4,26 +4,27 @@ from __future__ import annotations
 
 import hashlib
 from base64 import b64encode
+from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from pytest_convergence.report.cells import Badge
+from pytest_convergence.report.cells import Badge, Link
 from pytest_convergence.report.escape import html_text
 
 TEMPLATES = Path(__file__).with_name("templates")
 
 
-def render_page(template: Path, /, **context: object) -> str:
+def render_page(template: Path, /, scripts: Sequence[str] = (), **context: object) -> str:
     """Fill a template that extends base.html, giving it a `title`.
 
-    The .css and .js files of the template's name, where they exist, go into the page. In a
-    template, the filter `sentence` shows a sentence or a badge, and `table` a `cells.Table`.
+    The .css file of the template's name goes into the page, and so do the `scripts` beside it. In
+    a template, the filter `sentence` shows a sentence or a badge, and `table` a `DisplayTable`.
     """
-    styles = _text(TEMPLATES / "base.css") + _text(template.with_suffix(".css"))
-    script = _text(template.with_suffix(".js"))
+    styles = _joined([TEMPLATES / "base.css", template.with_suffix(".css")])
+    script = _joined(map(template.with_name, scripts))
     return (
         _environment(template.parent)
         .get_template(template.name)
@@ -56,8 +57,10 @@ def _environment(folder: Path) -> Environment:
 def _sentence(text: str) -> Markup:
     if isinstance(text, Badge):
         return Markup(f'<span class="badge {text.tone}">{html_text(text)}</span>')
+    if isinstance(text, Link):
+        return Markup('<a href="{}">{}</a>').format(text.address, Markup(html_text(text)))
     return Markup(html_text(text))
 
 
-def _text(path: Path) -> str:
-    return path.read_text("utf-8") if path.is_file() else ""
+def _joined(files: Iterable[Path]) -> str:
+    return "".join(file.read_text("utf-8") for file in files)

@@ -6,8 +6,9 @@ import reprlib
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from pytest_convergence.model.metrics import USAGE_METRICS
 from pytest_convergence.model.result import Arm, Bucket, Comparison, Estimate, Result
-from pytest_convergence.model.trials import LARGEST, USAGE_METRICS
+from pytest_convergence.model.trials import LARGEST
 from pytest_convergence.report import cells
 from pytest_convergence.report.cells import Badge, DisplayTable, metric_name, table
 from pytest_convergence.text import clip, dollars, listed, number, p_value, percent, quoted
@@ -29,14 +30,19 @@ def metric_measures(comparison: Comparison, primary: str) -> list[Measure]:
     for name, estimate in comparison.metrics.items():
         if estimate.control is None and estimate.candidate is None:
             continue
-        measures.append(Measure(metric_name(name), name, estimate))
-        if name == primary and (split := comparison.heldout):
-            measures.append(Measure(f"{metric_name(name)}, visible", name, split.visible))
-            if split.heldout:
-                measures.append(Measure(f"{metric_name(name)}, held out", name, split.heldout))
-        if name == "passed" and comparison.pass_k:
-            label = f"pass^{comparison.seeds} (every seed)"
-            measures.append(Measure(label, name, comparison.pass_k))
+        label, split = metric_name(name), comparison.heldout
+        if split is None:
+            measures.append(Measure(label, name, estimate))
+        elif split.heldout is None:
+            measures.append(Measure(f"{label}, visible tasks", name, estimate))
+        else:
+            measures.append(Measure(f"{label}, all tasks", name, estimate))
+            if name == primary:
+                measures.append(Measure(f"{label}, visible tasks", name, split.visible))
+                measures.append(Measure(f"{label}, held-out tasks", name, split.heldout))
+        every_seed = f"pass^{comparison.seeds}"
+        if name == "passed" and comparison.pass_k and every_seed not in comparison.metrics:
+            measures.append(Measure(f"{every_seed} (every seed)", name, comparison.pass_k))
     return measures
 
 
@@ -90,21 +96,29 @@ def ranked_candidates(result: Result) -> list[tuple[Comparison, Estimate]]:
     return sorted(pairs, key=standing)
 
 
+def candidate_cost(comparison: Comparison) -> str:
+    """Dollars for a trial, or else tokens, with the change from the control."""
+    for name, unit in (("cost_usd", ""), ("tokens", " tokens")):
+        if (cost := comparison.metrics.get(name)) and cost.candidate is not None:
+            share = cells.relative(cost.control, cost.candidate)
+            return cells.level(name, cost.candidate) + unit + (share and f" ({share})")
+    return ""
+
+
 def candidate_table(result: Result) -> DisplayTable:
     def row(comparison: Comparison, estimate: Estimate) -> list[str]:
-        cost = comparison.metrics.get("cost_usd")
         p = estimate.suite_p_value if comparison.verdict == "worse" else estimate.p_value
         return [
             quoted(comparison.candidate),
             *cells.estimate_cells(result.primary, estimate)[1:4],
             "" if p is None else p_value(p).removeprefix("p ").removeprefix("= "),
-            cells.relative(cost.control, cost.candidate) if cost else "",
+            candidate_cost(comparison),
             Badge(comparison.verdict),
             Badge("passed" if comparison.passed else "failed"),
         ]
 
     primary = cells.capital(metric_name(result.primary))
-    headers = ["Candidate", primary, "Change", "95% interval", "Unadjusted p", "Cost"]
+    headers = ["Candidate", primary, "Change", "95% interval", "Unadjusted p", "Cost per trial"]
     rows = (row(*pair) for pair in ranked_candidates(result))
     return table([*headers, "Verdict", "Gates"], rows, numeric=range(1, 6))
 
@@ -126,21 +140,27 @@ def lone_slice_table(arm: Arm, primary: str) -> DisplayTable:
 
 
 def arm_table(result: Result) -> DisplayTable:
+    retried = any(arm.retries for arm in result.arms.values())
+    split = any(comparison.heldout for comparison in result.comparisons)
+
     def row(name: str, arm: Arm) -> list[str]:
         counts = arm.planned, arm.passed + arm.missed, arm.passed, arm.missed, arm.errored, arm.void
         spent = arm.spent_usd if result.trials.reused else None
         return [
             quoted(name),
+            f"{arm.tasks:,}" if split else "",
             *(f"{count:,}" for count in counts),
+            f"{arm.retries:,}" if retried else "",
             *("" if amount is None else dollars(amount) for amount in (spent, arm.cost_usd)),
             listed(arm.models),
             listed(arm.judges),
             listed(list(_settings(arm)), _MOST_PARAMS),
         ]
 
-    counts = ["Planned", "Scored", "Passed", "Missed", "Errored", "Void"]
-    headers = ["Arm", *counts, "Spent now", "Total cost", "Models", "Judges", "Settings"]
-    return table(headers, (row(*pair) for pair in result.arms.items()), numeric=range(1, 9))
+    counts = ["Planned", "Scored", "Passed", "Missed", "Errored", "Void", "Retries"]
+    headers = ["Arm", "Tasks", *counts, "Spent now", "Total cost", "Models", "Judges", "Settings"]
+    rows = (row(*pair) for pair in result.arms.items())
+    return cells.without_constants(table(headers, rows, numeric=range(1, 11)))
 
 
 def error_table(result: Result) -> DisplayTable:

@@ -3,56 +3,88 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from enum import IntEnum
 from typing import Any, NamedTuple
 
 from msgspec.structs import astuple
 
+from pytest_convergence.model.metrics import USAGE_METRICS
 from pytest_convergence.model.result import Arm, Comparison, LoneRow, Result, TaskRow
-from pytest_convergence.model.trials import USAGE_METRICS
 from pytest_convergence.report import cells, overview
 from pytest_convergence.report.cells import DisplayTable, metric_name, table
-from pytest_convergence.text import counted, quoted
+from pytest_convergence.report.movement import Movement, follows_passes, movements
+from pytest_convergence.text import listed, quoted
 
 _SYMBOLS = {"passed": "✓", "missed": "✗", "errored": "!", "void": "∅", None: "–"}
 _OUTCOMES = "✓ passed, ✗ missed, ! errored, ∅ void"
 _MOST_COUNTERS = 6
 _MOST_CHIPS = 20
+_MOST_NAMED = 3
 
 Chip = tuple[Any, ...]  # a seed, and then how it ended in each arm
-
-
-class Movement(IntEnum):
-    """In the order of the table. A task whose passes stay may still fall or rise in a metric."""
-
-    REGRESSED = 0
-    MISSED = 1  # in an arm that is compared with no other
-    FELL = 2
-    FIXED = 3
-    ROSE = 4
-    UNPAIRED = 5
-    SAME = 6
 
 
 class Entry(NamedTuple):
     movement: Movement
     row: TaskRow | LoneRow
     chips: Sequence[Chip]
+    seed_gains: Sequence[float | None] = ()
 
 
 class Listing(NamedTuple):
     arms: tuple[str, ...]  # the control and a candidate, or one arm
     entries: Sequence[Entry]
-    table: DisplayTable  # a row for each entry, without its chips
-    tally: str
-    legend: str
+    table: DisplayTable  # a row for each entry, without its movement and its chips
+    by_passes: bool  # False: tasks are judged by the primary metric's values
     omitted: int
+    judged: int = 0  # the column that a task's movement is about
+
+    @property
+    def legend(self) -> str:
+        if len(self.arms) < 2:
+            return f"A chip is one seed: {_OUTCOMES}."
+        return (
+            "Regressed and fixed tasks moved beyond rerun noise; the others only fell or rose. "
+            f"A chip is one seed, control → candidate: {_OUTCOMES}, – not run."
+        )
 
 
 def listings(result: Result) -> list[Listing]:
     """One for each candidate, the deciding one first, or else that of the only arm."""
     compared = [_compared(each, result.primary) for each in overview.leader_first(result)]
     return compared or [_alone(name, arm) for name, arm in result.arms.items()]
+
+
+def tally(comparison: Comparison, primary: str) -> str:
+    """'2 regressed (`a`, `b`), 1 fixed (`c`). 4 more only varied, within rerun noise.'"""
+    moved = movements(comparison, primary)
+    clear = []
+    for kind in (Movement.REGRESSED, Movement.FIXED):
+        if labels := [each.row.label for each in moved if each.movement == kind]:
+            clear.append(f"{len(labels):,} {kind.name.lower()} ({listed(labels, _MOST_NAMED)})")
+    noise = [each.gain for each in moved if each.movement in (Movement.FELL, Movement.ROSE)]
+    varied, down = sum(map(bool, noise)), sum(gain < 0 for gain in noise)
+    scope = f"of the {len(moved):,} listed, " if comparison.rows_omitted else ""
+    scope = f"of the {len(moved):,} visible, " if comparison.heldout and not scope else scope
+    if not varied:
+        return f"{scope}{', '.join(clear) or 'none regressed, and none was fixed'}."
+    way = f" ({down:,} fell, {varied - down:,} rose)" * (comparison.verdict in ("better", "worse"))
+    if comparison.seeds > 1:
+        lead = "none moved beyond rerun noise by itself" if way else "none moved beyond rerun noise"
+        rest = f"{varied:,}{' more' * bool(clear)} only varied{way}."
+    else:
+        lead = "none stands out"
+        rest = (
+            f"{varied:,}{' more' * bool(clear)} varied{way}, which one seed cannot tell from noise."
+        )
+    return f"{scope}{', '.join(clear) or lead}. {rest}"
+
+
+def lone_tally(arm: Arm) -> str:
+    missed = [row.label for row in arm.rows if has_miss(row)]
+    which = "listed" if arm.rows_omitted else "visible" if len(arm.rows) < arm.tasks else ""
+    total = f"{len(arm.rows):,} {which}".strip()
+    most = f", most often {listed(missed, _MOST_NAMED)}" if missed else ""
+    return f"{len(missed):,} of {total} missed on some seed{most}."
 
 
 def stands_out(chip: Chip) -> bool:
@@ -65,49 +97,59 @@ def has_miss(row: LoneRow) -> bool:
 
 
 def with_chips(listing: Listing) -> DisplayTable:
-    headers, rows, numeric = listing.table
+    """The whole table, for a format that has only text."""
+    headers, rows, numeric, caption = listing.table
     lines = [[*row, _chips(e.chips)] for row, e in zip(rows, listing.entries, strict=True)]
-    return DisplayTable([*headers, "Seeds"], lines, [*numeric, False])
+    for line, entry in zip(lines, listing.entries, strict=True):
+        if entry.movement != Movement.SAME and len(listing.arms) > 1:
+            line[listing.judged] = f"{line[listing.judged]} {entry.movement.name.lower()}".strip()
+    return DisplayTable([*headers, "Seeds"], lines, [*numeric, False], caption)
 
 
 def _compared(comparison: Comparison, primary: str) -> Listing:
-    rows = _by_movement(comparison, primary)
+    moved, by_passes = movements(comparison, primary), follows_passes(comparison, primary)
     used = {name for row in comparison.rows for name, means in row.metrics.items() if any(means)}
     own = _counters(name for name in comparison.metrics if name in used)
-    rates = {name for name in own if comparison.metrics[name].rate}
+    usage = [name for name in USAGE_METRICS if name in comparison.metrics and name in used]
 
-    def counter(row: TaskRow, name: str) -> str:
-        means = row.metrics.get(name, ())
-        return " → ".join(dict.fromkeys(cells.level(name, m, rate=name in rates) for m in means))
+    def figure(row: TaskRow, name: str) -> str:
+        if name not in row.metrics:
+            return ""
+        before, after = row.metrics[name]
+        if name == "cost_usd" or (name == primary and name in usage):
+            return cells.before_after(name, before, after)
+        if name in usage:
+            return cells.relative(before, after) or ("up from 0" if after else "0%")
+        rate = comparison.metrics[name].rate
+        return " → ".join(dict.fromkeys(cells.level(name, m, rate=rate) for m in (before, after)))
 
-    def line(movement: Movement, row: TaskRow) -> list[str]:
-        moved = "" if movement == Movement.SAME else f" {movement.name.lower()}"
-        return [
-            _name(row),
-            _behaviour(row),
-            _passes(*row.control),
-            (_passes(*row.candidate) + moved).strip(),
-            *(counter(row, name) for name in own),
-            *(cells.relative(*row.metrics.get(name, (None, None))) for name in USAGE_METRICS),
-        ]
+    def line(row: TaskRow) -> list[str]:
+        passes = _passes(*row.control), _passes(*row.candidate)
+        return [_name(row), _behaviour(row), *passes, *(figure(row, m) for m in (*own, *usage))]
 
     arms = comparison.control, comparison.candidate
-    metrics = map(metric_name, (*own, *USAGE_METRICS))
-    headers = ["Task", "Behaviour", *(quoted(arm, 40) for arm in arms), *metrics]
-    moved = f"{comparison.regressed:,} regressed and {comparison.fixed:,} fixed"
+    sides = [quoted(arm, 40) for arm in arms]
+    headers = ["Task", "Behaviour", *sides, *map(metric_name, (*own, *usage))]
+    full = table(headers, (line(each.row) for each in moved), numeric=range(4, len(headers)))
+    judged = sides if by_passes else [metric_name(primary)]
+    keep = [0, *(index for index, header in enumerate(full.headers) if header in judged)]
+    shown = cells.without_constants(full, keep=keep)
     return Listing(
         arms,
-        [Entry(movement, row, list(map(astuple, row.seeds))) for movement, row in rows],
-        table(headers, (line(*pair) for pair in rows), numeric=range(4, len(headers))),
-        f"{quoted(comparison.candidate)}: {moved}, of {counted(comparison.tasks, 'task')}.",
-        f"A chip is one seed, control → candidate: {_OUTCOMES}, – not run.",
+        [Entry(e.movement, e.row, list(map(astuple, e.row.seeds)), e.seed_gains) for e in moved],
+        shown,
+        by_passes,
         comparison.rows_omitted,
+        max((at for at, header in enumerate(shown.headers) if header in judged), default=0),
     )
 
 
 def _alone(name: str, arm: Arm) -> Listing:
     used = {metric for row in arm.rows for metric, mean in row.metrics.items() if mean}
-    metrics = [*_counters(metric for metric in arm.metrics if metric in used), *USAGE_METRICS]
+    if arm.metrics.get("latency_ms", 0) < overview.LEAST_LATENCY_MS:
+        used.discard("latency_ms")
+    metrics = _counters(metric for metric in arm.metrics if metric in used)
+    metrics += [metric for metric in USAGE_METRICS if metric in used]
     entries, lines = [], []
     for row in arm.rows:
         outcomes = [outcome for _, outcome in row.seeds]
@@ -118,34 +160,9 @@ def _alone(name: str, arm: Arm) -> Listing:
         lines.append([_name(row), _passes(passes, scored), *means])
 
     headers = ["Task", "Passes", *map(metric_name, metrics)]
-    missed = sum(entry.movement == Movement.MISSED for entry in entries)
-    return Listing(
-        (name,),
-        entries,
-        table(headers, lines, numeric=range(2, len(headers))),
-        f"{quoted(name)}: {missed:,} with a miss, of {counted(len(entries), 'task')} listed.",
-        f"A chip is one seed: {_OUTCOMES}.",
-        arm.rows_omitted,
-    )
-
-
-def _by_movement(comparison: Comparison, primary: str) -> list[tuple[Movement, TaskRow]]:
-    # Other scores move a little on nearly every task, so only the primary one and flags count.
-    signs = {
-        name: -1 if estimate.better == "lower" else 1
-        for name, estimate in comparison.metrics.items()
-        if name == primary or (estimate.gating and estimate.rate)
-    }
-
-    def movement(row: TaskRow) -> Movement:
-        if row.status != "same":
-            return Movement[row.status.upper()]
-        gains = [signs[name] * (b - a) for name, (a, b) in row.metrics.items() if name in signs]
-        if min(gains, default=0) < 0:
-            return Movement.FELL
-        return Movement.ROSE if any(gains) else Movement.SAME
-
-    return sorted(((movement(row), row) for row in comparison.rows), key=lambda pair: pair[0])
+    full = table(headers, lines, numeric=range(2, len(headers)))
+    shown = cells.without_constants(full, keep=(0, 1))
+    return Listing((name,), entries, shown, True, arm.rows_omitted)
 
 
 def _counters(nonzero: Iterable[str]) -> list[str]:

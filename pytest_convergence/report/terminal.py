@@ -5,97 +5,69 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
-from pytest_convergence.model.result import Comparison, Result
-from pytest_convergence.report import overview, tables, tasks
+from pytest_convergence.model.result import Result
+from pytest_convergence.report import caveats, overview, signals, tables
 from pytest_convergence.report.cells import DisplayTable, Tone
 from pytest_convergence.report.console import paint, table_lines
-from pytest_convergence.report.escape import terminal_line
-from pytest_convergence.text import counted, listed, quoted
-
-_MOST_ROWS = 20
-_MOST_GATES = 10
-_MOST_TASKS = 3
-_MOST_NOTES = 10
-_LEAST_LATENCY_MS = 1
+from pytest_convergence.report.escape import terminal_line, terminal_text
+from pytest_convergence.report.opening import opening
+from pytest_convergence.text import quoted
 
 
-def summary_lines(result: Result, *, color: bool, reports: Path | None = None) -> list[str]:
-    """The verdict, the figures, and each failed gate. `reports` is the folder to point to."""
+def summary_lines(
+    result: Result, *, color: bool, reports: Path | None = None, details: bool = False
+) -> list[str]:
+    """The opening of the report, and on request its figures. `reports` is the folder to name."""
 
     def line(sentence: str, tone: Tone | None = None, *, bold: bool = False) -> str:
         text = terminal_line(sentence)
         return paint(text, tone, color=color, bold=bold) if tone else text
 
-    tone = overview.tone(result)
-    leading = overview.leader(result)
-    failed = overview.failures(result)
-    # Where each failed gate gets a line, the decision need not name them too.
-    closing = [line(overview.decision(result, named=False), tone, bold=True)]
-    closing += [f"  {line(name, tone)}: {line(reason)}" for name, reason in failed[:_MOST_GATES]]
-    if (rest := len(failed) - _MOST_GATES) > 0:
-        closing.append(f"  {counted(rest, 'more is', 'more are')} in the report.")
+    result = overview.informative(result)
+    first, tone = opening(result), overview.tone(result)
+    top = [
+        line(f"{overview.status(result).upper()}  {result.headline}", tone, bold=True),
+        line(first.why),
+        *([line(f"Next: {first.next_step}", "neutral", bold=True)] if first.next_step else []),
+    ]
+    figures = [line(f"{label}: {sentence}") for label, sentence in first.facts]
+    figures += [line(f"Note: {caveat}", "warn") for caveat in first.caveats]
+    examples = []
+    for title, *rest in first.examples:
+        examples += [line(f"Example {title}"), *(f"  {line(each)}" for each in rest)]
+    closing = [terminal_text(f"Rerun: {first.command}")] if first.command else []
     if reports is not None:
         closing.append(line(f"Report: {reports / 'report.html'} (also .md and .json)"))
 
-    paragraphs = [
-        [
-            line(f"{overview.status(result).upper()}  {result.headline}", tone, bold=True),
-            line(result.summary),
-        ],
-        _shortened(_figures(result, leading), color=color),
-        [
-            *map(line, _findings(result, leading)),
-            *(line(warning, "warn") for warning in overview.warnings(result)),
-        ],
-        closing,
-    ]
+    paragraphs = [top, figures + examples] if result.passed else [top, figures, examples]
+    paragraphs += [*(_details(result, color=color) if details else ()), closing]
     return [each for paragraph in paragraphs if paragraph for each in ("", *paragraph)][1:]
 
 
-def _figures(result: Result, leading: Comparison | None) -> DisplayTable:
+def _details(result: Result, *, color: bool) -> Iterator[list[str]]:
+    leading = overview.leader(result)
+    for table in _tables(result):
+        yield table_lines(table, color=color)
+    facts = [
+        *overview.facts(result),
+        *(overview.evidence(leading, result.primary) if leading else ()),
+    ]
+    facts += [("Note", caveat) for caveat in caveats.caveats(result)]
+    yield [terminal_line(f"{label}: {sentence}") for label, sentence in facts]
+    yield [
+        terminal_line(" ".join(row[:2]) + f": {row[-1]}")
+        for row in overview.gate_table(result).rows
+    ]
+
+
+def _tables(result: Result) -> Iterator[DisplayTable]:
+    leading = overview.leader(result)
     if len(result.comparisons) > 1:
-        return tables.candidate_table(result)
-    if leading:
-        measures = [
-            each
-            for each in tables.metric_measures(leading, result.primary)
-            if each.metric == result.primary or _is_worth_a_line(each)
-        ]
-        return tables.estimate_table("Metric", measures, leading)
-    alone = (tables.lone_metric_table(name, arm) for name, arm in result.arms.items())
-    return next(alone, DisplayTable([], [], []))
-
-
-def _is_worth_a_line(measure: tables.Measure) -> bool:
-    """Not what is zero in both arms, nor the jitter in timing a call that does next to nothing."""
-    estimate = measure.estimate
-    floor = _LEAST_LATENCY_MS if measure.metric == "latency_ms" and not estimate.gating else 0
-    return max(abs(estimate.control or 0), abs(estimate.candidate or 0)) > floor
-
-
-def _shortened(table: DisplayTable, *, color: bool) -> list[str]:
-    lines = table_lines(table._replace(rows=table.rows[:_MOST_ROWS]), color=color)
-    if (rest := len(table.rows) - _MOST_ROWS) > 0:
-        lines.append(f"{counted(rest, 'more row is', 'more rows are')} in the report.")
-    return lines
-
-
-def _findings(result: Result, leading: Comparison | None) -> Iterator[str]:
-    spent = overview.spending(result)
-    yield overview.extent(result) + (f"; spent {spent}." if spent else ".")
-    if leading:
-        whose = f" in {quoted(leading.candidate)}" if len(result.comparisons) > 1 else ""
-        for status, count in (("regressed", leading.regressed), ("fixed", leading.fixed)):
-            if labels := [row.label for row in leading.rows if row.status == status]:
-                which = ", such as" if count > _MOST_TASKS else ":"
-                named = listed(labels[:_MOST_TASKS])
-                yield f"{counted(count, 'task')} {status}{whose}{which} {named}."
-        for part in (leading.confirmation, leading.heldout, leading.cost):
-            if part and part.sentence and part.sentence not in result.summary:
-                yield part.sentence
-        if leading.advice:
-            yield leading.advice
-    for arm in result.arms.values():
-        if labels := [row.label for row in arm.rows if tasks.has_miss(row)]:
-            yield f"Most misses: {listed(labels, _MOST_TASKS)}."
-    yield from overview.notes(result)[:_MOST_NOTES]
+        yield tables.candidate_table(result)
+    if leading is None:
+        yield from (tables.lone_metric_table(name, arm) for name, arm in result.arms.items())
+        yield from map(signals.signal_table, result.signals.values())
+        return
+    yield tables.estimate_table("Metric", tables.metric_measures(leading, result.primary), leading)
+    own, control = (result.signals.get(arm, {}) for arm in (leading.candidate, leading.control))
+    yield signals.signal_table(own, control, (quoted(leading.control), quoted(leading.candidate)))

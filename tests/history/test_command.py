@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 import pytest
 
 from pytest_convergence.cli.main import main
-from tests.history.project import strong, weak
+from tests.history.project import none_pinned, strong, weak
 
 
 def scored(behave, spread=10):
@@ -52,14 +52,43 @@ def test_the_page_plots_every_arm_and_breaks_the_line_where_the_eval_changed(
 ):
     show("--html")
     page = project.path.with_name("history.html").read_text()
-    scores, signal = map(ElementTree.fromstring, re.findall("<svg.*?</svg>", page, re.DOTALL))
-    heights = {mark[0].text: float(mark.get("cy")) for mark in scores.iter("circle")}
+    scores, signal = map(
+        ElementTree.fromstring, re.findall("<svg.*?</svg>(?=</div>)", page, re.DOTALL)
+    )
+    heights = {mark[0].text: float(mark.get("cy")[:-1]) for mark in scores.iter("circle")}
     assert len(heights) == 7
     assert (
         heights["run 2, half: 75%"] < heights["run 1, flat: 50%"] < heights["run 1, control: 25%"]
     )
     assert [len(line.get("points").split()) for line in scores.iter("polyline")] == [2, 2]
     assert len(signal.findall("circle[@class='fired']")) == 1
+
+
+def test_a_champion_changes_only_by_being_beaten(project, show):
+    def solves(percent):
+        return lambda task: task < percent
+
+    def champion(arms):
+        assert project.run(arms, tasks=range(100), pinned=none_pinned).promoted
+        return re.search("The champion is `(.*)`", show())[1]
+
+    assert champion({"control": solves(30), "strong": solves(74)}) == "strong"
+    assert champion({"control": solves(30), "weaker": solves(54)}) == "strong"
+    assert champion({"control": solves(30), "unproven": solves(90)}) == "strong"
+    assert champion({"strong": solves(74), "stronger": solves(85)}) == "stronger"
+    # A change of code, which the control has since it was merged.
+    assert champion({"control": solves(85), "strongest": solves(99)}) == "strongest"
+
+
+def test_each_run_has_its_id_and_a_link_to_its_report(project, searched, show):
+    report = project.path.parent / "runs" / "run-2" / "report.html"
+    report.parent.mkdir(parents=True)
+    report.touch()
+    assert "run-4" in show("--html", "pages/history.html")
+    page = (project.root / "pages" / "history.html").read_text()
+    links = set(re.findall('<a href="(.*?)"', page))
+    assert links == {"../convergence-results/runs/run-2/report.html"}
+    assert "<code>run-4</code>" in page
 
 
 def test_names_stay_text(project, show):

@@ -1,4 +1,4 @@
-"""Headless Chromium, for the tests and for the screenshot in the README:
+"""Headless browsers, for the tests and for the screenshot in the README:
 
 python -m tests.report.browser convergence-results/report.html docs/images/report.png
 """
@@ -20,6 +20,22 @@ FLAGS = (
     "--hide-scrollbars",
 )
 PROGRAMS = shutil.which("chromium"), shutil.which("chromedriver")
+FIREFOX = shutil.which("firefox-esr") or shutil.which("firefox"), shutil.which("geckodriver")
+FIREFOX_SWITCHED_OFF = (
+    "app.normandy.enabled",
+    "app.update.auto",
+    "browser.region.update.enabled",
+    "browser.safebrowsing.malware.enabled",
+    "browser.safebrowsing.phishing.enabled",
+    "datareporting.healthreport.uploadEnabled",
+    "datareporting.policy.dataSubmissionEnabled",
+    "dom.push.connection.enabled",
+    "extensions.update.enabled",
+    "media.gmp-manager.updateEnabled",
+    "network.captive-portal-service.enabled",
+    "network.connectivity-service.enabled",
+    "toolkit.telemetry.enabled",
+)
 
 
 @contextmanager
@@ -37,12 +53,67 @@ def chromium():
         yield driver
 
 
+@contextmanager
+def firefox():
+    from selenium import webdriver
+
+    options = webdriver.FirefoxOptions()
+    options.binary_location = FIREFOX[0]
+    options.add_argument("--headless")
+    for name in FIREFOX_SWITCHED_OFF:
+        options.set_preference(name, False)
+    options.set_preference("network.dns.disabled", True)
+    with webdriver.Firefox(options, webdriver.FirefoxService(FIREFOX[1])) as driver:
+        yield driver
+
+
 def visit(driver, path, *, width=1200, height=900, scheme="light"):
     screen = {"width": width, "height": height, "deviceScaleFactor": 1.5, "mobile": width < 600}
     driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
     features = [{"name": "prefers-color-scheme", "value": scheme}]
     driver.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": features})
     driver.get(path.resolve().as_uri())
+
+
+class Page:
+    def __init__(self, driver):
+        self.driver = driver
+
+    def find(self, selector):
+        return self.driver.find_element("css selector", selector)
+
+    def texts(self, selector):
+        """The text of each visible match."""
+        return self.run(
+            "[...document.querySelectorAll(arguments[0])]"
+            ".filter((node) => node.checkVisibility()).map((node) => node.textContent)",
+            selector,
+        )
+
+    def click(self, text):
+        self.driver.find_element("xpath", f"//button[starts-with(., '{text}')]").click()
+
+    def choose(self, selector, value):
+        self.find(f"{selector} option[value='{value}']").click()
+
+    def press(self, *keys):
+        for key in keys:
+            self.driver.switch_to.active_element.send_keys(key)
+
+    def run(self, expression, *arguments):
+        return self.driver.execute_script(f"return {expression}", *arguments)
+
+    def in_view(self, selector):
+        """Whether every match is within the screen's width."""
+        return self.run(
+            "[...document.querySelectorAll(arguments[0])].map((e) => e.getBoundingClientRect())"
+            ".every((box) => box.left >= 0 && box.right <= screen.width)",
+            selector,
+        )
+
+    @property
+    def tasks(self):
+        return self.texts("#task-table tbody th button")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,6 @@ from pytest_convergence.assessment import assess
 from pytest_convergence.model.rows import trial_from_row
 from pytest_convergence.model.run import Run
 from pytest_convergence.model.settings import Settings, checked
-from pytest_convergence.redaction.secrets import Secrets
 from pytest_convergence.report import write_reports
 from pytest_convergence.store.folder import RunFolder, read_result
 from tests.support import rows_of
@@ -92,6 +91,49 @@ def mixed_rows(tasks=12):
     return rows_of({"control": control, "candidate": candidate}, tasks=tasks)
 
 
+def support_rows(tasks=8):
+    """Captured conversations. The candidate's prompt differs, and it breaks the first two tasks."""
+
+    def arm(prompt, broken):
+        def behave(task, seed):
+            order, passed = 100 + task, task not in broken
+            reply = f"Order {order} {'is refunded in full' if passed else 'cannot be refunded'}."
+            lookup = {"name": "find_order", "arguments": {"id": order}}
+            asked = [
+                {"role": "user", "content": f"Please refund order {order}."},
+                {"role": "assistant", "tool_calls": [lookup]},
+            ]
+            answered = [
+                {"role": "tool", "content": f'{{"id":{order},"paid":true}}'},
+                {"role": "assistant", "content": reply},
+            ]
+            graded = [
+                {"role": "user", "content": f"Grade this: {reply}"},
+                {"role": "assistant", "content": f"verdict {passed}"},
+            ]
+            return {
+                "passed": passed,
+                "input": asked[0]["content"],
+                "expected": "a refund",
+                "reason": "It refunds." if passed else "It refuses a valid refund.",
+                "url": f"https://traces.example/{task}/{seed}",
+                "cost_usd": len(prompt) / 10_000,
+                "transcript": [
+                    {"messages": [{"role": "system", "content": prompt}, *asked]},
+                    {"messages": answered, "repeats": 3},
+                    {"messages": graded, "judging": True},
+                ],
+            }
+
+        return behave
+
+    arms = {
+        "old": arm("Help the customer.", ()),
+        "new": arm("Help the customer. Be strict.", (0, 1)),
+    }
+    return rows_of(arms, tasks=tasks)
+
+
 def hostile_rows():
     """Every name and text that a user or a model chooses is hostile."""
     arms = HOSTILE[3], HOSTILE[0] + HOSTILE[5], HOSTILE[4] + HOSTILE[9]
@@ -122,7 +164,7 @@ def save(out, rows, run=None, *, reported=True, **settings):
     if reported:
         journal = folder.journal
         result = assess(journal.trials, chosen, folder.run, load=journal.load)
-        write_reports(Secrets().scrub(result), folder)
+        write_reports(result, folder)
     folder.show_as_newest()
     return folder
 

@@ -1,66 +1,22 @@
 """report.html, driven in a real browser."""
 
+import json
+
 import pytest
 
+from pytest_convergence.cli.main import main
 from tests.report import browser
-from tests.report.runs import HOSTILE, answer, hostile_rows, mixed_rows, save
+from tests.report.runs import HOSTILE, answer, hostile_rows, mixed_rows, save, support_rows
 from tests.support import rows_of
 
 Keys = pytest.importorskip("selenium.webdriver").Keys
 
 
-class Page:
-    def __init__(self, driver):
-        self.driver = driver
-
-    def find(self, selector):
-        return self.driver.find_element("css selector", selector)
-
-    def texts(self, selector):
-        """The text of each visible match."""
-        return self.run(
-            "[...document.querySelectorAll(arguments[0])]"
-            ".filter((node) => node.checkVisibility()).map((node) => node.textContent)",
-            selector,
-        )
-
-    def click(self, text):
-        self.driver.find_element("xpath", f"//button[starts-with(., '{text}')]").click()
-
-    def press(self, *keys):
-        for key in keys:
-            self.driver.switch_to.active_element.send_keys(key)
-
-    def run(self, expression, *arguments):
-        return self.driver.execute_script(f"return {expression}", *arguments)
-
-    @property
-    def tasks(self):
-        return self.texts("#task-table tbody th button")
-
-
-@pytest.fixture(scope="module")
-def driver():
-    if not all(browser.PROGRAMS):
-        pytest.skip("chromium and chromedriver are not on the PATH")
-    with browser.chromium() as driver:
-        yield driver
-
-
-@pytest.fixture
-def show(driver, tmp_path):
-    def opened(rows, **screen):
-        browser.visit(driver, save(tmp_path, rows).path / "report.html", **screen)
-        return Page(driver)
-
-    yield opened
-    assert driver.get_log("browser") == []
-
-
 def test_the_verdict_comes_first_and_nothing_is_fetched(show):
     page = show(mixed_rows(8))
     assert page.texts("main > :first-child :is(.status, h1)")[0] == "Failed"
-    assert "promotion[candidate]" in page.find(".decision").text
+    assert "--gate no-regression" in page.find(".verdict").text
+    assert "promotion[candidate]" in page.find("#gates").text
     assert page.run("performance.getEntriesByType('resource').length") == 0
     assert len(page.texts("#grid i")) == 24
     assert len(page.texts("#grid .broke")) == 5
@@ -85,10 +41,10 @@ def test_an_interval_is_drawn_where_its_figures_say(show):
 
 def test_tasks_are_filtered_and_sorted(show):
     page = show(mixed_rows())
-    assert page.tasks[:3] == ["t000", "t001", "t002"]
-    page.click("Regressed")
-    assert len(page.tasks) == 3
-    assert len(page.texts("#grid i")) == 9
+    assert page.texts("#task-table tbody .badge")[:4] == ["regressed", "fell", "fell", "fixed"]
+    page.click("Fell")
+    assert page.tasks == ["t001", "t002"]
+    assert len(page.texts("#grid i")) == 6
     page.find("#search").send_keys("ODD")
     assert page.tasks == ["t001"]
     page.press("z")
@@ -100,21 +56,7 @@ def test_tasks_are_filtered_and_sorted(show):
     assert page.tasks[:2] == ["t011", "t010"]
     page.click("score")
     scores = page.texts("#task-table tbody td:nth-child(6)")
-    assert (scores[0], scores[-1]) == ("1 → 8", "6 → 1")
-
-
-def test_a_chip_opens_its_trial_side_by_side(show):
-    page = show(mixed_rows())
-    page.find("#task-table tbody tr:nth-child(2) .chip:nth-child(2)").click()
-    assert page.texts("#sides h3") == ["control passed", "candidate missed"]
-    assert page.texts("#sides .output") == [answer(1, 2, "brief"), answer(1, 2, "thorough")]
-    assert page.texts("#sides :is(del, ins)") == ["brief", "thorough"]
-    assert page.texts("#sides .message") == ["assert 'item 1' in reply"]
-    assert page.texts("#sides .calls") == ['lookup  query: "item 1"'] * 2
-    left, right = (page.find(f"#sides section:nth-child({n}) .output").rect for n in (1, 2))
-    assert left["y"] == right["y"]
-    page.find("#marking").click()
-    assert page.texts("#sides :is(del, ins)") == []
+    assert (scores[0], scores[-1]) == ("2 → 9", "6 → 1")
 
 
 def test_everything_works_by_keyboard(show):
@@ -135,11 +77,17 @@ def test_everything_works_by_keyboard(show):
 
 def test_another_candidate_can_be_chosen(show):
     arms = {"old": lambda t, s: t < 8, "bad": lambda t, s: t < 2, "good": lambda t, s: True}
-    page = show(rows_of(arms))
+    page = show([row | {"cost_usd": len(row["arm"])} for row in rows_of(arms)])
+    assert page.texts("#candidates .after") == ["$4.00 (+33%)", "$3.00 (0%)"]
     assert page.texts("#filters button")[1] == "Fixed 12"
     page.find("#candidate").send_keys("bad")
     assert page.texts("#filters button")[1] == "Regressed 6"
     assert page.texts("#metrics .badge")[0] == "worse"
+    assert page.texts("#signals h2") == ["Collapse signals of bad"]
+    page.driver.refresh()
+    assert page.texts("#filters button")[1] == "Regressed 6"
+    page.find("#candidates a").click()
+    assert page.texts("#filters button")[1] == "Fixed 12"
 
 
 def test_it_fits_a_phone_and_follows_the_colour_scheme(show):
@@ -156,9 +104,10 @@ def test_it_fits_a_phone_and_follows_the_colour_scheme(show):
 
 
 def test_a_phone_cuts_off_no_reason_and_no_count(show):
-    page = show(mixed_rows(), width=360, height=740)
-    tables = "[...document.querySelectorAll(':is(#gates, #errors, #misses, #run) .scroll')]"
-    assert page.run(f"{tables}.map((each) => each.scrollWidth - each.clientWidth)") == [0] * 4
+    page = show(mixed_rows(), width=390, height=740)
+    assert page.in_view("#task-table :is(.badge, .chip, td, button), #grid i")
+    tables = "[...document.querySelectorAll(':is(#gates, #errors, #misses, #run, #tasks) .scroll')]"
+    assert page.run(f"{tables}.map((each) => each.scrollWidth - each.clientWidth)") == [0] * 5
 
 
 def test_hostile_text_is_shown_and_does_nothing(show):
@@ -176,7 +125,7 @@ def test_hostile_text_is_shown_and_does_nothing(show):
 def test_a_large_run_is_drawn_a_page_at_a_time(show):
     arms = {"a": lambda t, s: t % 7 > 0, "b": lambda t, s: t % 9 > 0}
     page = show(rows_of(arms, tasks=2_500, seeds=2))
-    assert page.find("#count").text == "25 of 2,500 tasks"
+    assert page.find("#count").text == "25 of 2,500 tasks."
     page.click("Show more")
     assert len(page.tasks) == 225
     page.find("#search").send_keys("t2499")
@@ -201,3 +150,104 @@ def test_the_trials_of_one_arm_can_be_explored(show):
     assert page.texts("#sides .output") == [answer(1, 2, "thorough")]
     assert page.texts("#sides .message") == ["assert 'item 1' in reply"]
     assert page.texts("#marking") == []
+
+
+def follow_the_address(page):
+    """The address holds the task, its seed and the filter, through a reload and back again."""
+    page.click("Regressed")
+    page.click("t001")
+    page.press(Keys.ARROW_RIGHT)
+    page.driver.refresh()
+    assert page.texts("#trial-title, #trial [aria-pressed=true]") == ["t001", "s2 ✓→✗"]
+    assert page.texts("#first-difference ins") == [" Be strict."]
+    assert page.tasks == ["t000", "t001"]
+    page.press(Keys.ESCAPE)
+    page.find("nav a[href='#gates']").click()
+    assert (page.texts("#trial"), len(page.tasks)) == ([], 2)
+    page.driver.back()
+    assert page.texts("#trial-title") == ["t001"]
+    page.driver.back()
+    page.driver.back()
+    assert (page.texts("#trial"), len(page.tasks)) == ([], 8)
+    page.find(".verdict a").click()
+    assert page.texts("#trial-title") == ["t000"]
+
+
+def test_the_address_says_what_is_shown(show):
+    page = show(support_rows())
+    follow_the_address(page)
+    page.run("location.hash = '#task=gone&show=constructor&sort=none&candidate=x&seed=9'")
+    page.driver.refresh()
+    assert (page.texts("#trial"), len(page.tasks)) == ([], 8)
+
+
+@pytest.mark.skipif(not all(browser.FIREFOX), reason="Firefox and geckodriver are not on the PATH")
+def test_it_works_in_firefox(tmp_path):
+    with browser.firefox() as driver:
+        driver.get((save(tmp_path, support_rows()).path / "report.html").as_uri())
+        follow_the_address(browser.Page(driver))
+
+
+def test_a_slice_is_chosen_exactly_and_the_counts_follow(show):
+    def arm(broken):
+        return lambda t, s: {"passed": t not in broken, "slice": "safe" if t < 4 else "unsafe"}
+
+    page = show(rows_of({"a": arm(()), "b": arm((0, 5, 6))}, tasks=10))
+    page.choose("#slice", "safe")
+    assert page.texts("#filters button") == ["All 4", "Regressed 1", "With misses 1"]
+    page.choose("#slice", "")
+    page.find("#search").send_keys("safe")
+    assert page.tasks == ["t000", "t001", "t002", "t003"]
+
+
+def test_cost_is_shown_and_sorted_in_dollars(show):
+    def arm(costs):
+        return lambda task, seed: {"passed": True, "cost_usd": costs[task]}
+
+    page = show(rows_of({"a": arm([0.01, 0, 2, 9]), "b": arm([0.1, 5, 3, 9])}, tasks=4))
+    page.click("cost")
+    assert page.texts("#task-table td[data-label=cost]") == [
+        "$0 → $5.00",
+        "$2.00 → $3.00 (+50%)",
+        "$0.01 → $0.10 (+900%)",
+        "$9.00",
+    ]
+
+
+def test_counts_grid_and_badges_follow_the_primary_metric(show):
+    def lower(task, seed):
+        return {"score": task % 5 + seed - 3 * (task < 8)}
+
+    page = show(rows_of({"a": lambda t, s: {"score": t % 5 + s}, "b": lower}))
+    assert page.texts("#filters button") == ["All 20", "Regressed 8"]
+    assert "8 regressed" in page.find(".verdict").text
+    assert [len(page.texts(f"#grid .{kind}")) for kind in ("broke", "both")] == [24, 0]
+    assert page.texts("#task-table .badge") == ["regressed"] * 8
+    assert page.texts("#task-table .chip")[0] == "s1 1→-2"
+
+
+def test_a_fired_signal_shows_the_alike_outputs(show):
+    def arm(text):
+        return lambda task, seed: {"passed": task % 3 > 0, "output": text(task, seed)}
+
+    healthy = arm(lambda task, seed: answer(task, seed, "plain"))
+    page = show(rows_of({"a": healthy, "b": arm(lambda t, s: f"The same old answer, to {t}.")}))
+    first, second, *_ = page.texts(".alike pre")
+    assert first != second
+    assert first[:20] == second[:20] == "The same old answer,"
+    page.find("details[open] .alike a").click()
+    assert page.texts("#sides .output")[1] == first
+
+
+def test_the_historys_newest_runs_are_in_view_on_a_phone(driver, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = tmp_path / "rows.jsonl"
+    for tasks in (8, 30):
+        rows.write_text("\n".join(map(json.dumps, mixed_rows(tasks))))
+        main(["compare", str(rows)])
+    main(["history", "--html", "history.html"])
+    browser.visit(driver, tmp_path / "history.html", width=390)
+    page = browser.Page(driver)
+    assert page.in_view("circle, svg text, td")
+    page.find("td a").click()
+    assert page.texts(".status") == ["Passed"]

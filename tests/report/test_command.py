@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from pytest_convergence import Result
 from pytest_convergence.cli.main import main
 from pytest_convergence.model.run import UNFINISHED, Run
 from tests.report.runs import embedded, mixed_rows, save
@@ -141,7 +142,11 @@ def test_the_documented_commands_run(out, report):
     save(out, mixed_rows(30))
     page = (ROOT / "docs/reference/reports.md").read_text("utf-8")
     commands = re.findall(r"^\$ convergence report(.*)", page, re.MULTILINE)
-    assert [report(*command.split())[0] for command in commands] == [0, 0, 0]
+    assert [report(*command.split())[0] for command in commands] == [0] * 4
     assert (out.parent / "shared/report.html").is_file()
-    keys = json.loads(report("--format", "json")[1])
-    assert [key for key in keys if f"`{key}`" not in page] == []
+
+
+def test_every_key_of_report_json_is_documented():
+    page = (ROOT / "docs/reference/reports.md").read_text("utf-8")
+    missing = [key for key in Result.__struct_fields__ if f"`{key}`" not in page]
+    assert not missing, "Add these to the table of keys in docs/reference/reports.md."

@@ -40,14 +40,17 @@ def test_text_past_the_budget_is_left_out_and_regressions_keep_theirs(tmp_path, 
     monkeypatch.setattr(explorer, "MAX_TEXT_BYTES", 100_000)
 
     def arm(broken):
-        return lambda task, seed: {"passed": task != broken, "output": f"{task} " + "<" * 1_000}
+        return lambda task, seed: {
+            "passed": task != broken,
+            "output": f"{task} {seed}" + "<" * 1_000,
+        }
 
     page = page_of(save(tmp_path, rows_of({"a": arm(None), "b": arm(59)}, tasks=60)))
     data = embedded(page)
     with_text = [key for key, trial in data["trials"].items() if "output" in trial]
     assert {key for key in data["trials"] if key.startswith("0/")} <= set(with_text)
     assert data["tasks"][0] == "t059"
-    assert len(page) < 200_000
+    assert len(page) < 210_000
     assert f"the text of {360 - len(with_text)} trials is left out" in page
 
 
@@ -68,8 +71,9 @@ def test_an_output_that_was_capped_is_marked(tmp_path):
         tasks=2,
         seeds=1,
     )
-    trials = embedded(page_of(save(tmp_path, rows)))["trials"].values()
-    assert {(len(trial["output"]) > 1, "clipped" in trial) for trial in trials} == {
+    data = embedded(page_of(save(tmp_path, rows)))
+    trials = data["trials"].values()
+    assert {(len(data["texts"][trial["output"]]) > 1, "bytes" in trial) for trial in trials} == {
         (True, True),
         (False, False),
     }

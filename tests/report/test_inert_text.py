@@ -6,6 +6,7 @@ import msgspec
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from msgspec.json import schema
 
 from pytest_convergence import Result, Signal, compare
 from pytest_convergence.report.escape import html_text, markdown_cell, markdown_text, terminal_text
@@ -80,7 +81,7 @@ def assert_inert(result):
         assert not COMMAND_OR_ESCAPE.search(render(name, result, None).decode().replace("\x7f", ""))
     page = render("html", result, None).decode()
     assert (page.count("<h1"), page.count("</script"), page.count("<img")) == (1, 2, 0)
-    lines = summary_lines(result, color=False)
+    lines = summary_lines(result, color=False, details=True)
     assert not COMMAND_OR_ESCAPE.search("\n".join(lines))
     assert not [line for line in lines if "\n" in line]
     return shown
@@ -95,14 +96,18 @@ def test_hostile_names_keep_their_columns():
     assert {letters(row["Task"]) for row in rows} == expected
 
 
+CHOICES = set(re.findall(r"'([\w-]+)'", str(re.findall(r"'enum': \[.*?]", str(schema(Result))))))
+
+
 def forged(value, text, number):
     """The value with every free string and every number replaced, as a fork's author could."""
     if isinstance(value, dict):
-        kept = ("format", "verdict", "status", "change", "better", "gate", "by", "fires", "source")
         return {
-            k: v if k in (*kept, "seeds") else forged(v, text, number) for k, v in value.items()
+            k: v if k in ("format", "seeds") else forged(v, text, number) for k, v in value.items()
         }
-    if isinstance(value, list):
+    if isinstance(value, str) and value in CHOICES:
+        return value
+    if isinstance(value, list | tuple):
         return [forged(item, text, number) for item in value]
     return {str: text, float: float(min(number, 1e308)), int: int(number)}.get(type(value), value)
 
@@ -120,13 +125,23 @@ def test_a_forged_result_is_inert(text, number):
     content["notes"] = ["n"]
     for signal in content["signals"]["candidate"].values():
         signal.update(status="warn", interventions=["i"])
-    whole = forged(content, text, number)
+    content["run"] |= {
+        "command": ["c"],
+        "against": dict.fromkeys(["changed", "uncommitted", "deleted"], ("f",))
+        | {"ref": "r", "commit": "c"},
+        "failures": [{"kind": "test", "name": "n", "message": "m"}],
+    }
+    content["calls"] = {"sent": 1, "shared": 1, "unpriced": 1, "cassette": 1}
+    whole = forged(content, text, number) | {"primary": text}
     assert_inert(msgspec.convert(whole, Result))
     # With the names of arms and of the primary metric intact, more of the report is drawn.
     whole["primary"] = content["primary"]
     for comparison, real in zip(whole["comparisons"], content["comparisons"], strict=True):
         comparison.update(control=real["control"], candidate=real["candidate"])
     assert_inert(msgspec.convert(whole, Result))
+    assert_inert(
+        msgspec.convert(whole | {"primary": "score", "passed": not whole["passed"]}, Result)
+    )
 
 
 def test_a_signal_from_a_plugin_is_inert_in_the_terminal():

@@ -27,12 +27,13 @@ def test_published_figures_are_reproduced(data):
     assert metrics["supervisor_consults"][:2] == ["0", "0.75"]
     assert "cost +43%, latency +33%, tokens +41% (4,663 to 6,590 per seed)" in report.text
     assert "Cost per success went from $0.025 to $0.0214 (-14" in report.text
-    assert "Failed · Inconclusive" in report.text
+    assert report.text.startswith("❌ Failed")
 
     first, second = report.rows("Task")[:2]
-    shown = ("supervisorOff", "flagOn", "cost", "latency", "tokens")
-    assert [first[key] for key in shown] == ["0/3", "3/3 fixed", "+151%", "+115%", "+118%"]
-    assert [second[key] for key in shown] == ["0/3", "3/3 fixed", "+124%", "+95%", "+106%"]
+    shown = ("supervisorOff", "flagOn", "latency", "tokens")
+    assert [first[key] for key in shown] == ["0/3", "3/3 fixed", "+115%", "+118%"]
+    assert [second[key] for key in shown] == ["0/3", "3/3 fixed", "+95%", "+106%"]
+    assert (first["cost"][-7:], second["cost"][-7:]) == ("(+151%)", "(+124%)")
     assert first["Seeds"] == "s1 ✗→✓ s2 ✗→✓ s3 ✗→✓"
     assert "Passed · Better results, at higher cost" in drawn(rows, scope="suite").text
 
@@ -40,11 +41,11 @@ def test_published_figures_are_reproduced(data):
 def test_a_failed_gate_leads_even_when_the_verdict_is_good():
     result = compare(mixed_rows(30), metrics={"cost_usd": {"max_increase": 0.1}})
     assert result.verdict == "better"
-    top = render_markdown(result).partition("- **")[0]
-    assert top.startswith("## ❌ Failed · Better results")
-    assert "> [!CAUTION]\n> 1 of " in top
-    assert "failed: `limits[candidate]`" in top
-    assert summary_lines(result, color=True)[0].startswith("\x1b[1;31mFAILED Better results")
+    assert render_markdown(result).startswith("## ❌ Failed · ")
+    for line in (render_markdown(result).splitlines()[0], summary_lines(result, color=True)[0]):
+        assert "cost" in line.lower()
+        assert "Better results" not in line
+    assert line.startswith("\x1b[1;31mFAILED")
 
 
 def test_a_shadow_failure_is_neither_green_nor_blocking():
@@ -65,17 +66,13 @@ def test_a_fall_in_the_primary_score_counts_as_a_regression():
         return {"score": task % 9 - 3 * (task == 35) + (task == 2)}
 
     report = drawn(rows_of({"a": lambda t, s: {"score": t % 9}, "b": lower}, tasks=40))
-    moved = [(row["Task"], row["b"], row["score"]) for row in report.rows("Task")[:3]]
-    assert moved == [
-        ("t035", "3/3 fell", "8 → 5"),
-        ("t002", "3/3 rose", "2 → 3"),
-        ("t000", "3/3", "0"),
-    ]
+    moved = [(row["Task"], row["score"]) for row in report.rows("Task")[:3]]
+    assert moved == [("t035", "8 → 5 regressed"), ("t002", "2 → 3 fixed"), ("t000", "0")]
 
 
 def test_behaviour_counts_the_seeds_that_differ():
     def edited(task, seed):
-        return {"passed": True, "output": "new" if seed <= task else " same  text"}
+        return {"passed": True, "output": "new" if seed <= task else "same text"}
 
     rows = rows_of(
         {"a": lambda t, s: {"passed": True, "output": "same text"}, "b": edited}, tasks=4
@@ -98,7 +95,7 @@ def test_lost_trials_are_counted_with_their_causes():
 
     report = drawn(rows_of({"a": lambda t, s: True, "b": flaky}))
     counts, causes = report.rows("Arm")[1:]
-    assert list(counts.values()) == ["b", "60", "57", "27", "30", "2", "1"]
+    assert list(counts.values()) == ["b", "57", "27", "30", "2", "1"]
     assert list(causes.values()) == ["b", "3", "Timeout after 9 s", "t000"]
 
 
@@ -129,13 +126,17 @@ def test_a_signal_that_only_warns_is_still_named_at_the_top():
 
     text = render_markdown(compare(rows_of({"a": narrow, "b": narrow}), gate="no-regression"))
     assert text.startswith("## ✅ Passed")
-    assert "**Warning:** `score_variance` fired in `a`, `b`." in text.partition("###")[0]
+    assert "In `a`, `b`, the scores hardly differ" in text.partition("<details>")[0]
 
 
 def test_held_out_tasks_appear_only_as_aggregates():
     rows = [row | {"heldout": row["task"] >= "t020"} for row in mixed_rows(40)]
     report = drawn(rows)
-    assert "pass rate, held out" in [row["Metric"] for row in report.rows("Metric")]
+    assert [row["Metric"] for row in report.rows("Metric")][:3] == [
+        f"pass rate, {which} tasks" for which in ("all", "visible", "held-out")
+    ]
+    assert "on all 40 tasks (20 of them held out)" in report.text
+    assert "of the 20 visible, 1 regressed" in report.text
     assert "Held out: On 20 held-out tasks" in report.text
     assert not [task for task in range(20, 40) if f"t{task:03}" in report.text]
 

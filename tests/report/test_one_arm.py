@@ -31,7 +31,7 @@ def test_a_boolean_of_the_users_own_is_a_share():
     result = compare(rows_of({"solo": lambda t, s: {"passed": True, "cited": s == 1}}, seeds=2))
     report = Rendered(render_markdown(result))
     assert {"Metric": "cited", "solo": "50%"} in report.rows("Metric")
-    assert report.rows("Task")[0]["cited"] == "50%"
+    assert "cited: 50%" in report.text
 
 
 def test_a_long_table_keeps_its_misses_open_and_says_what_it_leaves_out(monkeypatch):

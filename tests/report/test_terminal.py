@@ -53,19 +53,11 @@ def test_what_the_summary_says_is_not_said_again_for_its_gate():
         assert "\n".join(summary_lines(result, color=False)).count(result.summary) == 1
 
 
-def test_latency_gets_no_line_while_it_is_only_jitter():
-    def shown(latency):
-        arms = {arm: lambda t, s: {"passed": t > 3, "latency_ms": latency} for arm in "ab"}
-        return "latency" in "\n".join(summary_lines(compare(rows_of(arms)), color=False))
-
-    assert shown(5) and not shown(0.1)
-
-
 def test_the_summary_stays_short_with_many_failing_arms():
     arms = {f"arm{n}": lambda task, seed, n=n: task >= n for n in range(40)}
     lines = summary_lines(compare(rows_of(arms, tasks=50, seeds=1)), color=False)
-    assert len(lines) < 45
-    assert "19 more rows are in the report." in lines
+    assert len(lines) <= 35
+    assert [line for line in lines if line.endswith("; and 36 more.")]
 
 
 @pytest.mark.parametrize("option", ["-ra", "--tb=line", "--tb=no"])
@@ -88,6 +80,6 @@ def test_pytest_gives_a_gates_reason_once_and_still_shows_other_failures(
     )
     run = pytester.runpytest("--arms=a,b", "--junitxml=junit.xml", option)
     output = run.stdout.str()
-    assert output.count("`b` is worse than `a`") == output.count("`max_drop` blocks") == 1
+    assert output.count("`b` is worse than `a`") == 1
     assert "FAILED convergence::regression[b]" in output and "KeyError: 'ordinary'" in output
     assert 'message="`b` is worse than `a`' in (pytester.path / "junit.xml").read_text("utf-8")

@@ -1,0 +1,90 @@
+"""What deserves a look although it may fail no gate, the weightiest first."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from pytest_convergence.model.result import Result
+from pytest_convergence.report import overview
+from pytest_convergence.text import counted, listed, quoted
+
+_MOST_OF_A_KIND = 4
+_SIGNS = {
+    "score_variance": "the scores hardly differ from task to task",
+    "output_size_cv": "the outputs are all about one size",
+    "search_utilization": "few of the allowed search rounds are used",
+    "content_similarity": "different tasks get much the same text",
+}
+
+
+def caveats(result: Result) -> list[str]:
+    several = len(result.comparisons) > 1
+    sentences = [
+        *_outside_the_trials(result),
+        *_not_compared(result),
+        *_unconfirmed(result),
+        *_lost_trials(result),
+        *_fired_signals(result),
+        *result.notes,
+        *(
+            f"{quoted(comparison.candidate)}: {note}" if several else note
+            for comparison in overview.leader_first(result)
+            for note in comparison.notes
+        ),
+    ]
+    return [each for each in dict.fromkeys(sentences) if each not in result.summary]
+
+
+def _outside_the_trials(result: Result) -> Iterator[str]:
+    failures = result.run.failures
+    for failure in failures[:_MOST_OF_A_KIND]:
+        what = "The test" if failure.kind == "test" else "The teardown of"
+        cause = f": {quoted(failure.message)}" if failure.message else ""
+        yield f"{what} {quoted(failure.name)} failed{cause}."
+    if rest := [failure.name for failure in failures[_MOST_OF_A_KIND:]]:
+        yield f"These failed too: {listed(rest)}."
+
+
+def _not_compared(result: Result) -> Iterator[str]:
+    if against := result.run.against:
+        for names, what in (
+            (
+                against.untested,
+                "An edit to the evals changed what these tasks ask, and is untested",
+            ),
+            (against.deleted, "Deleted tasks"),
+            (against.unmatched, "New tasks, which are not compared"),
+        ):
+            if names:
+                yield f"{what}: {listed(names)}."
+
+
+def _unconfirmed(result: Result) -> Iterator[str]:
+    leading = overview.leader(result)
+    if leading and leading.confirmation and leading.confirmation.unconfirmed:
+        yield leading.confirmation.sentence
+
+
+def _lost_trials(result: Result) -> Iterator[str]:
+    lost = [(name, arm) for name, arm in result.arms.items() if arm.errored or arm.void]
+    for name, arm in lost[:_MOST_OF_A_KIND]:
+        counts = {"errored trial": arm.errored, "void trial": arm.void}
+        trials = " and ".join(counted(count, noun) for noun, count in counts.items() if count)
+        lead = ", most often" if len(arm.errors) > 1 else ":"
+        cause = f"{lead} {quoted(arm.errors[0].name)}" if arm.errors else ""
+        yield f"{quoted(name)} has {trials}{cause}."
+    if any(arm.retries for arm in result.arms.values()):
+        retries = [f"{arm.retries:,} in {quoted(name)}" for name, arm in result.arms.items()]
+        yield f"Retries: {', '.join(retries[: 2 * _MOST_OF_A_KIND])}."
+
+
+def _fired_signals(result: Result) -> Iterator[str]:
+    reported = {(gate.kind, gate.arm) for gate in overview.failed_gates(result)}
+    by_signal: dict[str, list[str]] = {}
+    for name, own in result.signals.items():
+        for key, signal in own.items():
+            if signal.status == "warn" and (key, name) not in reported:
+                by_signal.setdefault(key, []).append(name)
+    for key, arms in list(by_signal.items())[:_MOST_OF_A_KIND]:
+        sign = _SIGNS.get(key) or f"{quoted(key)} fired"
+        yield f"In {listed(arms)}, {sign}."

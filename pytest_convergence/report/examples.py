@@ -1,0 +1,126 @@
+"""The few trials that a report quotes, before and after the change."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import islice, takewhile
+from operator import eq
+
+from msgspec.structs import replace
+
+from pytest_convergence.model.result import Answer, Comparison, Example, LoneRow, Result, TaskRow
+from pytest_convergence.model.trials import Loader, Trial
+from pytest_convergence.redaction.secrets import Secrets
+from pytest_convergence.redaction.trials import redacted
+from pytest_convergence.report import overview
+from pytest_convergence.report.conversation import calls_text, conversation, last_answer
+from pytest_convergence.report.movement import Moved, Movement, movements
+from pytest_convergence.text import clip
+
+MOST_EXAMPLES = 3
+_GATES_ON_LOSS = ("regression", "max_drop", "margin")
+_EXCERPT_CHARS = 160
+_CONTEXT_CHARS = 30  # before the first difference
+
+Pick = tuple[TaskRow | LoneRow, int]  # a task and one of its seeds
+
+
+def with_examples(result: Result, trials: Sequence[Trial], load: Loader) -> Result:
+    """Only tasks that the result lists are quoted, so no held-out one is."""
+    leading = overview.leader(result)
+    arms = (leading.control, leading.candidate) if leading else tuple(result.arms)
+    ranked = _changes(result, leading) if leading else _misses(result)
+    picks = list(islice(ranked, MOST_EXAMPLES))
+    wanted = {row.task for row, _ in picks}
+    found = {trial.key: trial for trial in trials if trial.task in wanted}
+    secrets = Secrets()
+
+    def whole(trial: Trial) -> Trial:
+        trial = load(trial)
+        withheld = result.run.withhold_transcripts
+        return redacted(replace(trial, transcript=None) if withheld else trial, secrets)
+
+    examples = []
+    for row, seed in picks:
+        keys = [(row.task, arm, seed) for arm in arms]
+        if sides := [whole(trial) for key, trial in found.items() if key in keys]:
+            sides.sort(key=lambda trial: arms.index(trial.arm))
+            examples.append(_example(row, sides))
+    return replace(result, examples=tuple(examples))
+
+
+def _changes(result: Result, comparison: Comparison) -> Iterator[Pick]:
+    """Tasks that a failed gate names come first. Noise is quoted only where it adds up."""
+    moved = [each for each in movements(comparison, result.primary) if each.row.control[1]]
+    failed = [gate for gate in overview.failed_gates(result) if gate.arm == comparison.candidate]
+    named = {task for gate in failed for each in gate.findings if each.fails for task in each.tasks}
+    signals = result.signals.get(comparison.candidate, {})
+    alike = dict(e for g in failed if g.kind in signals for e in signals[g.kind].examples)
+    blamed = [e for e in moved if e.row.label in named or e.row.task in alike]
+
+    def having(*kinds: Movement) -> list[Moved]:
+        return [each for each in moved if each.movement in kinds]
+
+    losses, gains = having(Movement.REGRESSED), having(Movement.FIXED)
+    if comparison.verdict == "worse" or any(gate.kind in _GATES_ON_LOSS for gate in failed):
+        losses += having(Movement.FELL)
+    elif comparison.verdict == "better":
+        gains += having(Movement.ROSE)
+    ordered = [*blamed, *losses, *gains] if failed else [*gains[:1], *losses[:1], *gains, *losses]
+    for each in {each.row.task: each for each in ordered}.values():
+        yield each.row, alike.get(each.row.task, _telling_seed(each))
+
+
+def _telling_seed(moved: Moved) -> int:
+    """The seed that moved furthest the task's way."""
+    way = 1 if moved.gain > 0 else -1
+    seeds = zip(moved.row.seeds, moved.seed_gains, strict=True)
+    return max(seeds, key=lambda each: (each[1] is not None, way * (each[1] or 0)))[0].seed
+
+
+def _misses(result: Result) -> Iterator[Pick]:
+    for arm in result.arms.values():
+        for row in arm.rows:
+            missed = (seed for seed, outcome in row.seeds if outcome in ("missed", "errored"))
+            yield from ((row, seed) for seed in islice(missed, 1))
+
+
+def _example(row: TaskRow | LoneRow, sides: Sequence[Trial]) -> Example:
+    texts = [last_answer(trial) if trial.output is None else trial.output for trial in sides]
+    if len(set(texts)) == 1 and len(calls := [calls_text(t.tool_calls or ()) for t in sides]) > 1:
+        texts = list(calls) if calls[0] != calls[1] else texts
+    same = _common_start(texts[0] or "", texts[-1] or "") if len(set(texts)) > 1 else 0
+    values = {}
+    if isinstance(row, TaskRow):
+        values = {pair.seed: each for pair, each in zip(row.seeds, row.values, strict=False)}
+    *control, candidate = (
+        Answer(
+            outcome=trial.outcome,
+            value=value,
+            text=None if text is None else _excerpt(text, same),
+            reason=clip(trial.reason or trial.message or "", _EXCERPT_CHARS) or None,
+            captured=trial.output is None and not trial.messages and bool(conversation(trial)),
+        )
+        for trial, text, value in zip(
+            sides, texts, values.get(sides[-1].seed, (None, None)), strict=False
+        )
+    )
+    return Example(
+        task=row.task,
+        label=row.label,
+        seed=sides[-1].seed,
+        input=clip(sides[-1].input or sides[0].input or "", _EXCERPT_CHARS) or None,
+        control=control[0] if control else None,
+        candidate=candidate,
+    )
+
+
+def _common_start(a: str, b: str) -> int:
+    return sum(1 for _ in takewhile(bool, map(eq, a, b)))
+
+
+def _excerpt(text: str, same: int) -> str:
+    """The start of the text, or if the arms agree on that, from just before where they part."""
+    if same > 1.5 * _CONTEXT_CHARS:
+        text = "…" + text[same - _CONTEXT_CHARS :]
+    return clip(text, _EXCERPT_CHARS)

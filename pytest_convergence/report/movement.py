@@ -1,0 +1,156 @@
+"""Which tasks moved in the primary metric, and which of them by more than a rerun would."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from enum import IntEnum
+from statistics import fmean
+from typing import NamedTuple
+
+from pytest_convergence.model.result import Comparison, TaskRow
+
+FALSE_DISCOVERY_RATE = 0.025  # in each direction
+# With one seed, moves against the suite's direction are the only measure of noise.
+_MOST_OPPOSED = 0.25
+
+
+class Movement(IntEnum):
+    """In the order of the task table. Fell and rose are within rerun noise."""
+
+    REGRESSED = 0
+    MISSED = 1  # in an arm that is compared with no other
+    FELL = 2
+    FIXED = 3
+    ROSE = 4
+    UNPAIRED = 5
+    SAME = 6
+
+
+class Moved(NamedTuple):
+    movement: Movement
+    row: TaskRow
+    gain: float  # in the primary metric; above zero is better
+    seed_gains: Sequence[float | None]  # for each of the row's seeds; None where it has no pair
+
+
+def follows_passes(comparison: Comparison, primary: str) -> bool:
+    """Whether tasks are judged by their passes, as they are where the metric is of the suite."""
+    return primary.startswith("pass^") or not any(primary in r.metrics for r in comparison.rows)
+
+
+def movements(comparison: Comparison, primary: str) -> list[Moved]:
+    """Each listed task, regressions first, and the largest moves first within a kind."""
+    signs = {name: -1 if e.better == "lower" else 1 for name, e in comparison.metrics.items()}
+    by_passes, sign = follows_passes(comparison, primary), signs.get(primary, 1)
+    by_seed = [
+        _pass_gains(row) if by_passes else _value_gains(row, primary, sign)
+        for row in comparison.rows
+    ]
+    paired = [[gain for gain in gains if gain is not None] for gains in by_seed]
+    means = [sum(gains) / len(gains) if gains else 0.0 for gains in paired]
+    if any(len(gains) > 1 for gains in paired) and (
+        by_passes or any(row.values for row in comparison.rows)
+    ):
+        clear = set(_beyond_seed_noise(means, paired))
+    else:
+        change = comparison.metrics[primary].change if primary in comparison.metrics else None
+        clear = set(_beyond_opposed_moves(means, {"better": 1, "worse": -1}.get(change or "", 0)))
+
+    # Scores move a little on nearly every task, so of the other metrics only booleans count.
+    flags = {name: signs[name] for name, e in comparison.metrics.items() if e.gating and e.rate}
+    confirmed = _confirmed(comparison)
+    moved = []
+    for index, (row, gain) in enumerate(zip(comparison.rows, means, strict=True)):
+        if row.label in confirmed and (confirmed[row.label] != Movement.FELL or gain < 0):
+            movement = confirmed[row.label]
+        elif index in clear:
+            movement = Movement.FIXED if gain > 0 else Movement.REGRESSED
+        elif row.status == "unpaired":
+            movement = Movement.UNPAIRED
+        else:
+            way = gain or _other_gain(row, flags)
+            movement = Movement.SAME if not way else Movement.ROSE if way > 0 else Movement.FELL
+        moved.append(Moved(movement, row, gain, by_seed[index]))
+    return sorted(moved, key=lambda each: (each.movement, -abs(each.gain)))
+
+
+def _pass_gains(row: TaskRow) -> list[float | None]:
+    return [
+        None
+        if {seed.control, seed.candidate} & {None, "void"}
+        else (seed.candidate == "passed") - (seed.control == "passed")
+        for seed in row.seeds
+    ]
+
+
+def _value_gains(row: TaskRow, primary: str, sign: int) -> list[float | None]:
+    """A report of an earlier release has only each task's means, which then stand for its seeds."""
+    values: Sequence[tuple[float | None, float | None]] = row.values
+    if len(values) != len(row.seeds):
+        values = [row.metrics.get(primary, (None, None))] * len(row.seeds)
+    return [
+        None if a is None or b is None else 0 if math.isclose(a, b) else sign * (b - a)
+        for a, b in values
+    ]
+
+
+def _beyond_seed_noise(means: Sequence[float], paired: Sequence[Sequence[float]]) -> Iterator[int]:
+    """Benjamini-Hochberg on each task's mean gain, in each direction.
+
+    A few seeds can agree by chance, so a task is taken to be at least as noisy as the mean of those
+    whose seeds disagree. Only that many tasks can move by chance, so they are the number of tests.
+    """
+    variances = [
+        sum((gain - mean) * (gain - mean) for gain in gains) / (len(gains) - 1)
+        if len(set(gains)) > 1
+        else 0.0
+        for mean, gains in zip(means, paired, strict=True)
+    ]
+    noisy = [variance for variance in variances if variance]
+    pooled = fmean(noisy) if noisy else 0.0
+
+    def p_value(index: int) -> float:
+        error = math.sqrt(max(pooled, variances[index]) / len(paired[index]))
+        return math.erfc(abs(means[index]) / error / math.sqrt(2)) / 2 if error else 0.0
+
+    for direction in (-1, 1):
+        ranked = sorted((p_value(i), i) for i, mean in enumerate(means) if direction * mean > 0)
+        passing = (
+            rank
+            for rank, (p, _) in enumerate(ranked, 1)
+            if p * max(len(noisy), rank) <= FALSE_DISCOVERY_RATE * rank
+        )
+        yield from (index for _, index in ranked[: max(passing, default=0)])
+
+
+def _beyond_opposed_moves(means: Sequence[float], direction: int) -> list[int]:
+    """Moves in the suite's direction, as large as nine in ten opposed ones and far more common."""
+    against = sorted(abs(mean) for mean in means if direction * mean < 0)
+    noise = against[9 * len(against) // 10] if against else 0.0
+    ranked = sorted((abs(mean), direction * mean > 0) for mean in means if direction * mean)
+    along, opposed, smaller = len(ranked) - len(against), len(against), 0.0
+    for size, is_along in ranked:
+        if size > smaller and size >= noise and opposed <= _MOST_OPPOSED * along:
+            return [index for index, mean in enumerate(means) if direction * mean >= size]
+        along, opposed, smaller = along - is_along, opposed - (not is_along), size
+    return []
+
+
+def _confirmed(comparison: Comparison) -> dict[str, Movement]:
+    """What fresh seeds said, by label. They outrank the planned ones."""
+    found = comparison.confirmation
+    if found is None:
+        return {}
+    return (
+        dict.fromkeys(set(found.suspected) - set(found.unconfirmed), Movement.FELL)
+        | dict.fromkeys(found.fixed, Movement.FIXED)
+        | dict.fromkeys(found.broken, Movement.REGRESSED)
+    )
+
+
+def _other_gain(row: TaskRow, flags: Mapping[str, int]) -> float:
+    """The worst change in the task's passes and gating booleans, or else the best."""
+    gains = [flags[name] * (b - a) for name, (a, b) in row.metrics.items() if name in flags]
+    gains.append({"regressed": -1, "fixed": 1}.get(row.status, 0))
+    return min(gains) if min(gains) < 0 else max(gains)

@@ -1,0 +1,94 @@
+"""Which tasks are called regressed or fixed."""
+
+import random
+from collections import Counter
+
+import pytest
+from msgspec.structs import replace
+
+from pytest_convergence import compare
+from pytest_convergence.model.result import Confirmation, SeedPair
+from pytest_convergence.report.movement import movements
+from pytest_convergence.report.tasks import tally
+from tests.support import rows_of
+
+
+def compared(control, candidate, **size):
+    return compare(rows_of({"a": control, "b": candidate}, **size)).comparisons[0]
+
+
+def counts(comparison, primary="passed"):
+    return Counter(each.movement.name.lower() for each in movements(comparison, primary))
+
+
+@pytest.fixture(scope="module")
+def steady():
+    return compared(lambda t, s: True, lambda t, s: True, tasks=1)
+
+
+def simulated(steady, rates, rng, seeds):
+    """A comparison of tasks that pass at these pairs of rates."""
+
+    def row(index, pair):
+        ends = [[("missed", "passed")[rng.random() < p] for p in pair] for _ in range(seeds)]
+        chips = tuple(SeedPair(seed, *each) for seed, each in enumerate(ends))
+        return replace(steady.rows[0], task=str(index), label=str(index), seeds=chips)
+
+    return replace(steady, rows=tuple(row(*each) for each in enumerate(rates)))
+
+
+@pytest.mark.parametrize(("flaky", "seeds"), [(3, 3), (15, 3), (50, 2), (50, 3), (15, 8)])
+def test_identical_code_seldom_has_a_regressed_task(steady, flaky, seeds):
+    rng, rates = random.Random(0), [(0.6, 0.6)] * flaky + [(1, 1)] * 10
+    runs = [counts(simulated(steady, rates, rng, seeds)) for _ in range(200)]
+    assert sum(bool(run["regressed"]) for run in runs) <= 10
+    assert sum(run["fell"] for run in runs) > 100
+
+
+def test_broken_tasks_stand_out_among_flaky_ones(steady):
+    rng, rates = random.Random(0), [(1, 0)] * 10 + [(0.6, 0.6)] * 15
+    runs = [counts(simulated(steady, rates, rng, 3))["regressed"] for _ in range(100)]
+    assert sum(count >= 10 for count in runs) >= 80
+    assert max(runs) <= 13
+
+
+def test_a_steady_break_is_regressed_and_one_miss_only_varied():
+    comparison = compared(lambda t, s: True, lambda t, s: t != 0 and (t, s) != (1, 1))
+    assert tally(comparison, "passed") == "1 regressed (`t000`). 1 more only varied."
+    assert comparison.regressed == 2
+
+
+def test_fresh_seeds_outrank_the_planned_ones():
+    comparison = compared(lambda t, s: True, lambda t, s: t != 0 and (t, s) != (1, 1))
+    found = Confirmation(suspected=("t000", "t001"), broken=("t001",))
+    moved = movements(replace(comparison, confirmation=found), "passed")[:2]
+    assert [(m.row.label, m.movement.name) for m in moved] == [
+        ("t001", "REGRESSED"),
+        ("t000", "FELL"),
+    ]
+
+
+def test_with_one_seed_only_a_lopsided_change_names_tasks():
+    even = compared(lambda t, s: t < 17, lambda t, s: t >= 17, tasks=40, seeds=1)
+    assert counts(even) == {"fell": 17, "rose": 23}
+    assert "40 varied" in tally(even, "passed")
+    lopsided = compared(lambda t, s: t < 37, lambda t, s: t >= 37, tasks=40, seeds=1)
+    assert counts(lopsided) == {"regressed": 37, "rose": 3}
+
+
+@pytest.mark.parametrize("seeds", [1, 3])
+def test_a_score_must_move_by_more_than_its_noise(seeds):
+    rng = random.Random(1)
+
+    def arm(loss):
+        return lambda task, seed: {"score": 5 + rng.gauss(0, 0.1) - loss * (task < 30)}
+
+    found = counts(compared(arm(0), arm(2), tasks=60, seeds=seeds), "score")
+    assert 30 <= found["regressed"] <= 36
+    assert not found["fixed"]
+
+
+def test_a_rise_is_a_regression_where_lower_is_better():
+    arms = {"a": lambda t, s: {"errors": t}, "b": lambda t, s: {"errors": t + 2 * (t < 3)}}
+    result = compare(rows_of(arms), primary="errors", metrics={"errors": {"better": "lower"}})
+    assert counts(result.comparisons[0], "errors") == {"regressed": 3, "same": 17}
