@@ -11,24 +11,40 @@ from benchmarks.common import show
 from pytest_convergence.assessment import assess
 from pytest_convergence.model.run import Run
 from pytest_convergence.model.settings import Settings
-from pytest_convergence.model.trials import Trial
+from pytest_convergence.model.trials import Message, ModelCall, Trial
 from pytest_convergence.report import write_reports
 from pytest_convergence.store.folder import RunFolder
 from tests.report import browser
 
-# Arms, tasks, seeds, and characters of output. The first also pays for imports and templates.
+# Arms, tasks, seeds, characters of output, and captured calls in a trial. The first also pays for
+# imports and templates.
 SHAPES = [
-    (2, 8, 3, 400),
-    (2, 1_000, 3, 0),
-    (2, 1_000, 5, 4_000),
-    (2, 5_000, 1, 4_000),
-    (20, 500, 100, 0),
+    (2, 8, 3, 400, 0),
+    (2, 1_000, 3, 0, 0),
+    (2, 1_000, 5, 4_000, 0),
+    (2, 1_000, 5, 300, 3),
+    (2, 1_000, 5, 2_000, 5),
+    (2, 5_000, 1, 4_000, 3),
+    (20, 500, 100, 0, 0),
 ]
 # Milliseconds from the start of navigation to the frame after the tasks are drawn.
 _OPENED = "requestAnimationFrame(() => setTimeout(() => arguments[0](performance.now())))"
 
 
-def trials(arms, tasks, seeds, chars):
+def transcript(text, start, chars, calls):
+    """One system prompt for all trials, and then turns that no other trial has."""
+    turns = [
+        Message(role=("user", "assistant")[n % 2], content=text[start + n : start + n + chars])
+        for n in range(2 * calls)
+    ]
+    first = ModelCall(messages=(Message(role="system", content=text[:2_000]), *turns[:2]))
+    later = (
+        ModelCall(messages=tuple(turns[n : n + 2]), repeats=n + 1) for n in range(2, 2 * calls, 2)
+    )
+    return (first, *later)
+
+
+def trials(arms, tasks, seeds, chars, calls):
     rng = random.Random(0)
     text = "".join(rng.choices("abcdefgh  ", k=100_000 + chars))
     for task in range(tasks):
@@ -47,11 +63,12 @@ def trials(arms, tasks, seeds, chars):
                     output=text[start : start + chars] or None,
                     output_bytes=chars or None,
                     behaviour=str(start) if chars else None,
+                    transcript=transcript(text, start, chars, calls) if calls else None,
                 )
 
 
 def measure(shape, driver):
-    arms, tasks, seeds, chars = shape
+    arms, tasks, seeds, chars, calls = shape
     with tempfile.TemporaryDirectory() as out:
         folder = RunFolder.create(Path(out), Run(), Settings(), trials=trials(*shape))
         result = assess(folder.journal.trials, folder.settings, load=folder.journal.load)
@@ -66,6 +83,7 @@ def measure(shape, driver):
             f"{arms * tasks * seeds:,}",
             f"{arms} × {tasks:,} × {seeds}",
             f"{chars:,}",
+            str(calls),
             f"{seconds:.3f} s",
             f"{page.stat().st_size / 1e6:.2f} MB",
             opened,
@@ -78,8 +96,8 @@ def main():
         print("Skipping the time to open: it needs chromium, chromedriver and selenium.")
     with browser.chromium() if has_browser else nullcontext() as driver:
         rows = [measure(shape, driver) for shape in SHAPES]
-    headers = ["Trials", "Arms × tasks × seeds", "Output characters", "CPU, all three reports"]
-    show("Reports", [*headers, "report.html", "Opens in"], rows)
+    headers = ["Trials", "Arms × tasks × seeds", "Characters in an answer", "Calls"]
+    show("Reports", [*headers, "CPU, all three reports", "report.html", "Opens in"], rows)
 
 
 if __name__ == "__main__":

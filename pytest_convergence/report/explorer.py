@@ -21,7 +21,7 @@ from pytest_convergence.report.opening import rerun_arguments
 from pytest_convergence.report.tasks import Entry, Listing
 from pytest_convergence.store.journal import Journal
 
-MAX_TEXT_BYTES = 12_000_000
+MAX_TEXT_BYTES = 8_000_000
 MAX_TRIALS = 20_000
 
 _LETTERS = {"passed": "p", "missed": "m", "errored": "e", "void": "v", None: "-"}
