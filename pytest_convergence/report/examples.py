@@ -20,7 +20,7 @@ from pytest_convergence.text import clip
 MOST_EXAMPLES = 3
 _GATES_ON_LOSS = ("regression", "max_drop", "margin")
 _EXCERPT_CHARS = 160
-_CONTEXT_CHARS = 30  # before the first difference
+_CONTEXT_CHARS = 20  # before the first difference
 
 Pick = tuple[TaskRow | LoneRow, int]  # a task and one of its seeds
 
@@ -121,6 +121,6 @@ def _common_start(a: str, b: str) -> int:
 
 def _excerpt(text: str, same: int) -> str:
     """The start of the text, or if the arms agree on that, from just before where they part."""
-    if same > 1.5 * _CONTEXT_CHARS:
+    if same > 2 * _CONTEXT_CHARS:
         text = "…" + text[same - _CONTEXT_CHARS :]
     return clip(text, _EXCERPT_CHARS)

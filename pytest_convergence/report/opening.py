@@ -16,7 +16,7 @@ _ROOM_IN_A_PASS, _ROOM_IN_A_FAILURE = 9, 24
 _LINES_OF_AN_EXAMPLE = 4  # in a failure; in a pass it has one
 _MOST_CAVEATS = 5
 _MOST_NAMED = 3
-_TEXT_CHARS, _BRIEF_CHARS = 160, 90
+_TEXT_CHARS, _BRIEF_CHARS = 160, 70
 
 
 class Opening(NamedTuple):

@@ -21,7 +21,7 @@ _DETAIL_NAMES = {
     "most_alike": "most alike",
 }
 # These serve the gate; a diagnosis quotes them where they matter.
-_UNSHOWN_DETAILS = ("median_bytes", "median_length", "twin_share")
+_UNSHOWN_DETAILS = ("median_bytes", "median_length", "twin_share", "worse_p_value", "tasks")
 
 
 def signal_lines(signals: Mapping[str, Signal], *, color: bool) -> list[str]:
