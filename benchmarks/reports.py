@@ -1,18 +1,22 @@
-"""What the three reports cost to write, and how soon report.html opens in Chromium."""
+"""What the reports cost to write, how soon the page opens, and how often noise is called a move."""
 
 import random
 import tempfile
 import time
+from collections import defaultdict
 from contextlib import nullcontext
 from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 
-from benchmarks.common import show
+from benchmarks.common import published, show
+from pytest_convergence import compare
 from pytest_convergence.assessment import assess
 from pytest_convergence.model.run import Run
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.model.trials import Message, ModelCall, Trial
 from pytest_convergence.report import write_reports
+from pytest_convergence.report.movement import Movement, movements
 from pytest_convergence.store.folder import RunFolder
 from tests.report import browser
 
@@ -90,6 +94,27 @@ def measure(shape, driver):
         ]
 
 
+def false_moves(name, runs=200):
+    """Both arms draw from one model's published attempts, so every move is noise."""
+    rows, attempts = published(name) or [], defaultdict(list)
+    for row in rows:
+        if row["arm"] == rows[0]["arm"]:
+            attempts[row["task"]].append(row["passed"])
+    tasks, rng = list(attempts)[:200], random.Random(0)
+    for seeds in (1, 3, 5) if rows else ():
+        moved = called = 0
+        for _ in range(runs):
+            drawn = [
+                {"task": task, "arm": arm, "seed": seed, "passed": rng.choice(attempts[task])}
+                for task, arm, seed in product(tasks, "ab", range(seeds))
+            ]
+            comparison = compare(drawn).comparisons[0]
+            kinds = {each.movement for each in movements(comparison, "passed")}
+            moved += comparison.regressed + comparison.fixed
+            called += bool(kinds & {Movement.REGRESSED, Movement.FIXED})
+        yield [name, f"{len(tasks)} × {seeds}", f"{moved / runs:.1f}", f"{called} of {runs}"]
+
+
 def main():
     has_browser = all(browser.PROGRAMS) and find_spec("selenium")
     if not has_browser:
@@ -98,6 +123,14 @@ def main():
         rows = [measure(shape, driver) for shape in SHAPES]
     headers = ["Trials", "Arms × tasks × seeds", "Characters in an answer", "Calls"]
     show("Reports", [*headers, "CPU, all three reports", "report.html", "Opens in"], rows)
+    headers = [
+        "Results",
+        "Tasks × seeds",
+        "Tasks that moved",
+        "Runs calling any regressed or fixed",
+    ]
+    suites = "tau_bench_airline.csv", "livecodebench.csv"
+    show("Unchanged code", headers, [row for name in suites for row in false_moves(name)])
 
 
 if __name__ == "__main__":
