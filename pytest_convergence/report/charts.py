@@ -11,7 +11,7 @@ from pytest_convergence.model.result import Estimate, Result, Signal
 from pytest_convergence.report import cells, signals
 from pytest_convergence.report.cells import Badge, metric_name
 from pytest_convergence.report.tables import Measure
-from pytest_convergence.text import percent, points, quoted
+from pytest_convergence.text import counted, percent, points, quoted
 
 _PRICES = ("cost_usd", "tokens", "latency_ms")  # the first that was recorded stands for cost
 
@@ -109,12 +109,14 @@ def scatter(result: Result) -> Scatter | None:
         -_round_up(-y for _, y in means.values()) if min(y for _, y in means.values()) < 0 else 0
     )
 
+    split = any(comparison.heldout for comparison in result.comparisons)
     placed = [
         Point(
             quoted(name),
             _share(x, 0, right),
             _share(y, bottom, top),
-            f"{cells.level(primary, y, rate=rate)} at {cells.level(price, x)}",
+            f"{cells.level(primary, y, rate=rate)} at {cells.level(price, x)}"
+            + f", on {counted(result.arms[name].tasks, 'task')}" * split,
         )
         for name, (x, y) in means.items()
     ]

@@ -9,7 +9,7 @@ from operator import eq
 from msgspec.structs import replace
 
 from pytest_convergence.model.result import Answer, Comparison, Example, LoneRow, Result, TaskRow
-from pytest_convergence.model.trials import Loader, Trial
+from pytest_convergence.model.trials import Loader, Trial, TrialKey
 from pytest_convergence.redaction.secrets import Secrets
 from pytest_convergence.redaction.trials import redacted
 from pytest_convergence.report import overview
@@ -42,10 +42,9 @@ def with_examples(result: Result, trials: Sequence[Trial], load: Loader) -> Resu
 
     examples = []
     for row, seed in picks:
-        keys = [(row.task, arm, seed) for arm in arms]
-        if sides := [whole(trial) for key, trial in found.items() if key in keys]:
-            sides.sort(key=lambda trial: arms.index(trial.arm))
-            examples.append(_example(row, sides))
+        sides = [found.get(TrialKey(row.task, arm, seed)) for arm in arms]
+        if all(sides):
+            examples.append(_example(row, [whole(trial) for trial in sides if trial]))
     return replace(result, examples=tuple(examples))
 
 

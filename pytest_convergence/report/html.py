@@ -100,8 +100,9 @@ def _standing(comparison: Comparison) -> Badge:
 
 def _compared(result: Result, comparison: Comparison) -> dict[str, object]:
     primary, control, candidate = result.primary, comparison.control, comparison.candidate
+    noun = "visible task" if comparison.heldout else "task"
     slices = [
-        measure._replace(label=f"{measure.label} ({counted(measure.estimate.tasks, 'task')})")
+        measure._replace(label=f"{measure.label} ({counted(measure.estimate.tasks, noun)})")
         for measure in tables.slice_measures(comparison, primary)
     ]
     evidence = list(overview.evidence(comparison, primary))

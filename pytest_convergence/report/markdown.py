@@ -120,6 +120,7 @@ def _metrics(result: Result, comparisons: Sequence[Comparison]) -> Iterator[Bloc
         yield _folded(block, f"{quoted(other.candidate)}: {other.headline}")
 
     section = f"### Slices by {markdown_text(metric_name(primary))}"
+    section += ", on the visible tasks" if leading.heldout else ""
     for each in comparisons:
         table = tables.estimate_table(
             "Slice", tables.slice_measures(each, primary), each, tasks=True

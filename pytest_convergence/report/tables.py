@@ -26,23 +26,20 @@ class Measure(NamedTuple):
 
 
 def metric_measures(comparison: Comparison, primary: str) -> list[Measure]:
+    split = comparison.heldout
+    which = "" if split is None else ", all tasks" if split.heldout else ", visible tasks"
     measures = []
     for name, estimate in comparison.metrics.items():
         if estimate.control is None and estimate.candidate is None:
             continue
-        label, split = metric_name(name), comparison.heldout
-        if split is None:
-            measures.append(Measure(label, name, estimate))
-        elif split.heldout is None:
-            measures.append(Measure(f"{label}, visible tasks", name, estimate))
-        else:
-            measures.append(Measure(f"{label}, all tasks", name, estimate))
-            if name == primary:
-                measures.append(Measure(f"{label}, visible tasks", name, split.visible))
-                measures.append(Measure(f"{label}, held-out tasks", name, split.heldout))
+        label = metric_name(name)
+        measures.append(Measure(label + which, name, estimate))
+        if name == primary and split and split.heldout:
+            measures.append(Measure(f"{label}, visible tasks", name, split.visible))
+            measures.append(Measure(f"{label}, held-out tasks", name, split.heldout))
         every_seed = f"pass^{comparison.seeds}"
         if name == "passed" and comparison.pass_k and every_seed not in comparison.metrics:
-            measures.append(Measure(f"{every_seed} (every seed)", name, comparison.pass_k))
+            measures.append(Measure(f"{every_seed} (every seed){which}", name, comparison.pass_k))
     return measures
 
 

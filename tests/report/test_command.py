@@ -57,6 +57,13 @@ def test_drawing_one_run_over_the_newest_leaves_both_as_they_were(out, report):
     assert (out / "report.html").read_bytes() == saved[older.path / "report.html"]
 
 
+@pytest.mark.parametrize("name", ["terminal", "md", "html"])
+def test_a_report_of_the_first_format_is_drawn(out, report, name):
+    sample = shutil.copy(ROOT / "tests/store/format_1/report.json", out.parent)
+    headline = json.loads((out.parent / "report.json").read_bytes())["headline"]
+    assert headline in report(sample, "--format", name)[1]
+
+
 def test_a_shadow_run_exits_zero(out, report):
     save(out, mixed_rows(8), shadow=True)
     code, text = report()

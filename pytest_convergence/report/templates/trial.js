@@ -41,7 +41,7 @@ function likeness(trials) {
   const what = a.seen && b.seen ? "last answers" : "outputs";
   if (a.output !== b.output || a.bytes !== b.bytes) return `The ${what} differ.`;
   if (a.calls !== b.calls) return `The ${what} match, but the tool calls differ.`;
-  if (a.digest !== b.digest && !a.seen && !b.seen) return "The arms differ in a part that was not stored.";
+  if (a.digest !== b.digest && a.seen === b.seen) return "The arms differ in a part that was not stored.";
   if (String(a.turns) !== String(b.turns)) return `The ${what} match, but the conversations differ.`;
   return a.bytes ? "The outputs match as far as they were stored." : `The ${what} are the same.`;
 }
