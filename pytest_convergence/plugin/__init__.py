@@ -12,6 +12,7 @@ import pytest
 
 from pytest_convergence import hooks
 from pytest_convergence.plugin import options
+from pytest_convergence.plugin.launch import Launch
 
 if TYPE_CHECKING:
     from pytest_convergence.plugin.execute.recorder import TrialRecorder
@@ -39,6 +40,8 @@ def pytest_load_initial_conftests(
         early_config.stash[_RESTART] = restart
         args[:] = ["--noconftest"]
         early_config.known_args_namespace = parser.parse_known_args(args)
+    if options.compares(args):
+        Launch.of(early_config)
     if not options.uses_short_forms(args):
         return (yield)
     # With the value of a short form among the test paths, pytest would ignore `testpaths`.
@@ -47,6 +50,13 @@ def pytest_load_initial_conftests(
     yield
     args[:] = options.lengthened(args, options.taken_short_forms(parser, args))
     return None
+
+
+# After pytest has begun to capture the output, and before the first conftest.
+@pytest.hookimpl(tryfirst=True, specname="pytest_load_initial_conftests")
+def pytest_note_captured_streams(early_config: pytest.Config, args: list[str]) -> None:
+    if options.compares(args):
+        Launch.of(early_config).note_inherited_files()
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -70,7 +80,8 @@ def pytest_configure(config: pytest.Config) -> None:
     )
     option = config.option
     needs_arms = ("resume", "baseline", "shard", "controller")
-    if option.convergence_arms is not None and not option.help:
+    compares = option.convergence_arms is not None or option.convergence_against is not None
+    if compares and not option.help:
         from pytest_convergence.plugin.private import skip_assertion_rewriting
 
         skip_assertion_rewriting(config)
@@ -78,7 +89,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
         take_over(config)
     elif given := [name for name in needs_arms if getattr(option, f"convergence_{name}")]:
-        raise pytest.UsageError(f"--{given[0]} needs --arms. Name the arms to run.")
+        raise pytest.UsageError(f"--{given[0]} needs --arms or --against. Say what to compare.")
 
 
 # Innermost, so that --lf sees the trials rather than the evals that they replace.

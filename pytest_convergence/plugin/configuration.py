@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -12,9 +13,10 @@ from msgspec.structs import replace
 
 from pytest_convergence.errors import InputError
 from pytest_convergence.hooks import import_plugins
-from pytest_convergence.model.settings import Settings, load_settings
+from pytest_convergence.model.settings import Settings, checked, load_settings
 from pytest_convergence.text import encodable, quoted, suggestion
 
+WORKING_TREE = "working-tree"
 _OVERRIDES = (
     *("seeds", "gate", "margin", "shadow", "early_stop", "budget"),
     *("jobs", "overlap", "timeout", "retries", "reuse", "fresh"),
@@ -31,14 +33,19 @@ def as_usage_error() -> Iterator[None]:
 
 def settings_of(config: pytest.Config) -> Settings:
     """Load the settings, and register the modules that they name as plugins."""
-    option = config.option
+    option, root = config.option, config.rootpath
     overrides = {name: getattr(option, f"convergence_{name}") for name in _OVERRIDES}
     if option.convergence_no_confirm:
         overrides["confirm"] = False
     if option.convergence_out is not None:
-        overrides["out"] = str(given_path(config, option.convergence_out, config.rootpath))
-    settings = load_settings(config.rootpath, overrides)
-    for module in import_plugins(settings.plugins, config.rootpath):
+        overrides["out"] = str(given_path(config, option.convergence_out, root))
+    given = json.loads(option.convergence_settings or "{}")
+    if option.convergence_in_commit:  # only the arms' params are the commit's own
+        settings = replace(checked(given, Settings, "options"), arms=load_settings(root).arms)
+    else:
+        defaults = {} if option.convergence_against is None else {"gate": "no-regression"}
+        settings = load_settings(root, overrides | given, defaults=defaults)
+    for module in import_plugins(settings.plugins, root):
         if not config.pluginmanager.is_registered(module):
             config.pluginmanager.register(module)
     return settings
@@ -68,6 +75,33 @@ def with_hooked_arms(settings: Settings, config: pytest.Config) -> Settings:
 
 
 def chosen_arms(config: pytest.Config) -> tuple[str, ...]:
+    """The arms of the run, the control first. Against a commit they are its two sides."""
+    ref: str | None = config.option.convergence_against
+    if ref is None:
+        return named_arms(config)
+    if not ref.strip():
+        raise InputError("--against needs a branch, a tag or a commit, such as --against main.")
+    if len(named_arms(config)) > 1:
+        raise InputError(
+            "--against compares one arm with the same arm in a commit. Name one in --arms, or none."
+        )
+    if config.option.convergence_controller:
+        raise InputError("--controller chooses among candidates, and --against has one. Drop it.")
+    label = ref[:7] if re.fullmatch(r"[0-9a-f]{40,64}", ref) else encodable(ref)
+    return f"commit-{label}" if label == WORKING_TREE else label, WORKING_TREE
+
+
+def arm_of_both_sides(config: pytest.Config, settings: Settings) -> str | None:
+    """Against a commit, the arm that the evals see: the one that is named, or else the first."""
+    if config.option.convergence_against is None:
+        return None
+    first = next(iter(settings.arms), "default")
+    name = next(iter(named_arms(config)), first)
+    is_new = config.option.convergence_in_commit and settings.arms and name not in settings.arms
+    return first if is_new else name
+
+
+def named_arms(config: pytest.Config) -> tuple[str, ...]:
     """The arms that --arms names; none without it."""
     given: str | None = config.option.convergence_arms
     if given is None:

@@ -11,55 +11,61 @@ from pytest_convergence.begin import start_run
 from pytest_convergence.gate.preflight import check_signal_names, plan_warnings
 from pytest_convergence.history import history_path, with_history
 from pytest_convergence.model.rows import trial_from_row
-from pytest_convergence.model.run import Run
+from pytest_convergence.model.run import Against, Failure, Run
 from pytest_convergence.model.trials import Outcome, Trial, TrialKey
 from pytest_convergence.plugin import reports
 from pytest_convergence.plugin.collect.catalog import Catalog, Job, blank_row
 from pytest_convergence.plugin.collect.evals import Evals
 from pytest_convergence.plugin.configuration import chosen_shard, given_path
 from pytest_convergence.plugin.execute.timeouts import timeout_message
+from pytest_convergence.plugin.options import without_selection
 from pytest_convergence.schedule import Assignment, Planner
 from pytest_convergence.store.folder import writing_to
 from pytest_convergence.text import counted, encodable
 
+_MOST_FAILURES = 50
+
 
 class Coordinator:
-    def __init__(self, evals: Evals, catalog: Catalog) -> None:
+    def __init__(self, evals: Evals, catalog: Catalog, against: Against | None = None) -> None:
         config = self._config = evals.config
         root, option = config.rootpath, config.option
         settings = replace(evals.settings, arms=catalog.arms)
         if not config.hook.pytest_convergence_signals.get_hookimpls():
             check_signal_names(settings)
-        self._catalog = catalog
-        self._tasks = {task.name: task for task in catalog.tasks}
-        self._indices = {self._key_at(i): i for i, slot in enumerate(catalog.slots) if slot}
+        visible_only = settings.visible_only
+        tasks = [t for t in catalog.tasks if not (visible_only and t.is_hidden(settings.holdout))]
+        self._tasks = {task.name: task for task in tasks}
+        self._indices = catalog.indices()
         self._running: dict[TrialKey, Assignment] = {}
         self.left_out = 0  # planned trials that were deselected
         self.ended = 0
+        self.errored: set[TrialKey] = set()
 
-        run = _planned_run(evals, catalog)
+        run = replace(_planned_run(evals, catalog), against=against)
         baseline = option.convergence_baseline
         self.folder = start_run(
             root,
             run,
             settings,
-            catalog.tasks,
+            tasks,
             resume=bool(option.convergence_resume),
             baseline=None if baseline is None else given_path(config, baseline, Path.cwd()),
         )
         run, settings, journal = self.folder.run, self.folder.settings, self.folder.journal
+        self._controls = {(t.task, t.seed): t for t in journal.trials if t.arm == run.arms[0]}
         if not run.shard:
-            run = with_history(history_path(settings, root), run, settings, catalog.tasks)
+            run = with_history(history_path(settings, root), run, settings, tasks)
         self.planner = Planner(
-            catalog.tasks, settings, run, journal.trials, load=journal.load, hooks=config.hook
+            tasks, settings, run, journal.trials, load=journal.load, hooks=config.hook
         )
-        self._save(replace(run, planned=self.planner.planned))
+        self.save(replace(run, planned=self.planner.planned))
 
     def warnings(self) -> Iterator[str]:
         """Why this run could not promote anything, to be said before it is paid for."""
         run, settings = self.folder.run, self.folder.settings
         candidates = len(run.arms) - 1
-        yield from plan_warnings(self._catalog.tasks, candidates, settings)
+        yield from plan_warnings(self.folder.tasks, candidates, settings)
         if settings.gate == "promote" and candidates:
             if run.promotion_veto:
                 yield run.promotion_veto
@@ -70,29 +76,39 @@ class Coordinator:
         """The next trial. None: there is none until a running one ends, or ever if none runs."""
         while assignment := self.planner.next():
             key = assignment.key
-            index = self._indices.get(key._replace(seed=1) if assignment.confirmation else key)
-            if index is not None:
+            job = Job(0, key.seed if assignment.confirmation else None, self._rival(key), key)
+            if job.collected in self._indices:
                 self._running[key] = assignment
-                return Job(index, key.seed if assignment.confirmation else None)
+                return job._replace(index=self._indices[job.collected])
             self.left_out += 1
             self.planner.finish(self._trial(key, "void", "deselected"))
         return None
 
     def finish(self, trial: Trial) -> None:
-        trial.confirmation = self._running.pop(trial.key).confirmation
+        assignment = self._running.pop(trial.key)
+        trial.confirmation = assignment.confirmation
+        trial.purpose = getattr(assignment, "purpose", None)
         with writing_to(self.folder.path):
             kept = self.folder.journal.append(trial)
         self.ended += 1
+        if trial.outcome == "errored":
+            self.errored.add(trial.key)
+        if trial.arm == self.folder.run.arms[0]:
+            self._controls[trial.task, trial.seed] = kept
         self.planner.finish(kept)
+
+    def control_of(self, key: TrialKey) -> Trial | None:
+        """The control's trial of the same task and seed, whole, if it has ended."""
+        control = self._controls.get((key.task, key.seed))
+        return control and self.folder.journal.load(control)
 
     def lose(self, job: Job, nodeid: str, seconds: float, cause: str) -> None:
         """Count the trial whose worker died as errored. `nodeid` is that of the collected item."""
-        key = self._key_at(job.index)
-        if job.fresh_seed is not None:
-            key = key._replace(seed=job.fresh_seed)
-            nodeid = f"{nodeid.rpartition('-s')[0]}-s{key.seed}]"
-        if key not in self._running:  # it had just ended
+        key = job.key
+        if key is None or key not in self._running:  # it had just ended
             return
+        if job.fresh_seed is not None:
+            nodeid = f"{nodeid.rpartition('-s')[0]}-s{key.seed}]"
         limit = self.folder.settings.timeout
         timed_out = limit is not None and seconds > limit
         message = timeout_message(limit or 0) if timed_out else f"The worker died: {cause}"
@@ -100,6 +116,12 @@ class Coordinator:
         hidden = self._tasks[key.task].is_hidden(self.folder.settings.holdout)
         reports.carry(report, reports.Ended(self._trial(key, "errored", message)), hidden=hidden)
         reports.log_made_up(self._config, report)
+
+    def fail(self, failure: Failure) -> None:
+        """Keep what went wrong outside the trials, at once, so that a resumed run knows of it."""
+        run = self.folder.run
+        if failure not in run.failures and len(run.failures) < _MOST_FAILURES:
+            self.save(replace(run, failures=(*run.failures, failure)))
 
     def close(self, cut: str | None) -> None:
         """Save how the run ended. `cut` says why it cannot be trusted, if the caller knows."""
@@ -114,16 +136,16 @@ class Coordinator:
         notes = run.notes
         if self.folder.settings.budget is not None and self.ended and planner.spent_usd is None:
             notes += ("No trial recorded `cost_usd`, so the budget had no effect.",)
-        self._save(replace(run, cut=cut, stop=planner.stop, notes=notes))
+        self.save(replace(run, cut=cut, stop=planner.stop, notes=notes))
 
-    def _save(self, run: Run) -> None:
+    def save(self, run: Run) -> None:
         with writing_to(self.folder.path):
             self.folder.save(run)
 
-    def _key_at(self, index: int) -> TrialKey:
-        slot = self._catalog.slots[index]
-        assert slot
-        return TrialKey(self._catalog.tasks[slot[0]].name, slot[1], slot[2])
+    def _rival(self, key: TrialKey) -> str | None:
+        compared = self._tasks[key.task].prefers and key.arm != self.folder.run.arms[0]
+        control = self.control_of(key) if compared else None
+        return control.output if control and control.outcome in ("passed", "missed") else None
 
     def _trial(self, key: TrialKey, outcome: Outcome, message: str) -> Trial:
         return trial_from_row(blank_row(self._tasks[key.task], key, outcome) | {"message": message})
@@ -134,12 +156,13 @@ def _planned_run(evals: Evals, catalog: Catalog) -> Run:
     notes = [encodable(note) for note in config.option.convergence_note or ()]
     skipped: tuple[str, ...] = ()
     if config.option.convergence_controller:
-        from pytest_convergence.history.controller import arms_to_skip
+        from pytest_convergence.controller.decision import arms_to_skip
 
         skipped, why = arms_to_skip(config.rootpath, evals.settings, evals.arms, hooks=config.hook)
         notes.append(why)
     if catalog.deselected:
         notes.append("Only a selection of the evals ran, so the result is partial.")
+    typed = [str(arg) for arg in config.invocation_params.args]
     return Run(
         source="pytest",
         arms=tuple(arm for arm in evals.arms if arm not in skipped),
@@ -147,4 +170,5 @@ def _planned_run(evals: Evals, catalog: Catalog) -> Run:
         skipped_arms=skipped,
         subset=catalog.deselected,
         notes=tuple(filter(None, notes)),
+        command=tuple(map(encodable, without_selection(typed, config.option.file_or_dir))),
     )

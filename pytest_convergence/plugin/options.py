@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import os
 import shlex
 from collections.abc import Collection, Sequence
@@ -15,6 +16,7 @@ PREFIX = "--convergence-"
 _FLAG: dict[str, Any] = {"action": "store_true"}
 _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "arms": ("Run each eval in these arms and compare them, the control first", {"metavar": "A,B"}),
+    "against": ("Compare the working tree with where it left this git ref", {"metavar": "REF"}),
     "seeds": ("Repetitions of each task in each arm; 3 by default", {"metavar": "N", "type": int}),
     "gate": ("What passes: promote (the default), no-regression or none", {"metavar": "MODE"}),
     "shadow": ("Decide and report, but let no gate change the exit code", _FLAG),
@@ -43,6 +45,8 @@ _LONG_ONLY = ("out", "timeout", "retries", "note")
 SHORT_FORMS = frozenset(f"--{name}" for name in _OPTIONS if name not in _LONG_ONLY)
 _VALUED = [name for name, (_, details) in _OPTIONS.items() if "metavar" in details]
 _WITH_VALUE = {PREFIX + name for name in _VALUED} | SHORT_FORMS & {f"--{name}" for name in _VALUED}
+_SELECTING = ("--", "--shard", "--resume", "--lf", "--last-failed", "--settings")
+_SELECTING_BY_VALUE = ("-k", "-m", "--deselect")
 
 
 def add_options(parser: pytest.Parser) -> None:
@@ -50,6 +54,33 @@ def add_options(parser: pytest.Parser) -> None:
     for name, (meaning, details) in _OPTIONS.items():
         short = f" (or --{name})" if name not in _LONG_ONLY else ""
         group.addoption(PREFIX + name, default=None, help=f"{meaning}{short}.", **details)
+    # For the processes that we start ourselves.
+    group.addoption(f"{PREFIX}settings", help=argparse.SUPPRESS)  # JSON, which wins over the rest
+    group.addoption(f"{PREFIX}worker", type=int, help=argparse.SUPPRESS)  # its channel
+    group.addoption(f"{PREFIX}in-commit", action="store_true", help=argparse.SUPPRESS)
+
+
+def value_in(args: Sequence[str], name: str) -> str | None:
+    """An option's last value, before pytest has parsed them."""
+    forms = (f"{PREFIX}{name}", *([] if name in _LONG_ONLY else [f"--{name}"]))
+    parts = (arg.partition("=") for arg in reversed(with_values_attached(args)))
+    return next((value for option, _, value in parts if option in forms), None)
+
+
+def compares(args: Sequence[str]) -> bool:
+    return any(value_in(args, name) is not None for name in ("arms", "against"))
+
+
+def without_selection(args: Sequence[str], paths: Collection[str]) -> tuple[str, ...]:
+    """The arguments, less the test `paths` and whatever else chooses which trials run."""
+    kept, rest = [], iter(with_values_attached(args))
+    for arg in rest:
+        name = arg.partition("=")[0].replace(PREFIX, "--")
+        if arg in _SELECTING_BY_VALUE:
+            next(rest, None)
+        elif not (arg in paths or name in _SELECTING or arg.startswith(_SELECTING_BY_VALUE)):
+            kept.append(arg)
+    return tuple(kept)
 
 
 def uses_short_forms(args: Sequence[str]) -> bool:

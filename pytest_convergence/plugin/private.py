@@ -170,19 +170,6 @@ def diversion(config: pytest.Config, plugin: object, keep: object) -> Callable[[
     return divert
 
 
-def start_xdist(session: pytest.Session, workers: int) -> Any:
-    """Start xdist after collection, as `-n` would have before it. Returns its session."""
-    from xdist.dsession import DSession  # type: ignore[import-untyped]
-
-    config = session.config
-    config.option.numprocesses, config.option.dist = workers, "load"
-    config.option.tx = ["popen"] * workers
-    distributed = DSession(config)
-    config.pluginmanager.register(distributed, "dsession")
-    distributed.pytest_sessionstart(session)
-    return distributed
-
-
 def forgive_crash(config: pytest.Config) -> None:
     """Let xdist replace one more worker, unless the user has set a limit."""
     distributed: Any = config.pluginmanager.get_plugin("dsession")

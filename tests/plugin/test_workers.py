@@ -146,27 +146,72 @@ def test_a_worker_that_cannot_be_interrupted_is_ended(project, way):
 
 
 THREAD = "import threading\nthreading.Thread(target=time.sleep, args=[60], daemon=True).start()"
-CONNECTION = """
-    import socket
-    server = socket.create_server(("127.0.0.1", 0))
-    client = socket.create_connection(server.getsockname())
-    """
+UNFORKABLE = {
+    "thread": THREAD,
+    "socket": "import socket\nends = socket.socketpair()",
+    "pipe": "ends = os.pipe()",
+    "file": "import tempfile\nscratch = tempfile.TemporaryFile()",
+}
 
 
-@pytest.mark.parametrize("head", [THREAD, CONNECTION], ids=["thread", "connection"])
-def test_where_forking_is_unsafe_jobs_hand_over_to_xdist(project, head):
-    project.eval("assert 'PYTEST_XDIST_WORKER' in os.environ", head=head)
+@linux
+@pytest.mark.parametrize("head", UNFORKABLE.values(), ids=UNFORKABLE)
+def test_where_forking_is_unsafe_each_worker_imports_the_project_itself(project, head):
+    project.eval("assert IMPORTED_BY == os.getpid()", head=f"{head}\nIMPORTED_BY = os.getpid()")
     project.write("test_unit.py", f"{LOG}\ndef test_unit(): log('unit')")
-    run = project.run(f"--arms a,b --gate none --jobs 2 {XDIST}")
+    run = project.run("--arms a,b --gate none --jobs 2")
     assert (run.code, len(run.trials), run.endings()) == (0, 48, {("passed", None)})
     assert project.log() == ["unit"]
 
 
-def test_without_xdist_it_says_why_the_trials_run_in_turn(project):
-    project.eval("pass", head=THREAD)
-    run = project.run("--arms a,b --gate none --jobs 2")
-    assert run.code == 0
-    assert "Install pytest-xdist" in run.output
+@linux
+def test_forked_workers_have_their_own_place_in_a_file_and_can_add_to_a_log(project):
+    project.write("corpus.txt", "abcd")
+    head = """
+        corpus, added = open("corpus.txt", "rb", buffering=0), open("calls.log", "a")
+        IMPORTED_BY = os.getpid()
+        """
+    body = """
+        corpus.seek(n); time.sleep(0.01)
+        assert corpus.read(1) == b"abcd"[n:n + 1] and IMPORTED_BY != os.getpid()
+        print(n, file=added, flush=True)
+        """
+    project.eval(body, head=head, tasks=4)
+    run = project.run("--arms a,b --gate none --jobs 4 --log-file pytest.log")
+    assert (run.endings(), len(project.log())) == ({("passed", None)}, 24)
+
+
+def test_spawned_workers_are_replaced_and_leave_the_reports_to_the_parent(project, monkeypatch):
+    monkeypatch.setenv("CONVERGENCE_NO_FORK", "1")
+    head = f"import atexit\n{LOG}\natexit.register(log, 'exit')"
+    body = "(tmp_path / 'mine').touch(); print('said')\nif (n, seed) == (1, 1): os._exit(9)"
+    project.eval(body, tasks=2, head=head, fixtures="tmp_path")
+    run = project.run("--arms a --jobs 2 --junitxml junit.xml -s")
+    assert run.endings() == {("passed", None), ("errored", "The worker died: exit code 9")}
+    assert (run.output.count("test session starts"), run.output.count("said")) == (1, 5)
+    assert (project.path / "junit.xml").read_text().count('name="test_it') == 6
+    assert project.log().count("exit") > 1
+
+
+def test_a_worker_that_cannot_start_says_why(project, monkeypatch):
+    monkeypatch.setenv("CONVERGENCE_NO_FORK", "1")
+    project.write("conftest.py", "import os\nos.mkdir('only-once')")
+    project.eval("pass")
+    run = project.run("--arms a,b --jobs 2")
+    assert (run.code, run.trials) == (4, [])
+    assert "FileExistsError" in run.output
+
+
+@pytest.mark.parametrize("way", PARALLEL.values(), ids=PARALLEL)
+def test_a_worker_that_only_errors_does_not_take_the_queue(project, way):
+    head = """
+        import contextlib
+        def is_unlucky():
+            with contextlib.suppress(FileExistsError): os.symlink(str(os.getpid()), "unlucky")
+            return os.readlink("unlucky") == str(os.getpid())
+        """
+    project.eval("if is_unlucky(): raise OSError('locked')\ntime.sleep(0.02)", tasks=10, head=head)
+    assert project.run(f"--arms a,b --gate none {way}").counts["errored"] <= 6
 
 
 def test_xdist_keeps_a_group_on_one_worker(project):

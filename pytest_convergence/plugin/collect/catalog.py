@@ -19,8 +19,16 @@ from pytest_convergence.redaction.secrets import Secrets
 class Job(NamedTuple):
     """One item to run. A fresh seed, for confirmation, makes a new item after the collected one."""
 
-    index: int  # type: ignore[assignment]
+    index: int  # type: ignore[assignment]  # among the items of the process that holds the job
     fresh_seed: int | None = None
+    rival: str | None = None  # the control's output, for a `prefer` function
+    key: TrialKey | None = None  # which names a trial in every process; an ordinary test has none
+
+    @property
+    def collected(self) -> TrialKey:
+        """The key of the collected item that it is made from."""
+        assert self.key
+        return self.key if self.fresh_seed is None else self.key._replace(seed=1)
 
 
 class Catalog(msgspec.Struct, frozen=True, kw_only=True):
@@ -29,6 +37,11 @@ class Catalog(msgspec.Struct, frozen=True, kw_only=True):
     arms: dict[str, dict[str, Any] | None]  # as they are saved
     conftests: list[str]  # those with hooks of ours, relative to the root
     deselected: bool  # some evals were left out
+
+    def indices(self) -> dict[TrialKey, int]:
+        """Each trial's place among the items."""
+        slots = ((index, slot) for index, slot in enumerate(self.slots) if slot)
+        return {TrialKey(self.tasks[slot[0]].name, *slot[1:]): index for index, slot in slots}
 
 
 def catalog_of(items: Sequence[pytest.Item], evals: Evals) -> Catalog:

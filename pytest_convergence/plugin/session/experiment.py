@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import gc
+import os
 from collections.abc import Generator
 from typing import Any
 
 import pytest
 
+from pytest_convergence.model.run import Against, Failure
 from pytest_convergence.plugin import private, reports
 from pytest_convergence.plugin.collect.catalog import Catalog
 from pytest_convergence.plugin.collect.evals import Evals
 from pytest_convergence.plugin.configuration import as_usage_error
 from pytest_convergence.plugin.coordinator import Coordinator
-from pytest_convergence.plugin.session.local import run_here
+from pytest_convergence.plugin.launch import Launch
+from pytest_convergence.plugin.session.local import LocalRun
 from pytest_convergence.plugin.session.terminal import Progress, Terminal
 from pytest_convergence.plugin.session.verdict import Verdict, give_verdict
-from pytest_convergence.text import counted
+from pytest_convergence.redaction.secrets import Secrets
+from pytest_convergence.text import clip, counted, encodable, one_line
 
 _MAX_ERRORS_SHOWN = 3
+_MAX_FAILURE_CHARS = 300
 
 
 class Experiment:
@@ -34,23 +39,22 @@ class Experiment:
         self._errors: dict[str, tuple[str, str, str]] = {}
         self._progress: Progress | None = None
         self._verdict: Verdict | None = None
+        self._local: LocalRun | None = None
         self._ordinary = 0
         self._selection_problem = _chosen_by_failures(self.config)
-        # Undoes `run_here`. Registered early, it comes after pytest's own last collections.
+        # Undoes a local run's freeze. Added early, it comes after pytest's last collections.
         self.config.add_cleanup(gc.unfreeze)
+        self._tell_workers()
 
-    def begin(self, catalog: Catalog) -> Coordinator | None:
+    def begin(self, catalog: Catalog, against: Against | None = None) -> Coordinator | None:
         """Start the run, once it is known what was collected. None if there is no eval."""
-        session = self.session
-        if self._collection_errors and not self.config.option.continue_on_collection_errors:
-            errors = counted(self._collection_errors, "error")
-            raise session.Interrupted(f"{errors} during collection")
+        self.require_collection()
         if not catalog.tasks:
             self._found_no_eval = True
             return None
         private.load_conftests(self.config, (self.config.rootpath / p for p in catalog.conftests))
-        with as_usage_error():
-            coordinator = self.coordinator = Coordinator(self.evals, catalog)
+        with as_usage_error(), Launch.of(self.config).opening_own_files():
+            coordinator = self.coordinator = Coordinator(self.evals, catalog, against)
         for note in coordinator.folder.run.notes:
             self.terminal.tell(note)
         for warning in coordinator.warnings():
@@ -65,6 +69,11 @@ class Experiment:
         self.count_tests()
         return coordinator
 
+    def require_collection(self) -> None:
+        if self._collection_errors and not self.config.option.continue_on_collection_errors:
+            errors = counted(self._collection_errors, "error")
+            raise self.session.Interrupted(f"{errors} during collection")
+
     def count_tests(self) -> None:
         """Keep pytest's percentage right as the plan shrinks and grows."""
         if coordinator := self.coordinator:
@@ -73,6 +82,8 @@ class Experiment:
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         self.session = session
+        if not self.config.pluginmanager.has_plugin("dsession"):
+            self._local = LocalRun(self)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         self._collection_errors += report.failed
@@ -85,9 +96,10 @@ class Experiment:
 
     @pytest.hookimpl(tryfirst=True, specname="pytest_runtestloop")
     def pytest_run_the_plan(self) -> bool | None:
-        if self.config.pluginmanager.has_plugin("dsession"):
+        if not self._local:
             return None
-        run_here(self)
+        with as_usage_error():
+            self._local.run()
         return True
 
     # Inside the terminal's wrapper, so that the gates come before its last percentage.
@@ -106,7 +118,12 @@ class Experiment:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if not self.coordinator or not (ended := reports.unload(report)):
+        if not self.coordinator:
+            return
+        if report.failed and not report.nodeid.startswith(reports.GATE_PREFIX):
+            with as_usage_error():
+                self.coordinator.fail(_failure(report))
+        if not (ended := reports.unload(report)):
             return
         trial = ended.trial
         with as_usage_error():
@@ -144,6 +161,19 @@ class Experiment:
             elif not self._verdict:
                 session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
 
+    def _tell_workers(self) -> None:
+        """Every process of this run, however it is started, finds these in its environment."""
+        variables = {
+            "CONVERGENCE_RUN": os.urandom(8).hex(),
+            "CONVERGENCE_OUT": str(self.config.rootpath / self.evals.settings.out),
+            "CONVERGENCE_AGAINST": "" if self.config.option.convergence_against is None else "1",
+        }
+        patch = pytest.MonkeyPatch()
+        self.config.add_cleanup(patch.undo)
+        for name, value in variables.items():
+            patch.setenv(name, value)
+        Launch.of(self.config).environment.update(variables)
+
     def _finish(self, cut: str | None) -> None:
         self._stop_progress()
         if not self.coordinator:
@@ -160,6 +190,16 @@ class Experiment:
         if self._progress:
             self._progress.erase()
             self.config.pluginmanager.unregister(self._progress)
+
+
+def _failure(report: pytest.TestReport) -> Failure:
+    lines = report.longreprtext.strip().splitlines() or [""]
+    raised = [line[1:] for line in lines if line.startswith("E ")]
+    return Failure(
+        kind="teardown" if report.when == "teardown" else "test",
+        name=encodable(report.nodeid),
+        message=one_line(clip(Secrets().mask((raised or lines)[0]), _MAX_FAILURE_CHARS)),
+    )
 
 
 def _cut_by(error: BaseException) -> str:

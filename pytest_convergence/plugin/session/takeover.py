@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 import pytest
 
 from pytest_convergence.plugin.collect.evals import Evals
@@ -11,6 +13,11 @@ _DRY_MODES = ("collectonly", "setuponly", "setupplan", "showfixtures", "show_fix
 
 
 def take_over(config: pytest.Config) -> None:
+    option = config.option
+    if option.convergence_worker is not None:
+        _leave_to_the_parent(config)
+    elif option.convergence_against is not None and getattr(option, "tx", None):
+        _use_jobs_for_xdist(config)
     evals = Evals.of(config)
     with as_usage_error():
         chosen_shard(config)
@@ -19,7 +26,12 @@ def take_over(config: pytest.Config) -> None:
     if config.getoption("dist", "no") == "each":
         raise pytest.UsageError("--dist each would run every trial on every worker. Use -n.")
     # A worker needs neither the statistics nor the reports, so each side imports only its own.
-    if hasattr(config, "workerinput"):
+    if option.convergence_worker is not None:
+        from pytest_convergence.plugin.workers.spawned_worker import SpawnedWorker
+
+        worker = SpawnedWorker(evals, option.convergence_worker)
+        config.pluginmanager.register(worker, "convergence-worker")
+    elif hasattr(config, "workerinput"):
         from pytest_convergence.plugin.workers.xdist_worker import XdistWorker
 
         config.pluginmanager.register(XdistWorker(evals), "convergence-worker")
@@ -27,3 +39,19 @@ def take_over(config: pytest.Config) -> None:
         from pytest_convergence.plugin.session.experiment import Experiment
 
         config.pluginmanager.register(Experiment(evals), "convergence-experiment")
+
+
+def _leave_to_the_parent(config: pytest.Config) -> None:
+    """A spawned worker has its parent's options, and must neither distribute nor report."""
+    off = {"dist": "no", "tx": [], "numprocesses": 0, "xmlpath": None, "htmlpath": None}
+    off |= {"report_log": None, "log_file": os.devnull, "cacheclear": False, "lf": False}
+    vars(config.option).update(off)
+
+
+def _use_jobs_for_xdist(config: pytest.Config) -> None:
+    """xdist's workers all run one checkout."""
+    option = config.option
+    if set(option.tx) != {"popen"}:
+        raise pytest.UsageError("--against cannot use xdist's --tx workers. Use --jobs or -n.")
+    option.convergence_jobs = option.convergence_jobs or len(option.tx)
+    vars(option).update(dist="no", tx=[], numprocesses=0)

@@ -1,26 +1,26 @@
-"""--jobs: workers forked after collection, each given one trial at a time."""
+"""The workers of one run: they get the coordinator's jobs, and their reports are replayed here."""
 
 from __future__ import annotations
 
-import json
 import os
-import selectors
-import signal
-import sys
 import time
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from multiprocessing.connection import Connection, Pipe
-from typing import Any
+from dataclasses import dataclass, field
+from multiprocessing.connection import wait
 
 import pytest
 
+from pytest_convergence.model.run import Failure
+from pytest_convergence.model.trials import TrialKey
 from pytest_convergence.plugin import private
 from pytest_convergence.plugin.collect.catalog import Job
 from pytest_convergence.plugin.coordinator import Coordinator
-from pytest_convergence.plugin.execute.runner import Runner
-from pytest_convergence.plugin.workers.fork_safety import fork
-from pytest_convergence.plugin.workers.forked_worker import Server, replay
+from pytest_convergence.plugin.workers.backoff import Backoff
+from pytest_convergence.plugin.workers.messages import Role, replay, send
+from pytest_convergence.plugin.workers.processes import Process
+from pytest_convergence.plugin.workers.starting import EXIT_SECONDS, Forker, Spawner
 
 _POLL_SECONDS = 0.5
 _CLEANUP_SECONDS = 3.0  # for fixtures to finish after an interrupt
@@ -28,148 +28,165 @@ _SPARE_FILES = 64
 
 
 @dataclass(eq=False)
+class Group:
+    """Workers that are alike: up to `size` of them, each with `capacity` trials in flight."""
+
+    starter: Forker | Spawner
+    size: int
+    capacity: int = 1
+    apart: Group | None = None  # runs one at a time the trials that were in a worker that died
+    workers: list[_Worker] = field(default_factory=list)
+    waiting: deque[Job] = field(default_factory=deque)
+
+
+@dataclass(eq=False)
 class _Worker:
-    pid: int
-    connection: Connection[Any, Any]
-    job: Job | None = None
-    since: float = 0.0
+    process: Process
+    group: Group
+    role: Role
+    jobs: dict[TrialKey | None, tuple[Job, float]] = field(default_factory=dict)  # with their start
+    has_finished: bool = False  # its fixtures
 
 
 class Pool:
-    """The workers, and whatever their trials start, share one process group with a keeper.
-
-    The keeper kills that group as soon as pytest is gone, however it went.
-    """
+    """Keeps `limit` trials in flight. `group_for` says which workers can run a job."""
 
     def __init__(
-        self, session: pytest.Session, runner: Runner, coordinator: Coordinator, size: int
+        self,
+        session: pytest.Session,
+        coordinator: Coordinator,
+        group_for: Callable[[Job], Group],
+        limit: int,
     ) -> None:
-        self._session, self._coordinator = session, coordinator
-        self._server = Server(session, runner)
-        self._size = max(1, min(size, os.sysconf("SC_OPEN_MAX") - _SPARE_FILES))
+        self._session, self._coordinator, self._group_for = session, coordinator, group_for
+        self._limit = limit
         self._temporary = private.temporary_folder(session.config)
-        self._workers: list[_Worker] = []
-        self._idle: list[_Worker] = []
-        self._started = 0
+        self._workers: dict[object, _Worker] = {}  # by channel
+        self._backoff = Backoff()
+        self._in_flight = self._started = 0
         self._checked = time.monotonic()
 
     def __enter__(self) -> Pool:
-        watched, self._lifeline = os.pipe()
-        self._group = fork()
-        if not self._group:
-            _keep(watched, self._lifeline)
-        os.setpgid(self._group, self._group)
-        os.close(watched)
-        self._selector = selectors.PollSelector()
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:
         try:
             self._dismiss(interrupt=failure is not None)
         finally:
-            os.killpg(self._group, signal.SIGKILL)
-            os.close(self._lifeline)
-            for worker in list(self._workers):
+            for worker in list(self._workers.values()):
                 self._remove(worker)
-            os.waitpid(self._group, 0)
 
     def step(self) -> bool:
         """Start what can be started, and take in what has ended. False once all is done."""
+        resting = sum(map(self._is_resting, self._workers.values()))
         # Workers are forked in one go: each keeps a copy of what the parent writes before the next.
-        while (self._idle or len(self._workers) < self._size) and (job := self._coordinator.take()):
-            self._assign(self._idle.pop() if self._idle else self._spawn(), job)
-        if len(self._idle) == len(self._workers):
+        while self._in_flight < max(1, self._limit - resting) and (job := self._coordinator.take()):
+            self._in_flight += 1
+            group = self._group_for(job)
+            group.waiting.append(job)
+            self._hand_out(group)
+        if not self._in_flight:
             return False
-        for worker in self._ready(_POLL_SECONDS):
+        for worker in self._ready():
             self._receive(worker)
+            self._hand_out(worker.group)
         return True
 
-    def _spawn(self) -> _Worker:
+    def _hand_out(self, group: Group) -> None:
+        while group.waiting and (worker := self._worker_with_room(group)):
+            job = group.waiting.popleft()
+            worker.jobs[job.key] = job, time.monotonic()
+            self._send(worker, job)
+
+    def _worker_with_room(self, group: Group) -> _Worker | None:
+        for worker in group.workers:
+            if len(worker.jobs) < group.capacity and not self._is_resting(worker):
+                return worker
+        has_files = not group.workers or len(self._workers) < _most_workers()
+        return self._start(group) if len(group.workers) < group.size and has_files else None
+
+    def _is_resting(self, worker: _Worker) -> bool:
+        return self._backoff.is_resting(worker, worker.group.workers)
+
+    def _start(self, group: Group) -> _Worker:
         self._started += 1
-        ours, theirs = Pipe()
-        sys.stdout.flush()
-        sys.stderr.flush()
-        if not (pid := fork()):
-            os.setpgid(0, self._group)
-            os.close(self._lifeline)
-            for connection in (ours, *(worker.connection for worker in self._workers)):
-                connection.close()
-            temporary = self._temporary and self._temporary / f"worker{self._started}"
-            self._server.serve(theirs, temporary)
-        theirs.close()
-        worker = _Worker(pid, ours)
-        self._workers.append(worker)
-        self._selector.register(ours, selectors.EVENT_READ, worker)
+        temporary = self._temporary and str(self._temporary / f"worker{self._started}")
+        role = Role("overlap" if group.capacity > 1 else "serial", temporary)
+        worker = _Worker(group.starter.start(), group, role)
+        group.workers.append(worker)
+        self._workers[worker.process.channel] = worker
+        self._send(worker, role)
         return worker
 
-    def _assign(self, worker: _Worker, job: Job | None) -> None:
-        worker.job, worker.since = job, time.monotonic()
-        with suppress(OSError):  # its death shows when it is next read
-            worker.connection.send_bytes(json.dumps(job).encode())
+    def _send(self, worker: _Worker, message: Role | Job | None) -> None:
+        if not worker.process.is_collecting:  # or each could wait for the other to read
+            with suppress(OSError):  # its death shows when it is next read
+                send(worker.process.channel, message)
 
-    def _ready(self, timeout: float) -> list[_Worker]:
+    def _ready(self) -> Iterator[_Worker]:
         """The workers that have spoken or died."""
-        ready = [key.data for key, _ in self._selector.select(timeout)]
+        channels = [worker.process.channel for worker in self._workers.values()]
+        ready = set(wait(channels, _POLL_SECONDS))
         if time.monotonic() - self._checked > _POLL_SECONDS:
-            # A process that a trial forked keeps the connection of a dead worker open.
             self._checked = time.monotonic()
-            ready += [each for each in self._workers if each not in ready and _has_exited(each.pid)]
-        return ready
+            ready |= {each for each in channels if self._workers[each].process.has_exited()}
+        return (self._workers[each] for each in channels if each in ready)
 
     def _receive(self, worker: _Worker) -> None:
-        job, worker.job = worker.job, None
-        if message := _read(worker):
-            self._idle.append(worker)
-            replay(self._session, message)
-            return
-        cause = self._remove(worker)
-        if job:
-            nodeid = self._session.items[job.index].nodeid
-            self._coordinator.lose(job, nodeid, time.monotonic() - worker.since, cause)
+        if worker.process.is_collecting:
+            assert isinstance(worker.group.starter, Spawner)
+            worker.group.starter.greet(worker.process)
+            self._send(worker, worker.role)
+            for job, _ in list(worker.jobs.values()):
+                worker.jobs[job.key] = job, time.monotonic()
+                self._send(worker, job)
+        elif message := worker.process.read():
+            if key := replay(self._session, message):
+                del worker.jobs[key]
+                self._in_flight -= 1
+                self._backoff.note(worker, errored=key in self._coordinator.errored)
+        else:
+            cause, apart = self._remove(worker), worker.group.apart
+            if apart and len(worker.jobs) > 1:  # it is not known which of them is to blame
+                apart.waiting.extend(job for job, _ in worker.jobs.values())
+                self._hand_out(apart)
+                return
+            for job, since in worker.jobs.values():
+                self._in_flight -= 1
+                nodeid = self._session.items[job.index].nodeid
+                self._coordinator.lose(job, nodeid, time.monotonic() - since, cause)
 
     def _dismiss(self, *, interrupt: bool) -> None:
         """Let the workers tear down their fixtures, and take in what they still have to say."""
         deadline = time.monotonic() + _CLEANUP_SECONDS if interrupt else float("inf")
-        for worker in self._workers:
-            if worker.job:
-                os.kill(worker.pid, signal.SIGINT)
-            self._assign(worker, None)
-        while self._workers and time.monotonic() < deadline:
-            for worker in self._ready(_POLL_SECONDS):
-                if message := _read(worker):
-                    replay(self._session, message, stopping=True)
-                else:
-                    self._remove(worker)
+        for worker in list(self._workers.values()):
+            if worker.process.is_collecting:
+                self._remove(worker)
+                continue
+            if worker.jobs:
+                worker.process.interrupt()
+            self._send(worker, None)
+        while time.monotonic() < deadline and not all(
+            worker.has_finished for worker in self._workers.values()
+        ):
+            for worker in self._ready():
+                if message := worker.process.read():
+                    worker.has_finished = not replay(self._session, message, stopping=True)
+                    continue
+                cause = self._remove(worker)
+                if not worker.has_finished and not interrupt:
+                    what = f"It died while it finished its fixtures: {cause}"
+                    self._coordinator.fail(Failure(kind="teardown", name="a worker", message=what))
+        for worker in list(self._workers.values()):
+            self._remove(worker)
 
     def _remove(self, worker: _Worker) -> str:
         """End the worker, and say how it ended."""
-        self._workers.remove(worker)
-        if worker in self._idle:
-            self._idle.remove(worker)
-        self._selector.unregister(worker.connection)
-        worker.connection.close()
-        os.kill(worker.pid, signal.SIGKILL)
-        code = os.waitstatus_to_exitcode(os.waitpid(worker.pid, 0)[1])
-        return f"exit code {code}" if code >= 0 else f"signal {-code}, {signal.strsignal(-code)}"
+        del self._workers[worker.process.channel]
+        worker.group.workers.remove(worker)
+        return worker.process.end(EXIT_SECONDS if worker.has_finished else 0)
 
 
-def _read(worker: _Worker) -> bytes | None:
-    with suppress(EOFError, OSError):
-        if not _has_exited(worker.pid) or worker.connection.poll():
-            return worker.connection.recv_bytes()
-    return None
-
-
-def _has_exited(pid: int) -> bool:
-    return os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
-
-
-def _keep(watched: int, lifeline: int) -> None:
-    try:
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
-        os.setpgid(0, 0)
-        os.close(lifeline)
-        os.read(watched, 1)
-        os.killpg(os.getpid(), signal.SIGKILL)
-    finally:
-        os._exit(1)
+def _most_workers() -> int:
+    """Each takes a descriptor. Windows can wait on 63 handles."""
+    return os.sysconf("SC_OPEN_MAX") - _SPARE_FILES if hasattr(os, "sysconf") else 60

@@ -6,26 +6,36 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import msgspec
 import pytest
 
 from pytest_convergence.plugin import private
-from pytest_convergence.plugin.collect.catalog import Catalog, Job, catalog_of
+from pytest_convergence.plugin.collect.catalog import Catalog, Job
+from pytest_convergence.plugin.coordinator import Coordinator
+from pytest_convergence.plugin.workers.backoff import Backoff
 from pytest_convergence.plugin.workers.xdist_worker import CHANNEL, COMMAND
 from pytest_convergence.text import listed
 
-if TYPE_CHECKING:
-    from pytest_convergence.plugin.session.experiment import Experiment
-
 Node = Any  # xdist's handle on a worker
+
+
+class Host(Protocol):
+    """The run, which can begin only once a worker has said what there is to run."""
+
+    config: pytest.Config
+    coordinator: Coordinator | None
+
+    def begin(self, catalog: Catalog) -> object: ...
+
+    def count_tests(self) -> None: ...
 
 
 class Scheduler:
     """Fits xdist's `Scheduling` protocol."""
 
-    def __init__(self, experiment: Experiment) -> None:
+    def __init__(self, experiment: Host) -> None:
         self._experiment, self._config = experiment, experiment.config
         self._catalog: Catalog | None = None
         self._ids: Sequence[str] = ()
@@ -35,13 +45,10 @@ class Scheduler:
         self._running: dict[Node, tuple[Job, float]] = {}
         self._ready: list[Node] = []
         self._collected = 0
-        self._started = experiment.coordinator is not None
+        self._started = False
+        self._backoff = Backoff()
         self.nodes: list[Node] = []
         self.collection_is_completed = False
-        if self._started:  # handed over by --jobs, after the ordinary tests
-            items = experiment.session.items
-            self._catalog = catalog_of(items, experiment.evals)
-            self._ids = [item.nodeid for item in items]
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Node) -> None:
@@ -95,7 +102,9 @@ class Scheduler:
                 self._start(node, job)
 
     def mark_test_complete(self, node: Node, item_index: int, duration: float = 0) -> None:
-        del self._running[node]
+        job, _ = self._running.pop(node)
+        if job.key and (coordinator := self._experiment.coordinator):
+            self._backoff.note(node, errored=job.key in coordinator.errored)
         self.schedule()
 
     def mark_test_pending(self, item: str) -> None:
@@ -125,6 +134,8 @@ class Scheduler:
         """The node's next job, leaving those of a group to the worker that began the group."""
         if self._waiting[node]:
             return self._waiting[node].popleft()
+        if self._backoff.is_resting(node, self._ready):
+            return None
         while job := self._next_for_anyone():
             group = self._groups.get(self._ids[job.index])
             owner = node if group is None else self._owners.setdefault(group, node)
@@ -142,17 +153,17 @@ class Scheduler:
     def _start(self, node: Node, job: Job) -> None:
         self._running[node] = job, time.monotonic()
         with suppress(OSError):  # xdist is about to report its death
-            node.sendcommand(COMMAND, nodeid=self._ids[job.index], fresh_seed=job.fresh_seed)
+            node.sendcommand(COMMAND, nodeid=self._ids[job.index], job=msgspec.json.encode(job))
 
     def _next_for_anyone(self) -> Job | None:
         if self._waiting[None]:
             return self._waiting[None].popleft()
         coordinator = self._experiment.coordinator
+        if not coordinator:
+            return None
         # A trial that waits for its group's worker is past the budget's check.
-        held_back = self._experiment.evals.settings.budget is not None and any(
-            self._waiting.values()
-        )
-        return coordinator.take() if coordinator and not held_back else None
+        held_back = coordinator.folder.settings.budget is not None and any(self._waiting.values())
+        return None if held_back else coordinator.take()
 
 
 def _groups(

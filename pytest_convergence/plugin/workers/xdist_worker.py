@@ -36,7 +36,8 @@ class XdistWorker:
         for command, arguments in link.commands():
             if command != COMMAND:
                 break
-            job = Job(indices[arguments["nodeid"]], arguments["fresh_seed"])
+            job = msgspec.json.decode(arguments["job"], type=Job)
+            job = job._replace(index=indices[arguments["nodeid"]])
             try:
                 item = runner.prepare(job)
                 link.report_for(item)

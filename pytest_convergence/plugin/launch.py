@@ -1,0 +1,49 @@
+"""This process as it was before the project's code ran, which is how a fresh worker must start."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pytest
+
+_NAME = "convergence-launch"
+
+FileId = tuple[int, int]  # device and inode, which the copies of a descriptor have in common
+
+
+class Launch:
+    def __init__(self) -> None:
+        self.environment = dict(os.environ)
+        self.path = list(sys.path)
+        self.own_files: set[FileId] = set()  # open, and not by the project
+        self.note_inherited_files()
+
+    @classmethod
+    def of(cls, config: pytest.Config) -> Launch:
+        if not isinstance(launch := config.pluginmanager.get_plugin(_NAME), cls):
+            config.pluginmanager.register(launch := cls(), _NAME)
+        return launch
+
+    def note_inherited_files(self) -> None:
+        """The shell's, and the files that pytest has put in place of the standard streams."""
+        self.own_files |= {file for fd, file in open_files().items() if os.get_inheritable(fd)}
+
+    @contextmanager
+    def opening_own_files(self) -> Iterator[None]:
+        before = set(open_files().values())
+        yield
+        self.own_files |= set(open_files().values()) - before
+
+
+def open_files() -> dict[int, FileId]:
+    """By descriptor. Only Linux tells, and only there are workers forked."""
+    found = {}
+    for entry in list(Path("/proc/self/fd").glob("*")):
+        with suppress(OSError):
+            facts = os.fstat(int(entry.name))
+            found[int(entry.name)] = facts.st_dev, facts.st_ino
+    return found
