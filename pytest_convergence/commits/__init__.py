@@ -1,1 +1,1 @@
-"""Git: what a commit holds, and checkouts in which to run it."""
+"""A commit as an arm: what differs from the working tree, and a place where its code can run."""

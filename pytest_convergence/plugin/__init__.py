@@ -99,9 +99,9 @@ def pytest_make_collect_report(
 ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
     report = yield
     if any(map(is_eval, report.result)):
-        from pytest_convergence.plugin.collect.evals import Evals
+        from pytest_convergence.plugin.activation import evals_of
 
-        report.result = Evals.of(collector.config).expand(report.result)
+        report.result = evals_of(collector.config).expand(report.result)
     return report
 
 

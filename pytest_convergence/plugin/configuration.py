@@ -19,7 +19,7 @@ from pytest_convergence.text import encodable, quoted, suggestion
 WORKING_TREE = "working-tree"
 _OVERRIDES = (
     *("seeds", "gate", "margin", "shadow", "early_stop", "budget"),
-    *("jobs", "overlap", "timeout", "retries", "reuse", "fresh"),
+    *("jobs", "overlap", "timeout", "retries", "reuse", "fresh", "install"),
 )
 
 
@@ -45,6 +45,8 @@ def settings_of(config: pytest.Config) -> Settings:
     else:
         defaults = {} if option.convergence_against is None else {"gate": "no-regression"}
         settings = load_settings(root, overrides | given, defaults=defaults)
+        more = option.convergence_eval_files or ()
+        settings = replace(settings, eval_files=(*settings.eval_files, *more))
     for module in import_plugins(settings.plugins, root):
         if not config.pluginmanager.is_registered(module):
             config.pluginmanager.register(module)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -40,6 +40,7 @@ class Coordinator:
         self._running: dict[TrialKey, Assignment] = {}
         self.left_out = 0  # planned trials that were deselected
         self.ended = 0
+        self.check: Callable[[Trial], None] = lambda trial: None  # may refuse to save a trial
         self.errored: set[TrialKey] = set()
 
         run = replace(_planned_run(evals, catalog), against=against)
@@ -53,7 +54,7 @@ class Coordinator:
             baseline=None if baseline is None else given_path(config, baseline, Path.cwd()),
         )
         run, settings, journal = self.folder.run, self.folder.settings, self.folder.journal
-        self._controls = {(t.task, t.seed): t for t in journal.trials if t.arm == run.arms[0]}
+        self._saved = {trial.key: trial for trial in journal.trials}
         if not run.shard:
             run = with_history(history_path(settings, root), run, settings, tasks)
         self.planner = Planner(
@@ -85,6 +86,7 @@ class Coordinator:
         return None
 
     def finish(self, trial: Trial) -> None:
+        self.check(trial)
         assignment = self._running.pop(trial.key)
         trial.confirmation = assignment.confirmation
         trial.purpose = getattr(assignment, "purpose", None)
@@ -93,14 +95,13 @@ class Coordinator:
         self.ended += 1
         if trial.outcome == "errored":
             self.errored.add(trial.key)
-        if trial.arm == self.folder.run.arms[0]:
-            self._controls[trial.task, trial.seed] = kept
+        self._saved[trial.key] = kept
         self.planner.finish(kept)
 
-    def control_of(self, key: TrialKey) -> Trial | None:
-        """The control's trial of the same task and seed, whole, if it has ended."""
-        control = self._controls.get((key.task, key.seed))
-        return control and self.folder.journal.load(control)
+    def saved(self, key: TrialKey) -> Trial | None:
+        """A trial with all its text, if it has ended."""
+        trial = self._saved.get(key)
+        return trial and self.folder.journal.load(trial)
 
     def lose(self, job: Job, nodeid: str, seconds: float, cause: str) -> None:
         """Count the trial whose worker died as errored. `nodeid` is that of the collected item."""
@@ -143,8 +144,9 @@ class Coordinator:
             self.folder.save(run)
 
     def _rival(self, key: TrialKey) -> str | None:
-        compared = self._tasks[key.task].prefers and key.arm != self.folder.run.arms[0]
-        control = self.control_of(key) if compared else None
+        first = self.folder.run.arms[0]
+        compared = self._tasks[key.task].prefers and key.arm != first
+        control = self.saved(key._replace(arm=first)) if compared else None
         return control.output if control and control.outcome in ("passed", "missed") else None
 
     def _trial(self, key: TrialKey, outcome: Outcome, message: str) -> Trial:

@@ -28,6 +28,14 @@ class Launch:
             config.pluginmanager.register(launch := cls(), _NAME)
         return launch
 
+    def export(self, config: pytest.Config, variables: dict[str, str]) -> None:
+        """Put these in the environment of every process of this run, however it is started."""
+        patch = pytest.MonkeyPatch()
+        config.add_cleanup(patch.undo)
+        for name, value in variables.items():
+            patch.setenv(name, value)
+        self.environment.update(variables)
+
     def note_inherited_files(self) -> None:
         """The shell's, and the files that pytest has put in place of the standard streams."""
         self.own_files |= {file for fd, file in open_files().items() if os.get_inheritable(fd)}

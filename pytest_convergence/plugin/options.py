@@ -38,10 +38,15 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
         {"metavar": "SECONDS", "type": float},
     ),
     "retries": ("Retries after a connection error, 429 or 5xx", {"metavar": "N", "type": int}),
+    "eval-files": (
+        "More files that both sides take from the working tree",
+        {"metavar": "PATTERN", "action": "append"},
+    ),
+    "install": ("Always give the commit an environment, built so", {"metavar": "COMMAND"}),
     "note": ("Add a sentence to the reports", {"metavar": "TEXT", "action": "append"}),
 }
 # Other plugins give these short names a meaning that people know.
-_LONG_ONLY = ("out", "timeout", "retries", "note")
+_LONG_ONLY = ("out", "timeout", "retries", "eval-files", "install", "note")
 SHORT_FORMS = frozenset(f"--{name}" for name in _OPTIONS if name not in _LONG_ONLY)
 _VALUED = [name for name, (_, details) in _OPTIONS.items() if "metavar" in details]
 _WITH_VALUE = {PREFIX + name for name in _VALUED} | SHORT_FORMS & {f"--{name}" for name in _VALUED}

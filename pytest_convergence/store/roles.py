@@ -36,11 +36,11 @@ class FileRoles:
         self._folders = {_own_folder(root, name) for name in test_files} - {None}
 
     def of(self, name: str) -> Role:
-        if _is_listed(name, self._settings.system_files):
+        if name == SETTINGS_FILE or is_listed(name, self._settings.system_files):
             return "system"
         if name in self._tests:
             return "test"
-        if _is_listed(name, self._settings.eval_files):
+        if is_listed(name, self._settings.eval_files):
             return "shared"
         path = PurePosixPath(name)
         beside = any(str(folder) in self._folders for folder in path.parents if folder.name != "..")
@@ -71,7 +71,7 @@ def _own_folder(root: Path, test_file: str) -> str | None:
     return str(named[-1] if named else folders[0]) if folders else None
 
 
-def _is_listed(name: str, patterns: Iterable[str]) -> bool:
+def is_listed(name: str, patterns: Iterable[str]) -> bool:
     """A pattern names files, or folders with all that is in them."""
     for pattern in patterns:
         plain = posixpath.normpath(pattern.replace("\\", "/"))

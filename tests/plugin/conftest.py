@@ -9,6 +9,7 @@ def project(pytester, monkeypatch, tmp_path_factory):
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     monkeypatch.setenv("PYTEST_PLUGINS", "pytest_convergence.plugin")
     monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # this suite may run under -n
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
     monkeypatch.setenv("COLUMNS", "200")
     # Where a checkout may not hold bytecode, every new process would compile the package again.
     monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path_factory.getbasetemp() / "bytecode"))

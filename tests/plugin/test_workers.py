@@ -188,7 +188,8 @@ def test_spawned_workers_are_replaced_and_leave_the_reports_to_the_parent(projec
     project.eval(body, tasks=2, head=head, fixtures="tmp_path")
     run = project.run("--arms a --jobs 2 --junitxml junit.xml -s")
     assert run.endings() == {("passed", None), ("errored", "The worker died: exit code 9")}
-    assert (run.output.count("test session starts"), run.output.count("said")) == (1, 5)
+    assert (run.output.count("test session starts"), run.output.count("said")) == (1, 6)
+    assert "no tests ran" not in run.output
     assert (project.path / "junit.xml").read_text().count('name="test_it') == 6
     assert project.log().count("exit") > 1
 

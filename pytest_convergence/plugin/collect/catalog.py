@@ -13,6 +13,7 @@ import pytest
 from pytest_convergence.model.trials import Outcome, Task, TrialKey
 from pytest_convergence.plugin.collect.evals import Evals
 from pytest_convergence.plugin.collect.slots import SLOT
+from pytest_convergence.plugin.configuration import arm_of_both_sides
 from pytest_convergence.redaction.secrets import Secrets
 
 
@@ -53,10 +54,13 @@ def catalog_of(items: Sequence[pytest.Item], evals: Evals) -> Catalog:
             slots.append((tasks.setdefault(task.name, (len(tasks), task))[0], slot.arm, slot.seed))
         else:
             slots.append(None)
+    arms = evals.settings.arms
+    if both := arm_of_both_sides(evals.config, evals.settings):
+        arms = dict.fromkeys(evals.arms, arms.get(both))
     return Catalog(
         tasks=[task for _, task in tasks.values()],
         slots=slots,
-        arms=msgspec.json.decode(Secrets().encode(evals.settings.arms)),
+        arms=msgspec.json.decode(Secrets().encode(arms)),
         conftests=_conftests_with_hooks(evals.config),
         deselected=evals.deselected,
     )

@@ -15,22 +15,19 @@ from pytest_convergence.errors import InputError
 from pytest_convergence.model.trials import Task
 from pytest_convergence.plugin import MARKER, is_eval, private
 from pytest_convergence.plugin.collect import fixtures, marker
-from pytest_convergence.plugin.collect.completeness import Completeness
 from pytest_convergence.plugin.collect.fingerprint import Fingerprinter
 from pytest_convergence.plugin.collect.slots import SLOT, Slot, Template
 from pytest_convergence.plugin.configuration import (
+    arm_of_both_sides,
     as_usage_error,
     check_arms,
     chosen_arms,
     settings_of,
     with_hooked_arms,
 )
-from pytest_convergence.plugin.execute.calling import Caller
-from pytest_convergence.plugin.redacting import Redactor
 from pytest_convergence.store.listing import relative
 from pytest_convergence.text import encodable
 
-NAME = "convergence-evals"
 _TRIALS = pytest.StashKey[list[pytest.Function]]()
 
 
@@ -44,24 +41,14 @@ class Evals:
         self.has_wide_fixtures = False  # some that outlive a trial depend on its arm or seed
         self._named = {arg[arg.index("::") :] for arg in config.args if "::" in arg}
         self.deselected = bool(self._named)
+        # Of every eval that was collected, whether or not it is selected.
+        self.task_names: set[str] = set()
+        self.test_files: set[str] = set()
+        self.task_files: set[str] = set()
         self._fingerprinter = Fingerprinter(config.rootpath)
         self._from_root = cache(lambda path: encodable(relative(path, config.rootpath)))
         self._entries = cache(_read_entries)
         self._arm_hooks: Sequence[object] = []
-
-    @classmethod
-    def of(cls, config: pytest.Config) -> Evals:
-        evals = config.pluginmanager.get_plugin(NAME)
-        if not isinstance(evals, cls):
-            with as_usage_error():
-                evals = cls(config)
-            config.pluginmanager.register(evals, NAME)
-            config.pluginmanager.register(fixtures)
-            if evals.arms:
-                Redactor.of(config)
-                config.pluginmanager.register(Completeness())
-            config.pluginmanager.register(Caller(config, lambda: evals.settings))
-        return evals
 
     def expand(self, nodes: Sequence[Any]) -> list[Any]:
         """The nodes of one collector, with each eval replaced by its trials."""
@@ -71,6 +58,7 @@ class Evals:
                 self._arm_hooks, self.settings = now, with_hooked_arms(self.settings, self.config)
             arms = self.arms or (next(iter(self.settings.arms), "default"),)
             seeds = range(1, (self.settings.seeds if self.arms else 1) + 1)
+            runs_as = arm_of_both_sides(self.config, self.settings)
             expanded = []
             shared: dict[str, Any] = {}
             for node in nodes:
@@ -79,7 +67,7 @@ class Evals:
                     expanded.append(node)
                     continue
                 for template in self._templates(node, shared):
-                    trials = [self.item(Slot(template, a, s)) for s in seeds for a in arms]
+                    trials = [self.item(Slot(template, a, s, runs_as)) for s in seeds for a in arms]
                     expanded += [*trials, *self._stand_in(template, trials)]
                     if template.task.name in (unwanted := self.config.option.deselect or []):
                         unwanted += [trial.nodeid for trial in trials]
@@ -116,7 +104,7 @@ class Evals:
 
     def item(self, slot: Slot) -> pytest.Function:
         template, ids = slot.template, []
-        params: dict[str, object] = {"arm": slot.arm}
+        params: dict[str, object] = {"arm": slot.given_arm}
         if "seed" not in private.params_of(template.item):
             params["seed"] = slot.seed + self.settings.seed_offset
         if template.entry is not None:
@@ -170,6 +158,9 @@ class Evals:
                 prefers=bool(prefer),
                 **traits,
             )
+            self.task_names.add(task.name)
+            self.test_files.add(self._from_root(item.path))
+            self.task_files.update(filter(None, [source]))
             return Template(task, item, shared[sharers], entry, prefer)
 
         if file is None:
@@ -188,7 +179,8 @@ class Evals:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         with as_usage_error():
             if any(SLOT in item.stash for item in session.items):
-                check_arms(self.arms, self.settings)
+                both = arm_of_both_sides(self.config, self.settings)
+                check_arms((both,) if both else self.arms, self.settings)
         for item in session.items:
             if SLOT not in item.stash and is_eval(item) and not self._is_test_case(item):
                 raise pytest.UsageError(

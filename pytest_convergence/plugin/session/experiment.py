@@ -16,7 +16,6 @@ from pytest_convergence.plugin.collect.evals import Evals
 from pytest_convergence.plugin.configuration import as_usage_error
 from pytest_convergence.plugin.coordinator import Coordinator
 from pytest_convergence.plugin.launch import Launch
-from pytest_convergence.plugin.session.local import LocalRun
 from pytest_convergence.plugin.session.terminal import Progress, Terminal
 from pytest_convergence.plugin.session.verdict import Verdict, give_verdict
 from pytest_convergence.redaction.secrets import Secrets
@@ -39,12 +38,16 @@ class Experiment:
         self._errors: dict[str, tuple[str, str, str]] = {}
         self._progress: Progress | None = None
         self._verdict: Verdict | None = None
-        self._local: LocalRun | None = None
         self._ordinary = 0
         self._selection_problem = _chosen_by_failures(self.config)
         # Undoes a local run's freeze. Added early, it comes after pytest's last collections.
         self.config.add_cleanup(gc.unfreeze)
-        self._tell_workers()
+        variables = {
+            "CONVERGENCE_RUN": os.urandom(8).hex(),
+            "CONVERGENCE_OUT": str(self.config.rootpath / evals.settings.out),
+            "CONVERGENCE_AGAINST": "" if self.config.option.convergence_against is None else "1",
+        }
+        Launch.of(self.config).export(self.config, variables)
 
     def begin(self, catalog: Catalog, against: Against | None = None) -> Coordinator | None:
         """Start the run, once it is known what was collected. None if there is no eval."""
@@ -82,8 +85,6 @@ class Experiment:
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         self.session = session
-        if not self.config.pluginmanager.has_plugin("dsession"):
-            self._local = LocalRun(self)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         self._collection_errors += report.failed
@@ -93,14 +94,6 @@ class Experiment:
         from pytest_convergence.plugin.workers.xdist_scheduler import Scheduler
 
         self.config.pluginmanager.register(Scheduler(self))
-
-    @pytest.hookimpl(tryfirst=True, specname="pytest_runtestloop")
-    def pytest_run_the_plan(self) -> bool | None:
-        if not self._local:
-            return None
-        with as_usage_error():
-            self._local.run()
-        return True
 
     # Inside the terminal's wrapper, so that the gates come before its last percentage.
     @pytest.hookimpl(wrapper=True, trylast=True)
@@ -160,19 +153,6 @@ class Experiment:
                 session.exitstatus = pytest.ExitCode.TESTS_FAILED
             elif not self._verdict:
                 session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
-
-    def _tell_workers(self) -> None:
-        """Every process of this run, however it is started, finds these in its environment."""
-        variables = {
-            "CONVERGENCE_RUN": os.urandom(8).hex(),
-            "CONVERGENCE_OUT": str(self.config.rootpath / self.evals.settings.out),
-            "CONVERGENCE_AGAINST": "" if self.config.option.convergence_against is None else "1",
-        }
-        patch = pytest.MonkeyPatch()
-        self.config.add_cleanup(patch.undo)
-        for name, value in variables.items():
-            patch.setenv(name, value)
-        Launch.of(self.config).environment.update(variables)
 
     def _finish(self, cut: str | None) -> None:
         self._stop_progress()

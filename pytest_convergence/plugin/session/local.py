@@ -5,25 +5,34 @@ from __future__ import annotations
 import gc
 from typing import TYPE_CHECKING
 
+import pytest
+
 from pytest_convergence.plugin.collect.catalog import Job, catalog_of
 from pytest_convergence.plugin.configuration import as_usage_error, is_debugging
 from pytest_convergence.plugin.coordinator import Coordinator
 from pytest_convergence.plugin.execute.runner import Runner
 from pytest_convergence.plugin.execute.timeouts import can_interrupt
+from pytest_convergence.plugin.session.experiment import Experiment
 from pytest_convergence.plugin.session.terminal import Stopwatch
 
 if TYPE_CHECKING:
-    from pytest_convergence.plugin.session.experiment import Experiment
     from pytest_convergence.plugin.session.parallel import Parallel
 
 
 class LocalRun:
-    """Made before collection, so that workers which take long to start can start meanwhile."""
+    """It stands aside where xdist distributes the tests."""
 
     def __init__(self, experiment: Experiment) -> None:
-        self._experiment, self._session = experiment, experiment.session
-        config, settings = experiment.config, experiment.evals.settings
+        self._experiment = experiment
         self._parallel: Parallel | None = None
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        """Workers that take long to start do so during collection."""
+        self._session, experiment = session, self._experiment
+        config, settings = experiment.config, experiment.evals.settings
+        if config.pluginmanager.has_plugin("dsession"):
+            return
         # Without an alarm, as on Windows, only a worker can be stopped.
         wanted = max(settings.jobs, settings.overlap) > 1 or (
             settings.timeout and not can_interrupt()
@@ -32,13 +41,27 @@ class LocalRun:
             from pytest_convergence.plugin.session.parallel import Parallel
 
             with as_usage_error():
-                self._parallel = Parallel(self._session, experiment.evals, experiment.terminal)
+                self._parallel = Parallel(session, experiment.evals, experiment.terminal)
 
-    def run(self) -> None:
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self) -> bool | None:
+        if self._session.config.pluginmanager.has_plugin("dsession"):
+            return None
+        try:
+            with as_usage_error():
+                self._run()
+        finally:
+            if self._parallel:
+                self._parallel.close()
+        return True
+
+    def _run(self) -> None:
         experiment, parallel = self._experiment, self._parallel
         experiment.require_collection()
-        catalog = catalog_of(self._session.items, experiment.evals)
-        coordinator = experiment.begin(catalog)
+        catalog, against = catalog_of(self._session.items, experiment.evals), None
+        if parallel and parallel.control and catalog.tasks:
+            catalog, against = parallel.control.settle(catalog)
+        coordinator = experiment.begin(catalog, against)
         runner = Runner(self._session, experiment.evals)
         for index, slot in enumerate(catalog.slots):
             if slot is None:

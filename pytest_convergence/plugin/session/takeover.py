@@ -6,7 +6,7 @@ import os
 
 import pytest
 
-from pytest_convergence.plugin.collect.evals import Evals
+from pytest_convergence.plugin.activation import evals_of
 from pytest_convergence.plugin.configuration import as_usage_error, chosen_shard
 
 _DRY_MODES = ("collectonly", "setuponly", "setupplan", "showfixtures", "show_fixtures_per_test")
@@ -18,7 +18,7 @@ def take_over(config: pytest.Config) -> None:
         _leave_to_the_parent(config)
     elif option.convergence_against is not None and getattr(option, "tx", None):
         _use_jobs_for_xdist(config)
-    evals = Evals.of(config)
+    evals = evals_of(config)
     with as_usage_error():
         chosen_shard(config)
     if any(config.getoption(mode, False) for mode in _DRY_MODES):
@@ -37,8 +37,11 @@ def take_over(config: pytest.Config) -> None:
         config.pluginmanager.register(XdistWorker(evals), "convergence-worker")
     else:
         from pytest_convergence.plugin.session.experiment import Experiment
+        from pytest_convergence.plugin.session.local import LocalRun
 
-        config.pluginmanager.register(Experiment(evals), "convergence-experiment")
+        experiment = Experiment(evals)
+        config.pluginmanager.register(experiment, "convergence-experiment")
+        config.pluginmanager.register(LocalRun(experiment))
 
 
 def _leave_to_the_parent(config: pytest.Config) -> None:

@@ -110,7 +110,7 @@ class Pool:
 
     def _start(self, group: Group) -> _Worker:
         self._started += 1
-        temporary = self._temporary and str(self._temporary / f"worker{self._started}")
+        temporary = str(self._temporary / f"worker{self._started}") if self._temporary else None
         role = Role("overlap" if group.capacity > 1 else "serial", temporary)
         worker = _Worker(group.starter.start(), group, role)
         group.workers.append(worker)

@@ -7,8 +7,8 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from multiprocessing import reduction
 from multiprocessing.connection import Pipe
@@ -20,7 +20,9 @@ import psutil
 import pytest
 
 from pytest_convergence.errors import InputError
+from pytest_convergence.model.trials import Task
 from pytest_convergence.plugin import private
+from pytest_convergence.plugin.collect.catalog import Catalog
 from pytest_convergence.plugin.launch import Launch
 from pytest_convergence.plugin.options import PREFIX
 from pytest_convergence.plugin.workers.forking import forking_is_on
@@ -29,12 +31,14 @@ from pytest_convergence.plugin.workers.processes import Keeper, Process
 from pytest_convergence.plugin.workers.server import Server
 from pytest_convergence.redaction.secrets import Secrets
 from pytest_convergence.report.escape import terminal_text
+from pytest_convergence.text import listed
 
 # The parent's search path comes first. pytest's own output goes to the log, with its errors.
 _BOOT = (
     "import sys; del sys.path[: sys.path[0] == '']; import json; "
     "sys.path[:] = dict.fromkeys([*json.loads(sys.argv.pop(1)), *sys.path]); "
-    "sys.stdout = sys.stderr; import pytest; sys.exit(pytest.main())"
+    "import os; sys.stdout = open(os.dup(2), 'w', 1, 'utf-8', 'replace'); "
+    "import pytest; sys.exit(pytest.main())"
 )
 _LOG_LINES = 15
 EXIT_SECONDS = 5.0  # for a spawned worker's last hooks and `atexit` handlers
@@ -76,15 +80,20 @@ class Command:
             environment=launch.environment,
         )
 
-    def adding(self, *options: str) -> list[str]:
-        """The arguments, with options that win over the user's."""
+    def adding(self, *options: str) -> Command:
+        """With options that win over the user's."""
         end = self.arguments.index("--") if "--" in self.arguments else len(self.arguments)
-        return [*self.arguments[:end], *options, *self.arguments[end:]]
+        return replace(self, arguments=[*self.arguments[:end], *options, *self.arguments[end:]])
+
+
+def shown_output(output: str) -> str:
+    """The end of what another process printed, for a message."""
+    return terminal_text("\n".join(Secrets().mask(output).strip().splitlines()[-_LOG_LINES:]))
 
 
 class NotStarted(InputError):
     def __init__(self, output: str) -> None:
-        super().__init__(f"A worker could not start. Its pytest said:\n\n{output}")
+        super().__init__(f"A worker could not start. Its pytest said:\n\n{shown_output(output)}")
         self.output = output
 
 
@@ -95,7 +104,11 @@ class Spawner:
         self._config, self._command, self._keeper = config, command, keeper
         self._spare: list[Process] = []
         self._origin: Process | None = None
-        self.check: Callable[[Collected], None] = lambda collected: None
+        self._expected: set[Task] = set()
+
+    def expect(self, catalog: Catalog) -> None:
+        """Refuse any worker from now on that lacks one of these tasks."""
+        self._expected = set(catalog.tasks)
 
     def start_early(self, count: int) -> None:
         """Let workers import the project while this process does."""
@@ -113,11 +126,16 @@ class Spawner:
         """Wait until the worker has collected its tests."""
         if (message := process.read()) is None:
             ending = process.end(EXIT_SECONDS)
-            lines = process.printed.strip().splitlines()[-_LOG_LINES:]
-            raise NotStarted(terminal_text(Secrets().mask("\n".join(lines) or ending)))
+            raise NotStarted(process.printed or ending)
         process.is_collecting = False
         collected = msgspec.json.decode(message, type=Collected)
-        self.check(collected)
+        if lacking := sorted(t.name for t in self._expected - set(collected.catalog.tasks)):
+            if collected.errors:
+                raise NotStarted(next(iter(collected.errors.values())))
+            raise InputError(
+                f"The workers collected different tasks: {listed(lacking)}. Keep chance and time "
+                "out of the parameters."
+            )
         return collected
 
     def start(self) -> Process:
@@ -153,11 +171,12 @@ class Spawner:
         if config.pluginmanager.has_plugin("_cov"):  # the parent's report combines these files
             data = environment.get("COVERAGE_FILE", ".coverage")
             environment["COVERAGE_FILE"] = f"{data}.{name}"
+        arguments = command.adding(*options).arguments
         shown = config.getoption("capture", "no") == "no"
         log = tempfile.TemporaryFile()  # noqa: SIM115 - it closes with the process
         with theirs:
             process = psutil.Popen(
-                [command.python, "-c", _BOOT, json.dumps(command.path), *command.adding(*options)],
+                [command.python, "-c", _BOOT, json.dumps(command.path), *arguments],
                 cwd=command.cwd,
                 env=environment,
                 stdin=subprocess.DEVNULL,

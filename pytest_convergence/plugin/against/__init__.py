@@ -1,0 +1,1 @@
+"""--against: a commit as the control."""

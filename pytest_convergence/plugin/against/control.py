@@ -1,0 +1,215 @@
+"""The commit as an arm: give it the working tree's evals, and see that the two sides compare."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+
+from msgspec.structs import replace
+
+from pytest_convergence.commits import graders
+from pytest_convergence.commits.base import merge_base, repository_top
+from pytest_convergence.commits.changes import changes_since
+from pytest_convergence.errors import InputError
+from pytest_convergence.model.run import Against
+from pytest_convergence.model.settings import SETTINGS_FILE
+from pytest_convergence.model.trials import Task, Trial
+from pytest_convergence.plugin.against.judges import judged_differently
+from pytest_convergence.plugin.against.workplace import Workplace
+from pytest_convergence.plugin.collect.catalog import Catalog
+from pytest_convergence.plugin.collect.evals import Evals
+from pytest_convergence.plugin.configuration import is_debugging
+from pytest_convergence.plugin.coordinator import Coordinator
+from pytest_convergence.plugin.launch import Launch
+from pytest_convergence.plugin.workers.messages import Collected
+from pytest_convergence.plugin.workers.processes import Keeper
+from pytest_convergence.plugin.workers.starting import NotStarted, Spawner, shown_output
+from pytest_convergence.store.roles import FileRoles, is_listed
+from pytest_convergence.text import encodable, listed, quoted
+
+_WHICH = (
+    f"List what grades under `eval_files` in {SETTINGS_FILE}, so that both sides use the working "
+    "tree's, and what is under test under `system_files`."
+)
+
+
+class Control:
+    """Made before collection. Its first worker collects the commit's own evals meanwhile."""
+
+    def __init__(self, evals: Evals, keeper: Keeper, tell: Callable[[str], None]) -> None:
+        config, settings = evals.config, evals.settings
+        if is_debugging(config):
+            raise InputError("--against runs trials in workers, where pdb cannot go. Drop either.")
+        self._evals, self._keeper, self._tell = evals, keeper, tell
+        self._root, self._ref = config.rootpath.resolve(), config.option.convergence_against
+        top = repository_top(self._root)
+        outputs = [self._root / settings.out, self._root / (settings.history or settings.out)]
+        self._changes = changes_since(top, merge_base(top, self._ref), outputs)
+        self._short = self._changes.commit[:7]
+        self._unlisted: list[str] = []  # the system's changed files, where nobody said so
+        self._spawner: Spawner | None = None
+        self._is_prepared = False
+        launch = Launch.of(config)
+        with _writing(), launch.opening_own_files():
+            self._place = Workplace(config, settings, self._changes)
+            launch.export(config, {graders.VARIABLE: str(self._place.folder)})
+            if not self._place.installs:
+                self.spawner.start_early(1)
+
+    @property
+    def spawner(self) -> Spawner:
+        self._prepare()
+        if self._spawner is None:
+            self._spawner = Spawner(self._evals.config, self._place.command(), self._keeper)
+        return self._spawner
+
+    def settle(self, catalog: Catalog) -> tuple[Catalog, Against]:
+        """Once the working tree is collected: the run's catalog, and what the control is."""
+        changes = self._changes
+        with _writing():
+            shared, earlier = self._share_evals()
+            theirs = self._collected()
+        self.check()
+        unmatched = self._unmatched(catalog.tasks, theirs)
+        self._require_same(catalog.tasks, theirs.catalog.tasks)
+        self.spawner.expect(theirs.catalog)
+
+        system = sorted(changes.changed - shared)
+        declared = self._evals.settings.system_files
+        self._unlisted = [n for n in system if not is_listed(self._from_root(n), declared)]
+        tops = changes.top, self._place.checkout.path
+        graders.watch(self._place.folder, {top / n: n for top in tops for n in self._unlisted})
+        gone = {task.name for task in (*earlier, *theirs.catalog.tasks)}
+        against = Against(
+            ref=encodable(self._ref),
+            commit=changes.commit,
+            changed=_names(system),
+            uncommitted=_names(changes.uncommitted),
+            changed_evals=_names(shared),
+            unmatched=_names(unmatched),
+            deleted=_names(gone - self._evals.task_names),
+        )
+        control = self._evals.arms[0]
+        arms = catalog.arms | {control: theirs.catalog.arms.get(control)}
+        return replace(catalog, arms=arms), against
+
+    def check(self) -> None:
+        """Stop the run if a worker has shown that the sides are not what they should be."""
+        if (path := self._place.guard.touched()) is not None:
+            raise InputError(
+                f"The control, {self._short}, loaded {quoted(path, 300)}, which has the working "
+                "tree's content. Find the project's files by relative paths or from `__file__`. "
+                "Install the project with `pip install -e .`, or set `install` to build a copy."
+            )
+        if (name := graders.used(self._place.folder)) is not None:
+            raise InputError(
+                f"{quoted(name)} changed since {self._short} and is used inside `trial.judging()`, "
+                f"so the two sides may have different graders. {_WHICH}"
+            )
+
+    def check_trial(self, coordinator: Coordinator, trial: Trial) -> None:
+        """Before a trial is saved, so that --resume cannot get past the doubt."""
+        self.check()
+        if not self._unlisted or not any(call.judging for call in trial.transcript or ()):
+            return
+        other = next(arm for arm in self._evals.arms if arm != trial.arm)
+        partner = coordinator.saved(trial.key._replace(arm=other))
+        if partner and judged_differently(trial, partner):
+            raise InputError(
+                "Both sides gave a task the same output, and then asked its judge different "
+                f"things. So a grader may have changed, in {listed(self._unlisted, 10)}. {_WHICH}"
+            )
+
+    def close(self) -> None:
+        if self._spawner:
+            self._spawner.close()
+            self._spawner = None
+
+    def _prepare(self) -> None:
+        if not self._is_prepared:
+            self._place.prepare(self._tell)
+            graders.watch(self._place.folder, {})
+            self._is_prepared = True
+
+    def _share_evals(self) -> tuple[set[str], list[Task]]:
+        """Copy the changed evals to the checkout. Returns them, and the tasks that it had."""
+        changes, evals = self._changes, self._evals
+        names = {self._from_root(n): n for n in changes.changed - set(self._place.dependencies)}
+        since = quoted(self._ref)
+        roles = FileRoles(self._root, evals.settings, evals.test_files, evals.task_files)
+        roles.refuse_unclear(sorted(n for n in names if (self._root / n).exists()), since)
+        earlier: list[Task] = []
+        if any(roles.of(n) != "system" and names[n] in changes.in_commit for n in names):
+            with suppress(NotStarted):
+                earlier = self.spawner.collected.catalog.tasks
+            # Only the commit can tell that a file which is now gone held tasks.
+            files = {file for task in earlier for file in (task.module, task.file) if file}
+            files = evals.task_files | {file for file in files if not (self._root / file).exists()}
+            roles = FileRoles(self._root, evals.settings, evals.test_files, files)
+        roles.refuse_unclear(sorted(names), since)
+        shared = {names[n] for n in names if roles.of(n) != "system"}
+        if shared:
+            self.close()
+            self._prepare()
+            self._place.checkout.take(shared)
+            self._place.guard.forget()
+        return shared, earlier
+
+    def _collected(self) -> Collected:
+        try:
+            return self.spawner.collected
+        except NotStarted as error:
+            self.check()
+            raise self._cannot_run("The evals", error.output) from None
+
+    def _unmatched(self, tasks: Collection[Task], theirs: Collected) -> set[str]:
+        """A new eval of new code has no control. An old one must not lose its control so."""
+        known = {task.name for task in theirs.catalog.tasks}
+        lacking = [task for task in tasks if task.name not in known]
+        for module in sorted({task.module or "" for task in lacking}):
+            where = (n for n in theirs.errors if n == "." or f"{module}/".startswith(f"{n}/"))
+            failed = next(where, None)
+            name = posixpath.relpath((self._root / module).as_posix(), self._changes.top.as_posix())
+            if failed is not None and name in self._changes.in_commit:
+                raise self._cannot_run(f"The evals in {quoted(module)}", theirs.errors[failed])
+        if len(lacking) == len(tasks):
+            why = next(iter(theirs.errors.values()), "It has none of these tasks.")
+            raise self._cannot_run("The evals", why)
+        return {task.name for task in lacking}
+
+    def _require_same(self, ours: Collection[Task], theirs: Collection[Task]) -> None:
+        prints = {task.name: task.fingerprint for task in theirs}
+        if names := [t.name for t in ours if prints.get(t.name, t.fingerprint) != t.fingerprint]:
+            changed = listed(sorted(self._changes.changed), 10) or "no file"
+            raise InputError(
+                f"The two sides give {listed(names)} different parameters, with {changed} "
+                "changed. List the file that the tasks come from under `eval_files`. Keep the "
+                "system under test, chance and time out of the parameters."
+            )
+
+    def _cannot_run(self, what: str, output: str) -> InputError:
+        return InputError(
+            f"{what} cannot run on {self._short}, so there is nothing to compare with. If they "
+            "need a changed helper, list it under `eval_files`; if a package, add it to `install`; "
+            "if code that only the working tree has, put those evals in a new file. If that "
+            f"commit is broken, name another. Its pytest said:\n\n{shown_output(output)}"
+        )
+
+    def _from_root(self, name: str) -> str:
+        return posixpath.relpath((self._changes.top / name).as_posix(), self._root.as_posix())
+
+
+def _names(names: Collection[str]) -> tuple[str, ...]:
+    return tuple(sorted(map(encodable, names)))
+
+
+@contextmanager
+def _writing() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"The control's checkout cannot be made: {error}. Free some space, or point "
+            "XDG_CACHE_HOME at a folder that can be written."
+        ) from None
