@@ -39,7 +39,7 @@ class Mover:
         real = _real(path) + os.sep
         for top, names in among.items():
             if real.startswith(top + os.sep):
-                name = real[len(top) + 1 : -1].replace(os.sep, "/")
+                name: str = real[len(top) + 1 : -1].replace(os.sep, "/")
                 if name in names:
                     return name
         return None
