@@ -1,0 +1,72 @@
+"""A request to a model, in the same form for every HTTP client."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import SplitResult, parse_qsl, urlsplit
+
+import msgspec
+
+from pytest_convergence.calls.apis import Api, api_of
+
+_CREDENTIAL_HEADERS = frozenset({"authorization", "api-key", "x-api-key", "x-goog-api-key"})
+_SHORTEST_CREDENTIAL = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    api: Api
+    url: SplitResult
+    headers: list[tuple[str, str]]  # with names in lower case
+    body: bytes
+    fields: dict[str, Any]  # of the body
+    timeout: float | None  # for a read, in seconds
+    route: str  # a proxy or a Unix socket, which decides who answers at this address
+
+    @property
+    def digest(self) -> str:
+        """Of what is asked, wherever and by whom."""
+        return hashlib.sha256(self.url.path.encode() + self.body).hexdigest()[:16]
+
+    @property
+    def credentials(self) -> list[str]:
+        found = [v.rpartition(" ")[2] for name, v in self.headers if name in _CREDENTIAL_HEADERS]
+        found += [value for name, value in parse_qsl(self.url.query) if name == "key"]
+        return [value for value in found if len(value) >= _SHORTEST_CREDENTIAL]
+
+
+def model_request(
+    url: str,
+    headers: Iterable[tuple[str | bytes, str | bytes]],
+    body: object,
+    *,
+    timeout: float | None = None,
+    route: object = None,
+) -> Request | None:
+    """What a POST asks of a model, or None if it is for something else."""
+    parts = urlsplit(url)
+    if not (api := api_of(parts.path)) or not isinstance(body, str | bytes | bytearray):
+        return None
+    try:
+        content = body.encode() if isinstance(body, str) else bytes(body)
+        fields = msgspec.json.decode(content, type=dict[str, Any])
+    except (ValueError, RecursionError):
+        return None
+    if not api.model(parts.path, fields):
+        return None
+    return Request(
+        api=api,
+        url=parts,
+        headers=[(_text(name).lower(), _text(value)) for name, value in headers],
+        body=content,
+        fields=fields,
+        timeout=timeout,
+        route=str(route or ""),
+    )
+
+
+def _text(value: object) -> str:
+    return value.decode("latin-1") if isinstance(value, bytes) else str(value)
