@@ -48,7 +48,7 @@ def play(tasks, settings, outcome, *, baseline=False, order_seed=0):
     planner = Planner(tasks, settings, run, trials)
     named = {task.name: task for task in tasks}
     while assignment := planner.next():
-        key, confirmation = assignment
+        key, confirmation, _ = assignment
         trials.append(trial_of(named[key.task], key, outcome(key), confirmation=confirmation))
         planner.finish(trials[-1])
     return assess(trials, settings, replace(run, planned=planner.planned, stop=planner.stop))

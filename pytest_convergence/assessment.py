@@ -5,12 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from pytest_convergence.gate import evaluate
+from pytest_convergence.gate import RunData, evaluate
+from pytest_convergence.gate.labels import labeller
 from pytest_convergence.model.result import Result
 from pytest_convergence.model.run import Run
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.model.trials import Loader, Trial, as_is
+from pytest_convergence.redaction.result import TaskNames, redact
 from pytest_convergence.redaction.secrets import Secrets
+from pytest_convergence.report.examples import with_examples
+from pytest_convergence.report.wording import worded
 
 if TYPE_CHECKING:
     import pluggy
@@ -24,4 +28,9 @@ def assess(
     load: Loader = as_is,
     hooks: pluggy.HookRelay | None = None,
 ) -> Result:
-    return Secrets().scrub(evaluate(trials, settings, run, load=load, hooks=hooks))
+    data = RunData.of(trials, settings, run or Run(), load, hooks)
+    table = data.table
+    hidden = {table.tasks[task] for task in table.heldout.nonzero()[0].tolist()}
+    names = TaskNames(labeller(table.tasks), hidden, table.task_index if hidden else ())
+    result = worded(Secrets().scrub(redact(evaluate(data), names)))
+    return with_examples(result, trials, load)

@@ -1,6 +1,7 @@
-"""Trials and settings in, one frozen result out. Every way into the product ends here."""
+"""Trials and settings in, typed findings out. `assessment` is the way in."""
 
+from pytest_convergence.gate.data import RunData
 from pytest_convergence.gate.evaluate import evaluate
 from pytest_convergence.gate.preflight import check_signal_names, plan_warnings
 
-__all__ = ["check_signal_names", "evaluate", "plan_warnings"]
+__all__ = ["RunData", "check_signal_names", "evaluate", "plan_warnings"]

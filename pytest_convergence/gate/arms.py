@@ -19,11 +19,14 @@ _MOST_MODELS = 10
 
 
 def describe_arm(
-    table: TrialTable, name: str, fresh: Sequence[Trial], *, planned: int, visible_only: bool
+    table: TrialTable, name: str, others: Sequence[Trial], *, planned: int, visible_only: bool
 ) -> Arm:
-    """`visible_only` keeps the held-out results of a candidate that earned no look out of it."""
+    """`visible_only` keeps the held-out results of a candidate that earned no look out of it.
+
+    `others` are its trials beyond the plan, and those that a recheck superseded.
+    """
     rows = table.rows[name]
-    everything = [*(table.trials[rows[0] : rows[-1] + 1] if len(rows) else ()), *fresh]
+    everything = [*(trial for trial in table.trials_of(name) if not trial.confirmation), *others]
     visible = rows[~table.heldout[table.task[rows]]]
     if visible_only:
         planned, rows = planned - (len(rows) - len(visible)), visible
@@ -40,6 +43,7 @@ def describe_arm(
         missed=missed,
         errored=errored,
         void=void,
+        retries=sum(table.trials[row].retries for row in rows[table.retried[rows]].tolist()),
         metrics={metric: float(values.mean()) for metric, values in means if len(values)},
         pass_k=_pass_k(table, rows[outcome != VOID]),
         slices=_slice_means(table, visible),

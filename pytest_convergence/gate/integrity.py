@@ -2,102 +2,111 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
+from msgspec.structs import replace
 
+from pytest_convergence.gate.findings import about_tasks, commonest_cause
 from pytest_convergence.gate.pairs import Pairs, comparable_seeds
 from pytest_convergence.gate.table import ERRORED, PASSED, VOID, TrialTable
-from pytest_convergence.model.run import Run, Stop
+from pytest_convergence.model.metrics import built_in
+from pytest_convergence.model.result import Finding
+from pytest_convergence.model.run import Run
 from pytest_convergence.model.settings import MetricRule
-from pytest_convergence.model.trials import USAGE_METRICS
 from pytest_convergence.stats import Flags, Ints
-from pytest_convergence.text import counted, listed, percent, quoted
 
 MAX_UNPAIRED = 0.1
+MAX_UNMATCHED = 0.5
 
 
-def run_problems(table: TrialTable, run: Run) -> Iterator[str]:
+def run_problems(table: TrialTable, run: Run) -> Iterator[Finding]:
     received = len(table.trials)
     if run.cut:
-        yield f"No verdict can be given, because {run.cut.rstrip('.')}."
+        yield Finding(kind="cut", detail=run.cut)
     elif run.shard:
-        yield "This is one shard of a run. Gate all of them together with `convergence merge`."
+        yield Finding(kind="shard")
     elif run.planned and received < run.planned and not run.stop:
-        yield (
-            f"Only {received:,} of {counted(run.planned, 'planned trial')} ended. "
-            "Run the rest with --resume."
-        )
+        yield Finding(kind="unfinished", count=received, total=run.planned)
     if not received:
-        yield "There are no trials."
+        yield Finding(kind="no_trials")
         return
     if (table.outcome >= ERRORED).all():
         return  # each arm's own problem names the cause
     primary = table.metrics[table.primary]
     # Nor is failing more cheaply or more quickly a gain.
-    if table.primary in ("passed", *USAGE_METRICS) and not (table.outcome == PASSED).any():
-        yield (
-            "No trial passed in any arm, so the eval cannot tell them apart. Check that the eval "
-            "works, or add easier tasks."
-        )
+    needs_passes = table.primary == "passed" or built_in(table.primary).usage
+    if needs_passes and not (table.outcome == PASSED).any():
+        yield Finding(kind="nothing_passed")
     known = primary.values[~np.isnan(primary.values)]
     bottom = primary.bounds[0] if primary.bounds else 0
     if table.primary != "passed" and primary.sign > 0 and len(known) and (known == bottom).all():
-        yield (
-            f"Every trial in every arm has a {quoted(table.primary)} of {bottom:g}, so the eval "
-            "cannot tell them apart. Check that the judge works."
-        )
+        yield Finding(kind="all_at_bottom", subject=table.primary, observed=bottom)
 
 
-def out_of_budget(stop: Stop) -> str:
-    return f"{stop.reason} The run is undecided. Continue it with --resume."
+def out_of_budget(run: Run) -> Iterator[Finding]:
+    if run.stop and run.stop.kind == "budget":
+        yield Finding(kind="out_of_budget", detail=run.stop.reason)
 
 
-def arm_problems(table: TrialTable, arm: str, excused: Flags) -> Iterator[str]:
+def arm_problems(table: TrialTable, arm: str, excused: Flags | None = None) -> Iterator[Finding]:
     """What is wrong with one arm. It need have no result for the `excused` tasks."""
     rows = table.rows[arm]
     if not len(rows):
-        yield f"Arm {quoted(arm)} has no trials. Check its name, and that nothing deselects it."
+        yield Finding(kind="empty_arm", arm=arm)
         return
     lost = rows[table.outcome[rows] >= ERRORED]
     limit = table.settings.max_error_rate
-    if len(lost) == len(rows) or (len(lost) > 1 and len(lost) > limit * len(rows) + 1e-9):
-        yield (
-            f"{len(lost):,} of {counted(len(rows), 'trial')} in {quoted(arm)} errored or were void "
-            f"({percent(len(lost) / len(rows))}; `max_error_rate` allows {percent(limit)})."
-            f"{commonest_cause(table, lost)} Fix the cause and run again."
+    if len(lost) == len(rows) or len(lost) > most_lost(len(rows), limit):
+        yield Finding(
+            kind="too_many_lost",
+            arm=arm,
+            count=len(lost),
+            total=len(rows),
+            observed=len(lost) / len(rows),
+            threshold=limit,
+            rate=True,
+            detail=commonest_cause(table, lost),
         )
         return
-    judged = _marked(table, table.task[rows[table.outcome[rows] != VOID]])
-    if unjudged := _labels(table, table.critical & ~judged & ~excused):
-        yield f"{quoted(arm)} has no result for a critical task: {listed(unjudged)}. Run it."
-    for name in _required_metrics(table):
+    unjudged = table.critical & ~_marked(table, table.task[rows[table.outcome[rows] != VOID]])
+    if len(tasks := np.flatnonzero(unjudged if excused is None else unjudged & ~excused)):
+        yield replace(about_tasks("critical_unjudged", table, tasks), arm=arm)
+    for name in required_metrics(table):
         if name not in table.metrics or np.isnan(table.metrics[name].values[rows]).all():
-            yield (
-                f"{quoted(name)} gates, but {quoted(arm)} has no result for it. Record it in "
-                "every arm, or check its spelling in the settings."
-            )
+            yield Finding(kind="metric_missing", arm=arm, subject=name)
 
 
-def pairing_problems(pairs: Pairs, control: str, candidate: str, run: Run) -> Iterator[str]:
+def most_lost(trials: int, max_error_rate: float) -> float:
+    return max(1, max_error_rate * trials + 1e-9)
+
+
+def unmatched_problems(table: TrialTable, run: Run) -> Iterator[Finding]:
+    tasks = np.flatnonzero(unmatched(table, run))
+    if len(tasks) > MAX_UNMATCHED * len(table.tasks):
+        yield replace(about_tasks("mostly_unmatched", table, tasks), total=len(table.tasks))
+
+
+def other_judge(table: TrialTable, run: Run, candidate: str) -> Iterator[Finding]:
+    """Arms that ran apart may have met different judges, and a kinder one is no gain."""
+    if run.baseline or run.against or run.source == "compare":
+        before, after = (
+            {trial.judge for trial in table.trials_of(arm)} - {None}
+            for arm in (run.arms[0], candidate)
+        )
+        if before and after and before != after:
+            yield Finding(kind="other_judge")
+
+
+def pairing_problems(pairs: Pairs, control: str, candidate: str, run: Run) -> Iterator[Finding]:
     table = pairs.table
     left, right = table.rows[control], table.rows[candidate]
-    if not len(left) or not len(right):
-        return
     unpaired, expected = unpaired_tasks(pairs, control, candidate, run)
-    usable = pairs.measured(table.metrics[table.primary]).pairs
-    if not len(usable):
-        if run.baseline and run.baseline.unmatched:
-            yield "No task matches the baseline: all are new or changed. Save a new baseline."
-        else:
-            yield f"{quoted(control)} and {quoted(candidate)} have no result on a common task."
+    if not len(pairs.measured(table.metrics[table.primary]).pairs):
+        yield Finding(kind="no_common_task")
     elif len(unpaired) > MAX_UNPAIRED * expected + 1e-9:
-        yield (
-            f"{len(unpaired):,} of {counted(expected, 'task')} lack a result in {quoted(control)} "
-            f"or {quoted(candidate)} ({percent(len(unpaired) / expected)}; the limit is "
-            f"{percent(MAX_UNPAIRED)}): {listed(unpaired)}. Run both arms on the same tasks."
-        )
+        found = about_tasks("unpaired_tasks", table, unpaired)
+        yield replace(found, total=expected, threshold=MAX_UNPAIRED)
     elif not run.stop:
         # An arm can also lose seeds rather than whole tasks.
         left_seeds, right_seeds = comparable_seeds(table, left, right)
@@ -109,39 +118,29 @@ def pairing_problems(pairs: Pairs, control: str, candidate: str, run: Run) -> It
                 (right, right_seeds, left_seeds),
             )
         )
-        if wanted - len(pairs) > max(1, MAX_UNPAIRED * wanted):
-            yield (
-                f"{wanted - len(pairs):,} of {counted(wanted, 'trial')} have no partner at the "
-                f"same seed (the limit is {percent(MAX_UNPAIRED)}). Give both arms the same seeds."
-            )
+        if (count := wanted - len(pairs)) > max(1, MAX_UNPAIRED * wanted):
+            yield Finding(kind="unpaired_seeds", count=count, total=wanted, threshold=MAX_UNPAIRED)
 
 
-def unpaired_tasks(pairs: Pairs, control: str, candidate: str, run: Run) -> tuple[list[str], int]:
-    """The labels of the tasks that have no usable pair, and how many tasks should have one."""
+def unpaired_tasks(pairs: Pairs, control: str, candidate: str, run: Run) -> tuple[Ints, int]:
+    """The tasks that have no usable pair, and how many tasks should have one."""
     table = pairs.table
     expected = _marked(table, table.task[np.append(table.rows[control], table.rows[candidate])])
     expected &= ~unmatched(table, run)
     if run.stop:
         expected &= _marked(table, pairs.task)
     usable = _marked(table, pairs.measured(table.metrics[table.primary]).pairs.task)
-    return _labels(table, expected & ~usable), int(expected.sum())
+    return np.flatnonzero(expected & ~usable), int(expected.sum())
 
 
 def unmatched(table: TrialTable, run: Run) -> Flags:
-    """The tasks that the baseline has no current result for."""
-    names = run.baseline.unmatched if run.baseline else ()
-    indices = [table.task_index[name] for name in names if name in table.task_index]
+    """The tasks that the control is known not to have."""
+    indices = [table.task_index[name] for name in run.unmatched if name in table.task_index]
     return _marked(table, np.array(indices, dtype=np.intp))
 
 
-def commonest_cause(table: TrialTable, rows: Ints) -> str:
-    visible = rows[~table.heldout[table.task[rows]]]
-    causes = Counter((table.trials[row].message or "").partition("\n")[0] for row in visible)
-    del causes[""]
-    return f" Most often: {quoted(causes.most_common(1)[0][0], 200)}." if causes else ""
-
-
-def _required_metrics(table: TrialTable) -> list[str]:
+def required_metrics(table: TrialTable) -> list[str]:
+    """Those that gate, or that have a limit."""
     settings = table.settings
     gating = [name for name in table.metrics if settings.gates_on(name)]
     ruled = [n for n, rule in settings.metrics.items() if rule != MetricRule(range=rule.range)]
@@ -152,7 +151,3 @@ def _marked(table: TrialTable, tasks: Ints) -> Flags:
     marked = np.zeros(len(table.tasks), dtype=bool)
     marked[tasks] = True
     return marked
-
-
-def _labels(table: TrialTable, tasks: Flags) -> list[str]:
-    return [table.label(task) for task in np.flatnonzero(tasks).tolist()]

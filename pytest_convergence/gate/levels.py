@@ -5,6 +5,9 @@ REGRESSION = 0.025
 CONFIRMATION = 0.0125
 GUARDRAILS = 0.0125
 
+# Passing a loss as large as the margin. This takes the place of the suite test.
+MARGIN = 0.05
+
 # Winning on the visible tasks only earns a look, so it spends none of the budget.
 EARNS_A_LOOK = 0.05
 

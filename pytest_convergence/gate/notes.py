@@ -1,59 +1,49 @@
-"""Caveats about the run as a whole."""
+"""Caveats about the run as a whole, the weightiest first."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from datetime import datetime
 
 import numpy as np
 
+from pytest_convergence.gate.data import RunData
+from pytest_convergence.gate.findings import about_tasks
 from pytest_convergence.gate.integrity import unmatched
 from pytest_convergence.gate.table import TrialTable
-from pytest_convergence.model.result import Arm
-from pytest_convergence.model.run import Baseline, Run
-from pytest_convergence.text import duration, listed, quoted
+from pytest_convergence.model.result import Arm, Finding
+from pytest_convergence.model.trials import CallCounts
 
 
-def run_notes(table: TrialTable, run: Run, arms: Mapping[str, Arm]) -> Iterator[str]:
-    yield from run.notes
+def run_notes(
+    data: RunData, arms: Mapping[str, Arm], calls: CallCounts | None
+) -> Iterator[Finding]:
+    table, run = data.table, data.run
+    if calls and calls.cassette and not calls.sent:
+        yield Finding(kind="no_live_call", fails=False)
     if run.stop and run.stop.kind == "early":
-        part = f"{len(table.trials):,} of {run.planned or 0:,} planned trials"
-        yield f"{run.stop.reason} The estimates rest on {part}."
-    if run.skipped_arms:
-        yield f"The controller skipped {listed(run.skipped_arms)}."
-    if run.baseline:
-        yield from _baseline_notes(table, run, run.baseline, arms)
-    if repeating := [name for name in arms if _repeats_itself(table, name)]:
-        yield (
-            f"In {listed(repeating)}, every task gave one output on all its seeds: the system is "
-            "deterministic, or a response cache ignores the seed. More seeds add nothing."
+        yield Finding(
+            kind="stopped_early",
+            fails=False,
+            count=len(table.trials),
+            total=run.planned or 0,
+            detail=run.stop.reason,
         )
-
-
-def _baseline_notes(
-    table: TrialTable, run: Run, baseline: Baseline, arms: Mapping[str, Arm]
-) -> Iterator[str]:
-    facts = [f"commit {quoted(baseline.commit[:12])}" if baseline.commit else "no known commit"]
-    if baseline.started and run.started:
-        age = datetime.fromisoformat(run.started) - datetime.fromisoformat(baseline.started)
-        facts.append(f"{duration(age.total_seconds())} old")
-    if baseline.fingerprint:
-        facts.append(f"fingerprint {quoted(baseline.fingerprint[:12])}")
-    yield (
-        f"The control is arm {quoted(baseline.arm)} of the saved run {quoted(baseline.path)} "
-        f"({', '.join(facts)})."
-    )
-    if labels := [table.label(task) for task in np.flatnonzero(unmatched(table, run)).tolist()]:
-        yield f"New or changed since the baseline, so not compared: {listed(labels, 20)}."
-    control, *candidates = arms.values()
-    for field in ("models", "judges"):
-        before = getattr(control, field)
-        now = sorted({name for arm in candidates for name in getattr(arm, field)})
-        if before and now and set(before) != set(now):
-            yield (
-                f"The baseline's {field} ({listed(before)}) differ from this run's "
-                f"({listed(now)}), which may explain a difference."
-            )
+    if data.superseded:
+        tasks = sorted({table.task_index[trial.task] for trial in data.superseded})
+        yield about_tasks("rechecked", table, np.array(tasks), fails=False)
+    if run.skipped_arms:
+        yield Finding(kind="arms_skipped", fails=False)
+    if run.baseline:
+        if len(new := np.flatnonzero(unmatched(table, run))):
+            yield about_tasks("new_since_baseline", table, new, fails=False)
+        control, *candidates = arms.values()
+        now = {name for arm in candidates for name in arm.models}
+        if control.models and now and set(control.models) != now:
+            yield Finding(kind="other_models", fails=False)
+        yield Finding(kind="baseline", fails=False)
+    repeating = [name for name in arms if _repeats_itself(table, name)]
+    for name in [""] if len(repeating) == len(arms) > 1 else repeating:
+        yield Finding(kind="deterministic", fails=False, arm=name)
 
 
 def _repeats_itself(table: TrialTable, arm: str) -> bool:

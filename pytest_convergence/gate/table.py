@@ -14,21 +14,20 @@ import numpy as np
 
 from pytest_convergence.errors import InputError
 from pytest_convergence.gate.labels import labeller
-from pytest_convergence.model.settings import Settings, check_range
+from pytest_convergence.model.metrics import BUILT_IN_FLAGS, FIELD_METRICS
+from pytest_convergence.model.settings import Settings, check_limits, check_range
 from pytest_convergence.model.trials import (
-    BUILT_IN_FLAGS,
-    FIELD_METRICS,
     Outcome,
     Trial,
     is_heldout,
 )
+from pytest_convergence.redaction.result import HIDDEN_LABEL as HIDDEN_LABEL
 from pytest_convergence.signals import score_range
 from pytest_convergence.stats import Flags, Floats, Ints
 from pytest_convergence.text import quoted
 
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 PASSED, MISSED, ERRORED, VOID = range(4)
-HIDDEN_LABEL = "a held-out task"
 MAX_ARMS = 200
 MAX_METRICS = 200
 MAX_SLICES = 5_000
@@ -44,6 +43,7 @@ class Metric:
     bounds: tuple[float, float] | None
     span: float  # of its bounds, or else of its values
     worst: float
+    whole: bool = False  # a figure of a set of trials, such as F1; `values` is only its basis
 
 
 class TrialTable:
@@ -68,6 +68,10 @@ class TrialTable:
         }
         codes = {name: code for code, name in enumerate(OUTCOMES)}
         self.outcome = _coded(trials, "outcome", codes).astype(np.int8)[order]
+        self.replayed, self.retried = (
+            np.fromiter(map(attrgetter(name), trials), bool, len(trials))[order]
+            for name in ("replayed", "retries")
+        )
 
         self._describe_tasks(trials)
         self._short = labeller(self.tasks)
@@ -75,6 +79,8 @@ class TrialTable:
         for name, values, boolean in _columns(trials):
             columns[name] = np.where(self.outcome == VOID, np.nan, values[order])
             booleans |= {name} if boolean else set()
+        if "latency_ms" in columns and not self.replayed.all():
+            columns["latency_ms"][self.replayed] = np.nan  # timed on another day
         scored = "score" in columns and not (self.outcome == MISSED).any()
         self.primary = settings.primary or ("score" if scored else "passed")
         self.metrics = {
@@ -86,11 +92,21 @@ class TrialTable:
     def task_index(self) -> dict[str, int]:
         return {name: index for index, name in enumerate(self.tasks)}
 
+    @property
+    def per_trial(self) -> Metric:
+        """The primary metric, or the pass rate where that is no figure of one trial."""
+        primary = self.metrics[self.primary]
+        return self.metrics["passed"] if primary.whole else primary
+
     def label(self, task: int) -> str:
         return HIDDEN_LABEL if self.heldout[task] else self._short(self.tasks[task])
 
     def label_of(self, name: str) -> str:
         return self.label(self.task_index[name])
+
+    def trials_of(self, arm: str) -> list[Trial]:
+        rows = self.rows[arm]
+        return self.trials[rows[0] : rows[-1] + 1] if len(rows) else []
 
     def task_means(self, rows: Ints, metric: str) -> tuple[Ints, Floats]:
         """The tasks that measured this metric in these rows, and each one's mean."""
@@ -134,6 +150,8 @@ class TrialTable:
         known = values[~np.isnan(values)]
         least, most = (float(known.min()), float(known.max())) if len(known) else (0.0, 0.0)
         bounds = (0.0, 1.0) if rate else self.settings.declared_range(name)
+        if rate:
+            check_limits(name, self.settings.rule(name), (0, 1))
         if len(known):
             check_range(name, least, self.settings)
             check_range(name, most, self.settings)

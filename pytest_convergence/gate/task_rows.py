@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
+from operator import itemgetter
 from typing import Literal
 
 import numpy as np
@@ -11,6 +13,7 @@ from msgspec.structs import replace
 from pytest_convergence.gate.pairs import Measured, Pairs
 from pytest_convergence.gate.table import ERRORED, MISSED, VOID, TrialTable, distinct
 from pytest_convergence.model.result import MAX_TASK_ROWS, Arm, LoneRow, SeedPair, TaskRow
+from pytest_convergence.model.trials import Outcome
 from pytest_convergence.stats import Ints
 
 _STATUSES: tuple[Literal["regressed", "fixed", "unpaired", "same"], ...] = (
@@ -32,8 +35,8 @@ def task_rows(
     moved = passes.task_differences
     status[passes.by_task[0]] = np.select([moved < 0, moved > 0], [0, 1], _STATUSES.index("same"))
     gain = np.zeros(len(table.tasks))
-    primary = metrics[table.primary]
-    gain[primary.by_task[0]] = table.metrics[table.primary].sign * primary.task_differences
+    primary = metrics[table.per_trial.name]
+    gain[primary.by_task[0]] = table.per_trial.sign * primary.task_differences
 
     rows = np.append(*(table.rows[arm] for arm in arms))
     tasks = np.flatnonzero(np.bincount(table.task[rows]))
@@ -74,7 +77,7 @@ def with_lone_rows(table: TrialTable, name: str, arm: Arm) -> Arm:
     columns = {
         metric: dict(zip(*(each.tolist() for each in table.task_means(rows, metric)), strict=True))
         for metric in table.metrics
-        if metric != "passed"
+        if metric != "passed" and not table.metrics[metric].whole
     }
     built = tuple(
         LoneRow(
@@ -109,13 +112,21 @@ def _row(
     usable = [(a, b) for a, b in matched if "void" not in (a.outcome, b.outcome)]
     differs = [a.behaviour != b.behaviour for a, b in usable if a.behaviour or b.behaviour]
     taken = set(partners.values())
-    chips = [SeedPair(b.seed, a.outcome, b.outcome) for a, b in matched]
-    chips += [
-        SeedPair(trials[r].seed, trials[r].outcome, None) for r in control if r not in partners
+    cells: list[tuple[int, int | None, int | None]] = [
+        *((trials[right].seed, left, right) for left, right in partners.items()),
+        *((trials[row].seed, row, None) for row in control if row not in partners),
+        *((trials[row].seed, None, row) for row in candidate if row not in taken),
     ]
-    chips += [
-        SeedPair(trials[r].seed, None, trials[r].outcome) for r in candidate if r not in taken
-    ]
+    cells.sort(key=itemgetter(0))
+    primary = table.metrics[table.primary]
+    by_seed = primary.name != "passed" and not primary.whole
+
+    def outcome(row: int | None) -> Outcome | None:
+        return None if row is None else trials[row].outcome
+
+    def value(row: int | None) -> float | None:
+        return None if row is None or math.isnan(known := primary.values.item(row)) else known
+
     return TaskRow(
         task=table.tasks[task],
         label=table.label(task),
@@ -123,7 +134,8 @@ def _row(
         control=(sum(a.passed for a, _ in usable), len(usable)),
         candidate=(sum(b.passed for _, b in usable), len(usable)),
         changed=(sum(differs), len(differs)) if differs else None,
-        seeds=tuple(sorted(chips, key=lambda chip: chip.seed)),
+        seeds=tuple(SeedPair(seed, outcome(left), outcome(right)) for seed, left, right in cells),
+        values=tuple((value(left), value(right)) for _, left, right in cells) if by_seed else (),
         metrics=means,
         slice=trials[(candidate or control)[0]].slice,
         critical=bool(table.critical[task]),
@@ -142,7 +154,7 @@ def _means_by_task(
 ) -> dict[int, dict[str, tuple[float, float]]]:
     means: dict[int, dict[str, tuple[float, float]]] = {task: {} for task in tasks.tolist()}
     for name, measured in metrics.items():
-        if name != "passed":
+        if name != "passed" and not measured.pairs.table.metrics[name].whole:
             wanted = np.isin(measured.by_task[0], tasks)
             columns = (column[wanted].tolist() for column in measured.by_task)
             for task, control, candidate in zip(*columns, strict=True):

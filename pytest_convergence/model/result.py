@@ -41,7 +41,8 @@ class Finding(Record, frozen=True, kw_only=True, omit_defaults=True):
     observed: float | None = None
     threshold: float | None = None
     control: float | None = None  # the control's value, where `observed` is the candidate's
-    rate: bool = False  # these three are shares, shown in percent and points
+    bound: float | None = None  # the worst that is not ruled out
+    rate: bool = False  # these four are shares, shown in percent and points
     p_value: float | None = None
     level: float | None = None  # what `p_value` had to reach
     count: int = 0

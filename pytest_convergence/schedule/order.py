@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from pytest_convergence.gate.forecast.forecaster import unit_of
 from pytest_convergence.model.trials import Task, TrialKey, stable_fraction
 
 # One task at one seed, and which arm goes first there. Its trials are always adjacent.
@@ -72,7 +73,3 @@ def seed_by_seed(
         for seed in range(1, seeds + 1)
         for index, (_, unit) in enumerate(placed)
     ]
-
-
-def unit_of(task: Task) -> tuple[bool, str]:
-    return bool(task.cluster), task.cluster or task.name

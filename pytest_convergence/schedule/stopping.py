@@ -3,37 +3,25 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from statistics import NormalDist
-from typing import TYPE_CHECKING
+from functools import cache
 
 import numpy as np
-from msgspec.structs import replace
 
 from pytest_convergence.errors import InputError
-from pytest_convergence.gate.collapse import signal_gates
 from pytest_convergence.gate.comparison import Contrast
-from pytest_convergence.gate.limits import limit_gates
-from pytest_convergence.gate.own_signals import all_signals
-from pytest_convergence.gate.table import ERRORED
-from pytest_convergence.model.result import Gate, Signal
+from pytest_convergence.gate.forecast import Forecaster, Population
+from pytest_convergence.gate.rules import RULES, gates_of
+from pytest_convergence.gate.rules.base import SURE, Rule
+from pytest_convergence.gate.rules.verified import Verified
 from pytest_convergence.model.run import Stop
-from pytest_convergence.model.trials import Loader, Task, Trial, TrialKey
-from pytest_convergence.schedule.ledger import Batch, Ledger
-from pytest_convergence.schedule.order import Cell, seed_by_seed, trials_of
-from pytest_convergence.schedule.outlook import Outlook, Population
+from pytest_convergence.model.trials import Task, Trial, TrialKey
+from pytest_convergence.schedule.order import Cell, seed_by_seed
+from pytest_convergence.schedule.progress import Batch, Progress
 from pytest_convergence.text import listed
 
-if TYPE_CHECKING:
-    import pluggy
-
-SURE = 2.6  # standard deviations, to pass or to block
-# The chance of a promotion below which a candidate is given up, halfway through the plan. It is
-# less near the start, where even a large gain can look poor, and near the end, with little to save.
-FUTILE = 0.0625
-
-_FEWEST_BLOCKS = 10  # between two looks
+_FEWEST_BLOCKS = 10  # between two checkpoints
 _SHARE_OF_PLAN = 0.03
 _SHARE_OF_DONE = 0.1
 _MOVED = 0.5  # of a metric's range
@@ -45,21 +33,19 @@ _STOPPED = Stop(
 
 
 class Stopping:
-    """Looks come at fixed points of a fixed order, with nothing running.
+    """Checkpoints come at fixed points of a fixed order, with nothing running.
 
     So quick trials are not favoured, and neither `--jobs` nor a resume changes which trials run.
     """
 
-    def __init__(
-        self, tasks: Sequence[Task], ledger: Ledger, load: Loader, hooks: pluggy.HookRelay | None
-    ) -> None:
-        settings, run = ledger.settings, ledger.run
-        self._ledger, self._settings, self._load, self._hooks = ledger, settings, load, hooks
+    def __init__(self, tasks: Sequence[Task], progress: Progress) -> None:
+        settings, run = progress.settings, progress.run
+        self._progress, self._settings = progress, settings
         self._critical, self._blocks = seed_by_seed(
             tasks, settings.seeds, order_seed=run.order_seed, holdout=settings.holdout
         )
         self.cells = [*self._critical, *(cell for block in self._blocks for cell in block)]
-        unmatched = set(run.baseline.unmatched if run.baseline else ())
+        unmatched = set(run.unmatched)
         compared = [task for task in tasks if task.name not in unmatched]
         self._population = Population(compared, settings.holdout)
         self._done = 0  # blocks
@@ -73,34 +59,43 @@ class Stopping:
 
     @property
     def stop(self) -> Stop | None:
-        held = sum(not trial.confirmation for trial in self._ledger.trials.values())
-        if held >= (self._ledger.run.planned or 0) or not (self._ended or self._failed):
+        held = sum(not trial.confirmation for trial in self._progress.trials.values())
+        if held >= (self._progress.run.planned or 0) or not (self._ended or self._failed):
             return None
         if self._ended:
             return _STOPPED
         reason = f"{listed(self._failed)} stopped early, being very unlikely to be promoted."
         return Stop(kind="early", reason=reason)
 
+    def rest(self) -> Iterator[Batch]:
+        """What was left out, where live trials have overturned the decision that was foreseen."""
+        promoting = self._settings.gate == "promote"
+        passing = {c.arm for c in self._progress.contrasts() if _passes(c)}
+        foreseen = set(self._progress.run.arms[1:]) - self.failed
+        if self.stop and (passing - foreseen or (promoting and foreseen and not passing)):
+            self._failed, self._ended = [], False
+            yield Batch(self._keys(self.cells))
+
     def batches(self) -> Iterator[Batch]:
-        ledger = self._ledger
-        prefix = [t for t in ledger.of_plan() if t.arm not in ledger.arms]
+        progress = self._progress
+        prefix = [t for t in progress.of_plan() if t.arm not in progress.arms]
         position = 0
-        for done in self._looks():
+        for done in self._checkpoints():
             end = position + sum(map(len, self._blocks[self._done : done]))
             end += 0 if position else len(self._critical)
             keys = self._keys(self.cells[position:end])
             position, self._done = end, done
             yield self._batch(keys, position)
-            prefix += [ledger.trials[key] for key in keys]
+            prefix += [progress.trials[key] for key in keys]
             if position == len(self.cells):
                 return
             # The gate reports trials that it cannot take, once they are all saved.
             with suppress(InputError):
-                yield from self._look(prefix, position)
+                yield from self._check(prefix, position)
             if self._ended:
                 return
 
-    def _looks(self) -> Iterator[int]:
+    def _checkpoints(self) -> Iterator[int]:
         """After how many blocks. One comes straight after the critical tasks."""
         total, done = len(self._blocks), 0
         sweep = total // self._settings.seeds
@@ -113,27 +108,39 @@ class Stopping:
             yield done
 
     def _keys(self, cells: Sequence[Cell]) -> list[TrialKey]:
-        return trials_of(cells, [arm for arm in self._ledger.arms if arm not in self._failed])
+        return self._progress.keys(
+            cells, [arm for arm in self._progress.arms if arm not in self._failed]
+        )
 
     def _batch(self, keys: list[TrialKey], position: int) -> Batch:
-        arms = len(self._ledger.arms) - len(self._failed)
+        arms = len(self._progress.arms) - len(self._failed)
         return Batch(keys, later=(len(self.cells) - position) * arms)
 
-    def _look(self, prefix: list[Trial], position: int) -> Iterator[Batch]:
+    def _check(self, prefix: list[Trial], position: int) -> Iterator[Batch]:
         """Predict from the prefix, and act only where the gate on all trials in hand agrees."""
         promoting = self._settings.gate == "promote"
-        predicted = self._live(self._ledger.contrasts(prefix, _STOPPED))
-        outlooks = {c.candidate: Outlook(c, self._population) for c in predicted}
-        rivals = len(predicted) - 1
-        doomed = {c.candidate: self._doomed(c, outlooks[c.candidate], rivals) for c in predicted}
+        predicted = self._live(self._progress.contrasts(prefix))
+        forecasters = {
+            contrast.arm: Forecaster(
+                contrast=contrast,
+                population=self._population,
+                trials_per_arm=len(self.cells),
+                done=self._done / len(self._blocks),
+                rivals=len(predicted) - 1,
+            )
+            for contrast in predicted
+        }
 
+        @cache
         def in_hand() -> list[Contrast]:
-            trials = self._ledger.of_plan()
+            trials = self._progress.of_plan()
             same = len(trials) == len(prefix)
-            return self._live(predicted if same else self._ledger.contrasts(trials, _STOPPED))
+            return self._live(predicted if same else self._progress.contrasts(trials))
 
-        if any(doomed.values()):
-            self._failed += [c.candidate for c in in_hand() if _fails(c, doomed[c.candidate])]
+        for arm, ahead in forecasters.items():
+            doomed = (rule for rule in RULES if rule.doomed(ahead))
+            if any(_fails(c, rule) for rule in doomed for c in in_hand() if c.arm == arm):
+                self._failed.append(arm)
         live = self._live(predicted)
         if not live or (self._failed and not promoting):
             self._failed += [contrast.candidate for contrast in live]
@@ -144,68 +151,35 @@ class Stopping:
         thorough = not promoting or self._settings.confirms
         if thorough and self._done < len(self._blocks) // self._settings.seeds:
             return
-        if not all(self._safe(outlooks[contrast.candidate], rivals) for contrast in live):
+        if not all(_safe(forecasters[contrast.arm]) for contrast in live):
             return
         if thorough:
             moved = {name for contrast in live for name in _moved(contrast)}
             rest = [cell for cell in self.cells[position:] if cell[0] in moved]
             yield self._batch(self._keys(rest), position + len(rest))
-        self._ended = self._all_pass(in_hand())
+            in_hand.cache_clear()
+        self._ended = all(map(_passes, self._live(in_hand())))
 
     def _live(self, contrasts: list[Contrast]) -> list[Contrast]:
         return [contrast for contrast in contrasts if contrast.candidate not in self._failed]
 
-    def _doomed(self, contrast: Contrast, outlook: Outlook, rivals: int) -> set[str]:
-        """The kinds of gate that the full run would fail, for certain or nearly so."""
-        table, settings = contrast.table, self._settings
-        allowed = max(1, settings.max_error_rate * len(self.cells) + 1e-9)
-        for arm in (contrast.control, contrast.candidate):
-            if (table.outcome[table.rows[arm]] >= ERRORED).sum() > allowed:
-                return {"verified"}
-        if "critical" in _failed_kinds(limit_gates(table, contrast.candidate)):
-            return {"critical"}
-        if not self._done:
-            return set()
-        if settings.gate == "promote":
-            done = self._done / len(self._blocks)
-            if outlook.promotion(rivals).high < NormalDist().inv_cdf(
-                FUTILE * 4 * done * (1 - done)
-            ):
-                return {"promotion"}
-        # Confirmation may clear a fall past `max_drop`, so that one never ends a run.
-        return {kind for kind, margin in outlook.margins if margin.high < -SURE} - {"max_drop"}
 
-    def _safe(self, outlook: Outlook, rivals: int) -> bool:
-        if self._settings.gate == "promote" and outlook.promotion(rivals).low < SURE:
-            return False
-        return all(margin.low >= SURE for _, margin in outlook.margins)
-
-    def _all_pass(self, contrasts: list[Contrast]) -> bool:
-        if any(_failed_kinds(contrast.gates()) for contrast in contrasts):
-            return False
-        signals = all_signals(contrasts[0].table, self._load, self._hooks)
-        left = 1 - self._done / len(self._blocks)
-        for contrast in contrasts:
-            own, control = signals[contrast.candidate], signals[contrast.control]
-            feared = {name: _at_its_worst(signal, left) for name, signal in own.items()}
-            for each in (own, feared):
-                if _failed_kinds(signal_gates(contrast.candidate, each, control, self._settings)):
-                    return False
-        return True
+def _safe(ahead: Forecaster) -> bool:
+    return all(each.low >= SURE for rule in RULES for each in rule.forecast(ahead))
 
 
-def _fails(contrast: Contrast, kinds: set[str]) -> bool:
-    """Whether the gate, as things stand, fails for one of these reasons."""
-    if not kinds or contrast.problems:
+def _passes(contrast: Contrast) -> bool:
+    """Stored answers are rechecked after the stop."""
+    failures = {f.kind for gate in gates_of(contrast) for f in gate.findings if f.fails}
+    return failures <= {"not_rechecked"}
+
+
+def _fails(contrast: Contrast, rule: Rule) -> bool:
+    """Whether the gate, as things stand, fails by this rule."""
+    if contrast.problems:
         # A problem that more trials might cure would stand in the report in place of the reason.
-        return "verified" in kinds
-    if kinds == {"promotion"} and not contrast.evidence.better:
-        return True
-    return not kinds.isdisjoint(_failed_kinds(contrast.gates()))
-
-
-def _failed_kinds(gates: Iterable[Gate]) -> set[str]:
-    return {gate.name.partition("[")[0] for gate in gates if not gate.passed}
+        return isinstance(rule, Verified)
+    return not all(gate.passed for gate in rule.gates(contrast))
 
 
 def _moved(contrast: Contrast) -> Iterator[str]:
@@ -216,13 +190,3 @@ def _moved(contrast: Contrast) -> Iterator[str]:
         # A void pair is no sign that a task still works.
         for task in pairs.task[~(change < _MOVED * metric.span)].tolist():
             yield table.tasks[task]
-
-
-def _at_its_worst(signal: Signal, left: float) -> Signal:
-    """A healthy signal that is near its threshold, as if it had just fired."""
-    if signal.status != "ok" or signal.value is None or signal.threshold is None:
-        return signal
-    # No signal's relative error is much above that of a count of its values.
-    reach = SURE * abs(signal.threshold) * math.sqrt(left / max(signal.n, 1) / 2)
-    near = abs(signal.value - signal.threshold) <= reach
-    return replace(signal, status="warn") if near else signal

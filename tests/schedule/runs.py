@@ -81,7 +81,7 @@ def drive(
         if not running:
             assert planner.remaining == 0
             break
-        key, fresh = running.pop(rng.randrange(len(running)))
+        key, fresh, _ = running.pop(rng.randrange(len(running)))
         trials.append(trial_of(named[key.task], key, outcome(key), confirmation=fresh))
         planner.finish(trials[-1])
     run = replace(run, planned=planner.planned, stop=planner.stop)

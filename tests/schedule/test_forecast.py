@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from pytest_convergence.schedule.forecast import UNKNOWN, forecast
+from pytest_convergence.gate.forecast.model import UNKNOWN, forecast
 
 UNITS, SEEDS = 120, 3
 

@@ -16,24 +16,38 @@ from pytest_convergence.gate.confirmation.fall import Fall
 from pytest_convergence.gate.confirmation.fresh import FreshPair, fresh_pairs, value_of
 from pytest_convergence.gate.confirmation.suspect import SUSPECT_MOVE, Suspect
 from pytest_convergence.gate.pairs import Measured, Pairs
-from pytest_convergence.gate.table import Metric
+from pytest_convergence.gate.table import VOID, Metric
 from pytest_convergence.model.run import Run
 from pytest_convergence.model.trials import Trial
 
 _SMALLEST_CAP = 100
+_LOPSIDED = 2  # broken tasks for each fixed one
+_NET_LOSS = 0.03 - 1e-9  # of the range
 
 
 class Confirmer:
-    """`better` says that the task test found the candidate better."""
+    """`better` says that the task test found the candidate better, and `tolerant` that a margin
+    decides how much may be lost. Broken tasks are then only listed."""
 
     def __init__(
-        self, pairs: Pairs, fresh: Sequence[Trial], run: Run, *, alpha: float, better: bool
+        self,
+        pairs: Pairs,
+        fresh: Sequence[Trial],
+        run: Run,
+        *,
+        alpha: float,
+        better: bool,
+        tolerant: bool = False,
     ) -> None:
         self.table = pairs.table
         self.alone = run.baseline is not None
-        self.fresh = fresh_pairs(pairs, fresh, alone=self.alone)
-        self.fall = Fall(pairs, self.fresh)
-        self._pairs, self._run, self._better = pairs, run, better
+        # A recheck's trials are in the table, and so helped to pick the suspects.
+        testifying = [trial for trial in fresh if trial.purpose != "recheck"]
+        self.fresh = fresh_pairs(pairs, testifying, alone=self.alone)
+        self.fall = Fall(pairs, self.fresh, watched=not tolerant and not run.shard)
+        self._pairs, self._run, self._excused = pairs, run, better or tolerant
+        self._used = {(trial.task, trial.seed) for trial in fresh}
+        self._shards = run.shard[1] if run.shard else 1
         # The tasks share the error budget with the pooled test, which needs a fresh control.
         self._alpha = alpha if self.alone else alpha / 2
         suspects = list(self._suspects())
@@ -57,12 +71,31 @@ class Confirmer:
         return self.pooled_p_value is not None and self.pooled_p_value <= self._alpha
 
     @property
+    def lopsided(self) -> bool:
+        return len(self.broken) > _LOPSIDED * len(self.fixed)
+
+    @property
     def worse(self) -> bool:
-        return self.pooled_worse or (len(self.broken) > len(self.fixed) and not self._better)
+        """A trade is not a break: fixed tasks offset broken ones, unless much is lost overall."""
+        if self._excused or not (self.broken or self.pooled_worse):
+            return False
+        fallen, risen = (
+            sum(suspect.state != "cleared" for suspect in side)
+            for side in (self.fallen, self.risen)
+        )
+        return (
+            self.lopsided
+            or (self.pooled_worse and fallen > _LOPSIDED * risen)
+            or (
+                (self.pooled_worse or len(self.broken) > len(self.fixed))
+                and self._net_loss >= _NET_LOSS
+            )
+        )
 
     @property
     def trials(self) -> int:
-        return sum(map(len, self.fresh.values())) * self._trials_per_seed
+        own = sum(not pair.candidate.purpose for pairs in self.fresh.values() for pair in pairs)
+        return own * self._trials_per_seed
 
     @cached_property
     def room(self) -> int:
@@ -70,14 +103,20 @@ class Confirmer:
         candidates = len(self.table.rows) - 1
         cap = self.table.settings.max_confirm_trials
         planned = self._run.planned or len(self.table.trials)
-        share = max(_SMALLEST_CAP, planned // candidates) if cap is None else cap // candidates
+        share = (
+            max(_SMALLEST_CAP, planned // candidates)
+            if cap is None
+            else cap // candidates // self._shards
+        )
         return max(0, share - self.trials) // self._trials_per_seed
 
     def wanted(self) -> list[tuple[str, int]]:
         """The tasks and seeds to run next, all at once. Empty when there is no more to learn."""
         # Tasks that rose only matter as a counterweight, so they wait until one is needed.
         pooled = self._pooled(self.fallen)
-        weigh = self.broken or (pooled is not None and pooled <= self._alpha)
+        weigh = bool(self.broken) or (pooled is not None and pooled <= self._alpha)
+        # A shard cannot know whether another has a break for its gains to offset.
+        weigh = weigh or bool(self._run.shard)
         suspects = [*(self.risen if weigh else ()), *self.fallen]
         suspects.sort(key=lambda suspect: (suspect.fell, -suspect.evidence))
         more = {s.task: s.seeds_wanted() for s in suspects if s.state == "open"}
@@ -95,8 +134,30 @@ class Confirmer:
         return 1 if self.alone else 2
 
     def _unused_seeds(self, task: int) -> Iterator[int]:
-        used = {pair.candidate.seed for pair in self.fresh.get(task, ())}
-        return (seed for seed in count(self.table.settings.seeds + 1) if seed not in used)
+        name = self.table.tasks[task]
+        return (s for s in count(self.table.settings.seeds + 1) if (name, s) not in self._used)
+
+    @property
+    def _metrics(self) -> list[Metric]:
+        named = {
+            metric.name: metric for metric in (self.table.metrics["passed"], self.table.per_trial)
+        }
+        return [metric for metric in named.values() if metric.bounds]
+
+    @cached_property
+    def _net_loss(self) -> float:
+        """The larger of the losses in the pass rate and in the primary metric."""
+        return max(-m.sign * self._pairs.measured(m).delta / m.span for m in self._metrics)
+
+    def _with_unfinished(self, metric: Metric) -> Measured:
+        """A task that the candidate never finishes may be broken, so it has the worst value."""
+        pairs = self._pairs
+        void = self.table.outcome[pairs.candidate] == VOID
+        if not void.any():
+            return pairs.measured(metric)
+        never = ~np.isin(pairs.task, pairs.task[~void])
+        candidate = np.where(never, metric.worst, metric.values[pairs.candidate])
+        return pairs.between(metric.values[pairs.control], candidate)
 
     def _pooled(self, suspects: Sequence[Suspect]) -> float | None:
         units: dict[tuple[int, int], list[int]] = defaultdict(list)
@@ -109,16 +170,13 @@ class Confirmer:
 
     def _suspects(self) -> Iterator[Suspect]:
         """The tasks that moved by two thirds of the pass rate, or of the primary metric's range."""
-        metrics = [self.table.metrics[name] for name in {"passed": 0, self.table.primary: 0}]
         moved: dict[int, tuple[bool, Measured, Metric]] = {}
         chances = 0
-        for metric in metrics:
-            if not metric.bounds:
-                continue
-            measured = self._pairs.measured(metric)
+        for metric in self._metrics:
+            measured = self._with_unfinished(metric)
             tasks, moves = measured.by_task[0], metric.sign * measured.task_differences
             chances += len(tasks) * bool(moves.any())
-            far = np.abs(moves) >= SUSPECT_MOVE * (metric.bounds[1] - metric.bounds[0])
+            far = np.abs(moves) >= SUSPECT_MOVE * metric.span
             for task, move in zip(tasks[far].tolist(), moves[far].tolist(), strict=True):
                 moved.setdefault(task, (move < 0, measured, metric))
         fallen = sum(fell for fell, _, _ in moved.values())
@@ -126,6 +184,8 @@ class Confirmer:
             # A baseline's trials both pick the suspects and testify against them, so the
             # correction is for every task that could have been picked.
             tests = chances if self.alone else fallen if fell else len(moved) - fallen
+            if self._run.shard:  # at least as many as the merged run will have
+                tests = max(chances, len(self.table.tasks) + 1) * self._shards
             yield self._suspect(task, measured, metric, math.log(tests / self._alpha), fell=fell)
 
     def _suspect(

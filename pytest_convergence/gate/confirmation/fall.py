@@ -26,11 +26,13 @@ def past_max_drop(measured: Measured, metric: Metric) -> bool:
 class Fall:
     """Every task is rerun, not only those that fell: the limit is on the whole suite."""
 
-    def __init__(self, pairs: Pairs, fresh: Mapping[int, Sequence[FreshPair]]) -> None:
-        self.metric = pairs.table.metrics[pairs.table.primary]
+    def __init__(
+        self, pairs: Pairs, fresh: Mapping[int, Sequence[FreshPair]], *, watched: bool
+    ) -> None:
+        self.metric = pairs.table.per_trial
         self._measured = pairs.measured(self.metric)
         self._fresh = fresh
-        self.found = past_max_drop(self._measured, self.metric)
+        self.found = watched and past_max_drop(self._measured, self.metric)
 
     @cached_property
     def _falls(self) -> dict[int, list[float]]:

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from pytest_convergence.gate.pairs import Pairs
 from pytest_convergence.gate.table import Metric
-from pytest_convergence.model.trials import FIELD_METRICS, Trial
+from pytest_convergence.model.metrics import FIELD_METRICS
+from pytest_convergence.model.trials import Trial
 
 MOST_LOST = 4  # fresh seeds of one task that may come to nothing before it is given up
 

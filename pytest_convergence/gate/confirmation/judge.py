@@ -2,26 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from pytest_convergence.gate.confirmation.confirmer import Confirmer
 from pytest_convergence.gate.confirmation.suspect import Suspect
-from pytest_convergence.gate.estimates import change_text
-from pytest_convergence.gate.pairs import Pairs
-from pytest_convergence.model.result import Confirmation
+from pytest_convergence.model.result import Confirmation, Finding
 from pytest_convergence.model.run import Run
-from pytest_convergence.model.trials import Trial
-from pytest_convergence.text import counted, listed, p_value
 
 
-def judge_confirmation(
-    pairs: Pairs, fresh: Sequence[Trial], run: Run, *, alpha: float, better: bool
-) -> Confirmation | None:
-    """Judge the `fresh` trials of these two arms alone. None where nothing is suspected.
-
-    `better` says that the task test found the candidate better.
-    """
-    confirmer = Confirmer(pairs, fresh, run, alpha=alpha, better=better)
+def judge_confirmation(confirmer: Confirmer, run: Run) -> Confirmation | None:
+    """None where nothing is suspected."""
     if not confirmer.fallen and confirmer.fall.repeated is None:
         return None
     # A run that pytest finished had its chance to confirm, unless the cap or a stop took it away.
@@ -29,60 +19,49 @@ def judge_confirmation(
     unsettled = [s for s in confirmer.fallen if s.state not in ("confirmed", "cleared")]
     lost = [s for s in unsettled if s.state == "lost" or (s.state == "open" and (due or s.lost))]
     return Confirmation(
-        suspected=_labels(confirmer, confirmer.fallen),
-        broken=_labels(confirmer, confirmer.broken),
-        fixed=_labels(confirmer, confirmer.fixed),
-        unconfirmed=_labels(confirmer, unsettled),
-        lost=_labels(confirmer, lost),
+        suspected=_names(confirmer, confirmer.fallen),
+        broken=_names(confirmer, confirmer.broken),
+        fixed=_names(confirmer, confirmer.fixed),
+        unconfirmed=_names(confirmer, unsettled),
+        lost=_names(confirmer, lost),
         trials=confirmer.trials,
         pooled_p_value=confirmer.pooled_p_value,
         worse=confirmer.worse,
         drop_cleared=confirmer.fall.cleared,
-        sentence=" ".join([*_findings(confirmer), *_doubts(confirmer, unsettled, lost)]),
+        findings=tuple(_findings(confirmer, unsettled, lost)),
     )
 
 
-def _labels(confirmer: Confirmer, suspects: Iterable[Suspect]) -> tuple[str, ...]:
-    return tuple(confirmer.table.label(suspect.task) for suspect in suspects)
+def _names(confirmer: Confirmer, suspects: Iterable[Suspect]) -> tuple[str, ...]:
+    return tuple(confirmer.table.tasks[suspect.task] for suspect in suspects)
 
 
-def _findings(confirmer: Confirmer) -> Iterator[str]:
-    if broken := _labels(confirmer, confirmer.broken):
-        yield f"Fresh seeds confirm {counted(len(broken), 'task')} as broken: {listed(broken)}."
-    if fixed := _labels(confirmer, confirmer.fixed):
-        yield f"Confirmed as fixed: {listed(fixed)}."
-    if confirmer.pooled_worse and len(broken) <= len(fixed):
-        yield (
-            "Taken together, the tasks that moved are worse on fresh seeds too "
-            f"(one-sided {p_value(confirmer.pooled_p_value or 0)})."
-        )
-    cleared = sum(suspect.state == "cleared" for suspect in confirmer.fallen)
-    if cleared and not confirmer.worse:
-        yield f"{counted(cleared, 'task')} that looked broken did not stay so on fresh seeds."
+def _findings(
+    confirmer: Confirmer, unsettled: list[Suspect], lost: list[Suspect]
+) -> Iterator[Finding]:
+    def about(kind: str, suspects: list[Suspect], detail: str = "") -> Iterator[Finding]:
+        if tasks := _names(confirmer, suspects):
+            fails = kind == "unsettled"
+            yield Finding(kind=kind, fails=fails, count=len(tasks), tasks=tasks, detail=detail)
+
+    yield from about("broken", confirmer.broken)
+    yield from about("fixed", confirmer.fixed)
+    if confirmer.worse and confirmer.pooled_worse and not confirmer.lopsided:
+        yield Finding(kind="pooled_loss", fails=False, p_value=confirmer.pooled_p_value)
+    if not confirmer.worse:
+        yield from about("cleared", [s for s in confirmer.fallen if s.state == "cleared"])
     fall = confirmer.fall
     if fall.repeated is not None:
-        change = change_text(-fall.metric.sign * fall.repeated, fall.metric, signed=True)
-        yield (
-            f"On {counted(fall.pairs, 'fresh pair')} the change is {change}, so the fall past "
-            f"`max_drop` {'is cleared' if fall.cleared else 'stands'}."
+        yield Finding(
+            kind="drop_cleared" if fall.cleared else "drop_stands",
+            fails=False,
+            observed=-fall.metric.sign * fall.repeated,
+            rate=fall.metric.rate,
+            count=fall.pairs,
         )
-
-
-def _doubts(confirmer: Confirmer, unsettled: list[Suspect], lost: list[Suspect]) -> Iterator[str]:
-    if lost:
-        cause = "errored or were void" if any(s.lost for s in lost) else "did not run"
-        yield (
-            f"{counted(len(lost), 'task')} may be broken, but the trials to confirm that {cause}: "
-            f"{listed(_labels(confirmer, lost))}. Fix the cause and run again."
-        )
+    yield from about("unsettled", lost, "lost" if any(s.lost for s in lost) else "not_run")
     excluded = {suspect.task for suspect in lost}
-    if not (rest := [suspect for suspect in unsettled if suspect.task not in excluded]):
-        return
-    labels = _labels(confirmer, rest)
-    yield f"{counted(len(labels), 'task')} may be broken, unconfirmed: {listed(labels)}."
-    if confirmer.worse:
-        return
-    if not confirmer.room and any(suspect.state == "open" for suspect in rest):
-        yield "To rerun more, raise `max_confirm_trials`."
-    elif confirmer.alone and any(suspect.state == "stuck" for suspect in rest):
-        yield "The baseline has too few passes to tell: save it with more seeds."
+    rest = [suspect for suspect in unsettled if suspect.task not in excluded]
+    states = set() if confirmer.worse else {suspect.state for suspect in rest}
+    capped, stuck = not confirmer.room and "open" in states, confirmer.alone and "stuck" in states
+    yield from about("unconfirmed", rest, "capped" if capped else "few_seeds" if stuck else "")

@@ -53,7 +53,7 @@ class Suspect:
             return "cleared"
         if self.lost >= MOST_LOST and self.lost > self.seeds:
             return "lost"
-        left = (_MOST_SEEDS_ALONE if self.alone else _MOST_SEEDS) - self.seeds
+        left = max(0, (_MOST_SEEDS_ALONE if self.alone else _MOST_SEEDS) - self.seeds)
         if self.seeds >= _FEWEST_SEEDS and self._after(left, moved=True).evidence < self.needed:
             return "stuck"
         return "open"

@@ -16,19 +16,20 @@ import numpy as np
 from pytest_convergence.stats import Flags, Floats, Ints
 from pytest_convergence.stats.signflip import fewest_units
 
-# A slice has few results of its own, so the whole suite speaks for it, as loudly as so many units.
+# A slice has few results, so the whole suite is its shrinkage prior, worth so many units.
 _BORROWED_UNITS = 5
 _MOST_BETWEEN = 0.98
 
 
-class Margin(NamedTuple):
+class Clearance(NamedTuple):
     """By how many standard deviations the full run should clear a bar: the least and the most."""
 
     low: float
     high: float
 
 
-UNKNOWN = Margin(-math.inf, math.inf)
+UNKNOWN = Clearance(-math.inf, math.inf)
+HOPELESS = Clearance(-math.inf, -math.inf)
 
 
 class Ending(NamedTuple):
@@ -47,27 +48,30 @@ class Forecast:
     step: float  # the smallest move of the total that one pair makes
     endings: tuple[Ending, ...]
 
-    def over(self, bar: float) -> Margin:
-        return self._margin([ending.total - bar for ending in self.endings])
+    def over(self, bar: float) -> Clearance:
+        return self._clearance([ending.total - bar for ending in self.endings])
 
-    def gain(self, alpha: float, *, by_pair: bool, floor: float = 0) -> Margin:
+    def gain(self, alpha: float, *, by_pair: bool, floor: float = 0) -> Clearance:
         """Will the sign-flip test find a gain, and one above `floor`?"""
-        return self._margin(
+        return self._clearance(
             [e.total - max(floor, self._critical(e, alpha, by_pair)) for e in self.endings]
         )
 
-    def no_loss(self, alpha: float) -> Margin:
+    def no_loss(self, alpha: float) -> Clearance:
         """Will the suite test find no loss?"""
-        return self._margin([e.total + self._critical(e, alpha, True) for e in self.endings])
+        return self._clearance([e.total + self._critical(e, alpha, True) for e in self.endings])
 
     def _critical(self, ending: Ending, alpha: float, by_pair: bool) -> float:
         scale = ending.pair_scale if by_pair else ending.unit_scale
         normal = NormalDist().inv_cdf(1 - alpha) * scale
         return max(normal + self.step, (fewest_units(alpha) - 0.5) * self.step)
 
-    def _margin(self, distances: list[float]) -> Margin:
-        margins = [d / e.deviation for d, e in zip(distances, self.endings, strict=True)]
-        return Margin(min(margins), max(margins)) if margins else UNKNOWN
+    def _clearance(self, distances: list[float]) -> Clearance:
+        scores = [d / e.deviation for d, e in zip(distances, self.endings, strict=True)]
+        return Clearance(min(scores), max(scores)) if scores else UNKNOWN
+
+
+NO_FORECAST = Forecast(0, 0, 0, ())
 
 
 def forecast(
@@ -78,19 +82,21 @@ def forecast(
     units: int,
     seeds: int,
     surprise: float,
+    varying: float = 1,
     whole: Forecast | None = None,
 ) -> Forecast:
     """From one value for each unit and seed so far, where `unit` numbers them from 0.
 
     The plan has so many `units` and `seeds`. Units that were not `sampled` at random only add to
     the sums. One unseen value is taken to stray by `surprise`, so a quiet start is not certainty.
+    That counts for less where only a share of the values is `varying`.
     """
     counts = np.bincount(unit, minlength=len(sampled))
     sums = np.bincount(unit, values, len(sampled))
     means = sums / counts
     seen, seen_means = counts[sampled], means[sampled]
     if len(seen) < (1 if whole else 5):
-        return Forecast(0, 0, 0, ())
+        return NO_FORECAST
 
     sample = values[sampled[unit]]
     centre = float(sample.mean())
@@ -100,7 +106,10 @@ def forecast(
         variance = measured = squares / (len(sample) + _BORROWED_UNITS)
     else:
         # Two degrees of freedom fewer give the variance of Student's t.
-        variance, measured = (squares + surprise**2) / (len(sample) - 3), squares / len(sample)
+        variance, measured = (
+            (squares + varying * surprise**2) / (len(sample) - 3),
+            squares / len(sample),
+        )
     variance = max(variance, 1e-300)
 
     left = np.maximum(seeds - counts, 0)

@@ -1,0 +1,169 @@
+"""Whether a loss as large as its margin is ruled out, for each metric that has one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pytest_convergence.gate import account, integrity, levels
+from pytest_convergence.gate.data import RunData
+from pytest_convergence.gate.pairs import Measured, Pairs
+from pytest_convergence.gate.table import PASSED, VOID, Metric, TrialTable
+from pytest_convergence.model.result import Finding
+from pytest_convergence.model.settings import Settings
+from pytest_convergence.stats.betting import (
+    Status,
+    Sweeps,
+    default_cap,
+    judge_margin,
+    margin_status,
+)
+
+_KINDS: dict[Status, str] = {
+    "within": "within_margin",
+    "beyond": "beyond_margin",
+    "out-of-reach": "margin_out_of_reach",
+    "open": "margin_open",
+}
+
+
+def has_margin(settings: Settings) -> bool:
+    return bool(settings.margin) or any(rule.margin for rule in settings.metrics.values())
+
+
+def margins(table: TrialTable) -> dict[str, float]:
+    """The loss that is tolerated in each metric that has a margin, as a share of its range."""
+    settings = table.settings
+    if not has_margin(settings):
+        return {}
+    inheriting = {table.primary, "score"}
+    if not np.isin(table.outcome, (PASSED, VOID)).all():
+        inheriting.add("passed")
+    found = {
+        name: settings.rule(name).margin or (settings.margin if name in inheriting else None)
+        for name in table.metrics
+    }
+    return {name: margin for name, margin in found.items() if margin}
+
+
+def most_seeds(settings: Settings, tasks: int) -> int:
+    """The cap on each task's seeds, the planned ones included."""
+    shares = [settings.margin, *(rule.margin for rule in settings.metrics.values())]
+    narrowest = min(filter(None, shares), default=None)
+    if narrowest is None or not tasks:
+        return settings.seeds
+    return max(settings.seeds, settings.max_seeds or default_cap(tasks, narrowest, settings.seeds))
+
+
+@dataclass(frozen=True)
+class MarginTests:
+    """One candidate's, on the planned and the further seeds, with what it lacks at its worst."""
+
+    data: RunData
+    arm: str
+    visible_only: bool
+
+    @property
+    def wants_seeds(self) -> bool:
+        """Whether one more seed for every task could end in a pass."""
+        if self._obstacles or self._cap is None or self._seeds_run >= self._cap:
+            return False
+        states = {
+            margin_status(sweeps, margin / unit, level=levels.MARGIN, cap=self._cap)
+            for _, margin, sweeps, unit in self._tests
+        }
+        return "open" in states and states <= {"open", "within"}
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        found = list(self._obstacles)
+        for metric, margin, sweeps, unit in () if found else self._tests:
+            test = judge_margin(sweeps, margin / unit, level=levels.MARGIN, cap=self._cap)
+            span = _span(metric) or 1
+            # A passing run must not show how the held-out tasks did.
+            hidden = test.status == "within" and self._pairs.table.heldout[self._pairs.task].any()
+            found.append(
+                Finding(
+                    kind=_KINDS[test.status],
+                    arm=self.arm,
+                    fails=test.status != "within",
+                    subject=metric.name,
+                    observed=None if hidden else test.loss * unit * span,
+                    bound=None if hidden else test.largest_loss * unit * span,
+                    threshold=margin * span,
+                    rate=metric.rate,
+                    count=test.seeds,
+                    total=test.seeds_needed or 0,
+                    detail=str(self._cap or ""),
+                )
+            )
+        return found
+
+    @cached_property
+    def _pairs(self) -> Pairs:
+        run = self.data.run
+        pairs = Pairs.of(self.data.with_further_seeds, run.arms[0], self.arm)
+        lacking = account.worst_case(pairs, run)
+        pairs = lacking.pairs if lacking else pairs
+        return pairs.visible() if self.visible_only else pairs
+
+    @cached_property
+    def _cap(self) -> int | None:
+        """None where no seed can be added."""
+        run, table = self.data.run, self.data.table
+        if run.source != "pytest" or run.baseline:
+            return None
+        return most_seeds(table.settings, int((~integrity.unmatched(table, run)).sum()))
+
+    @property
+    def _seeds_run(self) -> int:
+        further = {t.seed for t in self.data.fresh if t.purpose == "margin" and t.arm == self.arm}
+        return self.data.table.settings.seeds + len(further)
+
+    @cached_property
+    def _obstacles(self) -> list[Finding]:
+        table, run = self.data.with_further_seeds, self.data.run
+        found = [
+            *integrity.arm_problems(table, run.arms[0], integrity.unmatched(table, run)),
+            *integrity.arm_problems(table, self.arm),
+        ]
+        for name in margins(table):
+            metric = self._pairs.table.metrics[name]
+            if not _span(metric) or not metric.sign:
+                found.append(Finding(kind="margin_needs_range", subject=name))
+            elif not len(self._pairs.measured(metric).pairs):
+                found.append(Finding(kind="seldom_measured", subject=name, total=len(self._pairs)))
+        return found
+
+    @cached_property
+    def _tests(self) -> list[tuple[Metric, float, Sweeps, float]]:
+        return list(self._each_test())
+
+    def _each_test(self) -> Iterator[tuple[Metric, float, Sweeps, float]]:
+        table = self.data.table
+        planned = int(np.bincount(table.task[table.rows[self.arm]]).max(initial=1))
+        if self._cap:
+            planned = table.settings.seeds
+        for name, margin in margins(self.data.with_further_seeds).items():
+            metric = self._pairs.table.metrics[name]
+            yield metric, margin, *_sweeps(self._pairs.measured(metric), metric, planned)
+
+
+def _span(metric: Metric) -> float | None:
+    return metric.span if metric.bounds else 1.0 if metric.binary else None
+
+
+def _sweeps(measured: Measured, metric: Metric, planned: int) -> tuple[Sweeps, float]:
+    """The gains as shares of the range, and what share of it a gain of 1 stands for."""
+    table, pairs = measured.pairs.table, measured.pairs
+    gains = metric.sign * (measured.candidate - measured.control) / (_span(metric) or 1)
+    units, seeds, sizes = table.unit[pairs.task], table.seed[pairs.control], None
+    if table.clustered:
+        cells, cell = np.unique(np.column_stack([units, seeds]), axis=0, return_inverse=True)
+        gains = np.bincount(cell.ravel(), gains) / np.bincount(cell.ravel())
+        units, seeds = cells.T
+        sizes = np.bincount(table.unit[measured.by_task[0]])[units].astype(float)
+    return Sweeps.of(gains, units, seeds, planned=planned, sizes=sizes), 1.0

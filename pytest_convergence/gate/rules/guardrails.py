@@ -1,0 +1,179 @@
+"""The rule on what the primary metric can hide: other metrics, slices and lost trials."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from pytest_convergence.gate import account, levels
+from pytest_convergence.gate.comparison import Contrast
+from pytest_convergence.gate.estimates import scale
+from pytest_convergence.gate.findings import about_change, about_tasks, commonest_cause
+from pytest_convergence.gate.forecast import UNKNOWN, Clearance, Forecaster
+from pytest_convergence.gate.integrity import required_metrics
+from pytest_convergence.gate.pairs import Measured, Pairs
+from pytest_convergence.gate.rules.base import Rule
+from pytest_convergence.gate.table import ERRORED, PASSED, VOID, Metric
+from pytest_convergence.model.metrics import built_in
+from pytest_convergence.model.result import Finding
+from pytest_convergence.stats import Flags
+from pytest_convergence.stats.multiple import holm
+from pytest_convergence.stats.signflip import fewest_units
+
+_LOST_TASKS = 2
+_LOST_TRIALS = 4
+_LOST_SEEDS = 3
+_BY_CHANCE = 0.002  # tasks that may be expected to lose all their seeds, for one to count
+
+
+class _Member(NamedTuple):
+    kind: str
+    subject: str
+    measured: Measured
+    metric: Metric
+
+
+class _Fault(NamedTuple):
+    kind: str
+    subject: str
+    pairs: Pairs  # in which it is compared
+    rows: Flags  # that have it
+
+
+class Guardrails(Rule):
+    kind = "guardrails"
+    level = levels.GUARDRAILS
+    checks_worst_case = True
+
+    def check(self, contrast: Contrast) -> Iterator[Finding]:
+        """One Holm family, and then tasks that are too few for a test."""
+        # A member with too few differences could never be found worse, so it takes no share of
+        # the level. That depends on their count alone, not their signs (Tarone, 1990).
+        alpha = self.level / contrast.candidates
+        fewest = fewest_units(alpha)
+        members = [m for m in _members(contrast) if m.measured.suite_test.deciding >= fewest]
+        adjusted = holm([m.measured.suite_test.toward(-m.metric.sign) for m in members])
+        for p, index in sorted((p, index) for index, p in enumerate(adjusted) if p <= alpha):
+            kind, subject, measured, metric = members[index]
+            yield about_change(kind, measured, metric, subject=subject, p_value=p, level=alpha)
+        if not contrast.original:
+            yield from _never_finished(account.comparable(contrast.pairs))
+
+    def forecast(self, ahead: Forecaster) -> Iterator[Clearance]:
+        contrast, table, alpha = ahead.contrast, ahead.contrast.table, self._shared_level(ahead)
+        pairs, passed = contrast.pairs, table.metrics["passed"]
+        for metric in _other_metrics(contrast):
+            yield ahead.changes(pairs, metric).no_loss(alpha)
+        for name, size in ahead.population.slices.items():
+            if size.units * table.settings.seeds < fewest_units(alpha):
+                continue
+            if name not in table.slices or not ahead.primary.endings:
+                yield UNKNOWN
+                continue
+            own = pairs.of_tasks(table.slices[name])
+            yield ahead.changes(own, contrast.primary, size, ahead.primary).no_loss(alpha)
+        # Where no trial has been lost so far, none is expected to be.
+        for _, _, compared, rows in _faults(pairs):
+            if rows[compared.candidate].any():
+                fewer = 1.0 * rows[compared.control] - rows[compared.candidate]
+                yield ahead.total(compared, fewer, passed).no_loss(alpha)
+        lost = table.outcome >= ERRORED
+        for own_rows in (pairs.control, pairs.candidate):
+            if lost[own_rows].any():
+                slack = table.settings.max_error_rate - lost[own_rows].astype(float)
+                yield ahead.total(pairs, slack, passed).over(0)
+        pairs = account.comparable(pairs)
+        never_finished = np.setdiff1d(pairs.task, pairs.task[~lost[pairs.candidate]])
+        if len(never_finished) and not lost[pairs.control].any():
+            yield UNKNOWN
+
+    def _shared_level(self, ahead: Forecaster) -> float:
+        """The level, shared among the slices that are sure to take a share of it."""
+        contrast = ahead.contrast
+        alpha = self.level / contrast.candidates
+        measured = contrast.pairs.measured(contrast.primary)
+        differing = (measured.control != measured.candidate).sum() / max(len(measured.pairs), 1)
+        members = sum(
+            bool(differing * size.units * contrast.settings.seeds >= 2 * fewest_units(alpha))
+            for size in ahead.population.slices.values()
+        )
+        return alpha / max(members, 1)
+
+
+def _other_metrics(contrast: Contrast) -> list[Metric]:
+    return [
+        metric
+        for name, metric in contrast.table.metrics.items()
+        if metric is not contrast.primary
+        and contrast.settings.gates_on(name)
+        and name not in contrast.margins
+    ]
+
+
+def _members(contrast: Contrast) -> Iterator[_Member]:
+    primary = contrast.primary
+    for metric in _other_metrics(contrast):
+        yield _Member("metric_worse", metric.name, contrast.measured[metric.name], metric)
+    margin = contrast.margins.get(primary.name)
+    for name, measured in contrast.slices.items():
+        # A loss that the whole suite may have is no fault in a part of it.
+        if margin is None or (
+            len(measured.pairs) and abs(measured.delta) > margin * scale(measured, primary)
+        ):
+            yield _Member("slice_worse", name, measured, primary)
+    if contrast.original:
+        return
+    share = Metric("", primary.values, -1, True, True, (0, 1), 1, 1)
+    for kind, subject, pairs, rows in _faults(contrast.shown):
+        if rows.any():
+            shares = pairs.between(
+                rows[pairs.control].astype(float), rows[pairs.candidate].astype(float)
+            )
+            yield _Member(kind, subject, shares, share)
+
+
+def _faults(pairs: Pairs) -> Iterator[_Fault]:
+    table = pairs.table
+    unknown = np.isnan(table.metrics[table.primary].values)
+    yield _Fault("more_lost", "", account.comparable(pairs), unknown)
+    yield _Fault("more_errors", "", pairs, table.outcome == ERRORED)
+    if table.retried.any():
+        yield _Fault("more_retries", "", pairs.where(account.live(pairs)), table.retried)
+    # A judge that fails on the worst answers must not make the rest look good.
+    for name in required_metrics(table):
+        if name in table.metrics and name != table.primary and not built_in(name).conditional:
+            unknown = np.isnan(table.metrics[name].values) & (table.outcome == PASSED)
+            if unknown.any():
+                both = (table.outcome[pairs.control] | table.outcome[pairs.candidate]) == PASSED
+                both &= account.live(pairs) | (name != "latency_ms")
+                yield _Fault("more_unmeasured", name, pairs.where(both), unknown)
+
+
+def _never_finished(pairs: Pairs) -> Iterator[Finding]:
+    """Whole tasks that only the candidate cannot finish."""
+    table = pairs.table
+    lost = table.outcome >= ERRORED
+    if not lost[pairs.candidate].any():
+        return
+    # A task that neither arm ever finishes, such as a skipped one, says nothing of the change.
+    finished = np.union1d(pairs.task[~lost[pairs.control]], pairs.task[~lost[pairs.candidate]])
+    pairs = pairs.of_tasks(finished)
+    rows = pairs.candidate[lost[pairs.candidate]]
+    tasks = np.setdiff1d(table.task[rows], pairs.task[~lost[pairs.candidate]])
+    own = pairs.of_tasks(tasks)
+    strays = int(lost[pairs.control].sum())
+    # Chance seldom takes three seeds of one task, so a stray loss in the control is no excuse.
+    several = (
+        len(tasks) >= _LOST_TASKS
+        and len(rows) >= _LOST_TRIALS
+        and (not strays or (strays < _LOST_SEEDS and len(own) >= _LOST_SEEDS * len(tasks)))
+    )
+    # One task is enough where it is void throughout, since nothing else counts it as missed.
+    seeds = np.bincount(own.task, table.outcome[own.candidate] == VOID).max(initial=0)
+    rate = (1 + strays + len(rows) - len(own)) / (2 * len(pairs) + 1)
+    if several or (seeds >= _LOST_SEEDS and len(finished) * rate**seeds <= _BY_CHANCE):
+        found = about_tasks("never_finished", table, tasks)
+        yield replace(found, detail=commonest_cause(table, own.candidate))
