@@ -122,8 +122,8 @@ class Contrast(ArmData):
         found = [
             *integrity.run_problems(table, run),
             *integrity.unmatched_problems(table, run),
-            *integrity.arm_problems(table, self.control, integrity.unmatched(table, run)),
-            *integrity.arm_problems(table, self.arm),
+            *integrity.problems_of_arm(table, self.control, integrity.unmatched(table, run)),
+            *integrity.problems_of_arm(table, self.arm),
             *integrity.other_judge(table, run, self.arm),
         ]
         found = found or list(integrity.pairing_problems(self.pairs, self.control, self.arm, run))
