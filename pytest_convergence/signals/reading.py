@@ -24,7 +24,7 @@ _HEALTHY_SPREAD = 1.7  # thresholds
 _HEALTHY_DISTANCE = 0.15  # of a mean share from its threshold
 _SHARE_DEVIATION, _SHARE_PRIOR = 0.28, 3  # a shrinkage prior, and its weight in values
 _SHARE_ERRORS = 2.8
-_ENOUGH_FOR_SPREAD = 20
+ENOUGH_TASKS = 20
 _ONE_SCORE_TRIALS = 20
 _TOTALLY_ALIKE = 0.95
 
@@ -120,7 +120,7 @@ def _is_beyond_chance(found: Measurement, threshold: float, tasks: int) -> bool:
         )
         distance = abs(found.value - threshold) + _HEALTHY_DISTANCE
         return distance >= _SHARE_ERRORS * math.sqrt(variance / tasks)
-    if not 1 < tasks < _ENOUGH_FOR_SPREAD:
+    if not 1 < tasks < ENOUGH_TASKS:
         return tasks > 1
     from scipy.special import chdtr
 
