@@ -96,7 +96,7 @@ def run(args: argparse.Namespace) -> int:
         hooks = load_hooks(settings.plugins, root)
         if settings == Settings() and (saved := open_run(paths[0])):
             settings = saved.settings  # this folder has none, so the run is another project's
-        trials, found = read_trials(paths, settings, input_choices(args), hooks)
+        trials, found, *_ = read_trials(paths, settings, input_choices(args), hooks)
         pilot = Pilot.of(trials, found.arms, settings)
         notes += found.notes
         if found.cut or found.stop:

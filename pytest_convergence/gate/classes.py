@@ -43,13 +43,16 @@ class Classes:
             for trial in trials
         ]
         correct = [
-            np.nan if wanted is None or (given is None and trial.outcome != "errored") else wanted == given
+            np.nan
+            if wanted is None or (given is None and trial.outcome != "errored")
+            else wanted == given
             for trial, wanted, given in zip(trials, expected, predicted, strict=True)
         ]
         scored = _scored(Counter(filter(None, expected)))
         codes: dict[str | None, int] = {name: code for code, name in enumerate(scored)}
         expected_codes, predicted_codes = (
-            np.array([codes.get(label, NO_CLASS) for label in side]) for side in (expected, predicted)
+            np.array([codes.get(label, NO_CLASS) for label in side])
+            for side in (expected, predicted)
         )
         given = np.array([label is not None for label in predicted])
         wrong = _wrong(expected_codes, len(scored))
