@@ -83,7 +83,7 @@ class Predictions:
         """
         answer, column, _ = self._terms
         influence = np.bincount(answer, self._slopes[column], len(self.expected))
-        return influence + float(self.score(self.totals))
+        return influence.astype(float) + float(self.score(self.totals))
 
     @property
     def leverage(self) -> float:
@@ -105,7 +105,7 @@ def swap_test(control: Predictions, candidate: Predictions, units: Ints) -> Sign
     middle = (control.totals + candidate.totals) / 2
 
     def difference(signs: Floats, axis: int = -1) -> Floats:
-        half = signs @ change / 2
+        half = np.asarray(signs @ change) / 2
         return (control.score(middle + half) - control.score(middle - half)).round(12)
 
     signs = np.ones(change.shape[0])
