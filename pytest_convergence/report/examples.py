@@ -49,7 +49,7 @@ def with_examples(result: Result, trials: Sequence[Trial], load: Loader) -> Resu
 
 
 def _changes(result: Result, comparison: Comparison) -> Iterator[Pick]:
-    """Tasks that a failed gate names come first. Noise is quoted only where it adds up."""
+    """Tasks that a failed gate names come first. Small moves are quoted only where they are all."""
     moved = [each for each in movements(comparison, result.primary) if each.row.control[1]]
     failed = [gate for gate in overview.failed_gates(result) if gate.arm == comparison.candidate]
     named = {task for gate in failed for each in gate.findings if each.fails for task in each.tasks}
@@ -62,9 +62,9 @@ def _changes(result: Result, comparison: Comparison) -> Iterator[Pick]:
 
     losses, gains = having(Movement.REGRESSED), having(Movement.FIXED)
     if comparison.verdict == "worse" or any(gate.kind in _GATES_ON_LOSS for gate in failed):
-        losses += having(Movement.FELL)
+        losses = losses or having(Movement.FELL)
     elif comparison.verdict == "better":
-        gains += having(Movement.ROSE)
+        gains = gains or having(Movement.ROSE)
     ordered = [*blamed, *losses, *gains] if failed else [*gains[:1], *losses[:1], *gains, *losses]
     for each in {each.row.task: each for each in ordered}.values():
         yield each.row, alike.get(each.row.task, _telling_seed(each))

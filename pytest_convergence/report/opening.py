@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from pytest_convergence.model.result import Answer, Comparison, Example, Result
@@ -68,6 +68,8 @@ def facts(result: Result) -> Iterator[tuple[str, str]]:
         "Cost": _cost(result, leading),
         **context(result),
     }
+    if result.passed and result.run.against and not result.run.against.changed:
+        lines["Change"] = lines["Tasks"] = None  # both sides ran the same system
     return ((label, line) for label, line in lines.items() if line)
 
 
@@ -156,31 +158,35 @@ def _candidates(result: Result) -> str:
 
 def _example(example: Example, result: Result) -> list[str]:
     """Nothing, where neither arm left any text."""
-    sides = {"before": example.control, "after": example.candidate}
-    answers = {side: answer for side, answer in sides.items() if answer}
-    title = f"{quoted(example.label)}, seed {example.seed}"
-    if not any(_text(answer, result, 1) or answer.reason for answer in answers.values()):
+    limit = _BRIEF_CHARS if result.passed else _TEXT_CHARS
+    answers = [answer for answer in (example.control, example.candidate) if answer]
+    texts = [_text(answer, result, limit) for answer in answers]
+    if not any(texts) and not any(answer.reason for answer in answers):
         return []
+    if example.control and texts[0] and example.control.text == example.candidate.text:
+        texts[1] = "the same answer"
+    ends = [
+        _ending(answer, result.primary, text or (answer.reason and quoted(answer.reason, limit)))
+        for answer, text in zip(answers, texts, strict=True)
+    ]
+    title = f"{quoted(example.label)}, seed {example.seed}"
     if result.passed:
-        return [
-            f"{title}: " + " → ".join(_answer(a, result, _BRIEF_CHARS) for a in answers.values())
-        ]
-    lines = [f"{title}: {quoted(example.input, _TEXT_CHARS)}" if example.input else title]
-    for side, answer in answers.items():
-        lead = f"{side}: " if example.control else ""
-        lines.append(lead + _answer(answer, result, _TEXT_CHARS))
-    if example.candidate.reason and _text(example.candidate, result, 1):
-        lines.append(f"why: {quoted(example.candidate.reason, _TEXT_CHARS)}")
+        return [f"{title}: {' → '.join(ends)}"]
+    lines = [f"{title}: {quoted(example.input, limit)}" if example.input else title]
+    lines += [f"before: {ends[0]}", f"after: {ends[1]}"] if example.control else ends
+    if example.candidate.reason and texts[-1]:
+        lines.append(f"why: {quoted(example.candidate.reason, limit)}")
     return lines
 
 
-def _answer(answer: Answer, result: Result, limit: int) -> str:
-    ending: Sequence[str] = [answer.outcome]
-    if answer.value is not None:
-        value = f"{metric_name(result.primary)} {cells.level(result.primary, answer.value)}"
-        ending = [value] if answer.outcome == "passed" else [answer.outcome, value]
-    said = _text(answer, result, limit) or (answer.reason and quoted(answer.reason, limit))
-    return ", ".join(filter(None, [*ending, said]))
+def _ending(answer: Answer, primary: str, said: str | None) -> str:
+    value = (
+        ""
+        if answer.value is None
+        else f"{metric_name(primary)} {cells.level(primary, answer.value)}"
+    )
+    outcome = "" if value and answer.outcome == "passed" else answer.outcome
+    return ", ".join(filter(None, [outcome, value, said]))
 
 
 def _text(answer: Answer, result: Result, limit: int) -> str:

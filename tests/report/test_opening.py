@@ -167,3 +167,9 @@ def test_what_says_nothing_is_left_out():
     assert "search_utilization" not in report.text
     saved = with_run(timed(40), baseline=Baseline(path="p", arm="a", run_id="r"))
     assert "latency" not in render_markdown(timed(0.2)) + render_markdown(saved)
+
+
+def test_no_change_is_reported_where_both_sides_ran_the_same_system(draw):
+    result = compare(mixed_rows(30))
+    assert "Change:" in draw(with_run(result, against=AGAINST))
+    assert "Change:" not in draw(with_run(result, against=replace(AGAINST, changed=())))
