@@ -11,12 +11,19 @@ from msgspec import to_builtins
 from msgspec.structs import replace
 
 from pytest_convergence.errors import InputError
-from pytest_convergence.loop import ending
-from pytest_convergence.loop.config import Config, Limits, instructions, load_config
+from pytest_convergence.loop.config import (
+    Config,
+    Item,
+    Limits,
+    instructions,
+    load_config,
+    read_rubric,
+)
 from pytest_convergence.loop.driver import Driver
 from pytest_convergence.loop.opening import opened
+from pytest_convergence.loop.output import ending
+from pytest_convergence.loop.running.workspace import Workspace
 from pytest_convergence.loop.state import Pivot
-from pytest_convergence.loop.workspace import Workspace
 from pytest_convergence.model.settings import Settings, checked, load_settings
 from pytest_convergence.report.console import wants_color
 from pytest_convergence.report.escape import terminal_line
@@ -29,6 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--max-rounds", type=int, metavar="N", help="in all (30 with an eval, else 5)")
     add("--budget", type=float, metavar="USD", help="in all, for agents and evals")
     add("--minutes", type=float, metavar="N", help="in all")
+    add("--rubric", metavar="FILE", help="a rubric in place of the file's, or one question")
     add("--no-critic", action="store_true", help="never call the critic")
     add("--approve", action="store_true", help="ask at the start, on a stall and at the end")
     add("--guidance", metavar="TEXT", help="give the next workers advice; lifts STUCK")
@@ -41,7 +49,8 @@ def run(args: argparse.Namespace) -> int:
         raise InputError("The loop needs process groups. Run it on Linux, macOS or WSL.")
     file = Path(args.file).parent.resolve() / Path(args.file).name
     written = load_config(file)
-    config = _with_options(written, args)
+    rubric = read_rubric(args.rubric) if args.rubric else None
+    config = _with_options(written, rubric, args)
     settings, briefs = load_settings(file.parent), instructions(config, file.parent)
     # Being told to stop then tidies up as Ctrl-C does.
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -49,6 +58,11 @@ def run(args: argparse.Namespace) -> int:
         with opened(
             file, written, config, settings, restart=args.restart, accept=args.accept_changes
         ) as workspace:
+            rubric = rubric or workspace.state.rubric
+            if rubric and rubric != workspace.state.rubric:
+                workspace.use_rubric(rubric)
+            elif rubric:
+                workspace.config = replace(config, rubric=rubric)
             return _supervise(workspace, settings, briefs, args)
     except KeyboardInterrupt:
         _say("Interrupted. Run the same command again to resume.")
@@ -57,7 +71,15 @@ def run(args: argparse.Namespace) -> int:
         signal.signal(signal.SIGTERM, before)
 
 
-def _with_options(config: Config, args: argparse.Namespace) -> Config:
+def _with_options(
+    config: Config, rubric: dict[str, Item] | None, args: argparse.Namespace
+) -> Config:
+    config = replace(config, rubric=rubric or config.rubric)
+    if not (config.eval or config.rubric or (config.critic and not args.no_critic)):
+        raise InputError(
+            f"{args.file}: nothing would judge the work. Give an `eval`, a `rubric`, or a "
+            "`critic` to draft one."
+        )
     if config.questions and not config.critic and not args.no_critic:
         raise InputError(
             f"{args.file}: only a critic can answer {listed(list(config.questions))}. "
@@ -89,13 +111,13 @@ def _supervise(
         stall = state.stuck or "The user stepped in."
         after = len(state.rounds)
         state.pivot = Pivot(after=after, stall=stall, action="reframe", guidance=args.guidance)
-        state.stuck = None
+        state.stuck = state.draft = None
     driver = Driver(workspace, _say, ask if args.approve else None)
     if agrees("Start?"):
         ended = driver.run(settings, briefs)
     else:
         ended = ending.Declined("The start was not approved.")
-    print("\n".join(ending.results(workspace, driver.judges, color=color)), flush=True)
+    print("\n".join(ending.results(workspace, driver.evaluation, color=color)), flush=True)
     if ended.status == "APPROVED" and not agrees(f"{ended.reason} Accept the result?"):
         ended = ending.Declined(f"{ended.reason} But the result was not accepted.")
     state.status, state.reason = ended.status, ended.reason
@@ -117,7 +139,14 @@ def _introduce(workspace: Workspace) -> None:
         f"{start}, from {quoted(state.champion.commit[:10])}. Limits: {', '.join(limits)}. "
         f"Workers may change {listed(config.paths)}."
     )
-    if repository.head not in (state.base, state.champion.commit):
+    if repository.is_snapshot:
+        moved = repository.head != state.base
+        _say(
+            "Your files have changed since this loop began. To begin from them, use --restart."
+            if moved
+            else "The project has no commit, so the loop works on a copy and hands over patches."
+        )
+    elif repository.head not in (state.base, state.champion.commit):
         _say("Your branch has moved since this loop began. To begin from there, use --restart.")
     elif not state.rounds and repository.has_uncommitted():
         _say("Your checkout has uncommitted changes, which the loop does not see.")

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from pytest_convergence.history import frozen, log
 from pytest_convergence.history.entries import FORMAT, ArmEntry, Entry, Gain, Look, Reading
-from pytest_convergence.history.run_digest import RunDigest, digest
+from pytest_convergence.history.run_digest import RunDigest, digest, stored_params
 from pytest_convergence.history.standings import succession
 from pytest_convergence.history.suite_state import Search, SuiteState, read_state
 from pytest_convergence.model.result import Estimate, Result
@@ -42,7 +42,11 @@ def with_history(
         ),
     )
     veto = frozen.veto(current, known) if _promotes(current) else None
-    return replace(run, ladder=budget, promotion_veto=veto)
+    # A champion without params was a change of code, which the control is taken to have.
+    params = search.champion.params if search.champion else {}
+    follows = not params or (current.arms and stored_params(settings, current.arms[0]) == params)
+    first = search.first_signals if follows else {}
+    return replace(run, ladder=budget, promotion_veto=veto, first_signals=first)
 
 
 def append_run(

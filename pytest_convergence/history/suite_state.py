@@ -30,6 +30,7 @@ class Search(Struct):
     tried: int = 0
     versions: list[str] = []  # the newest last
     champion: Champion | None = None
+    first_signals: dict[str, float] = {}  # of the control that the champions' line began from
 
 
 class SuiteState(Struct):
@@ -64,7 +65,9 @@ class SuiteState(Struct):
             new = [arm.version for arm in entry.candidates.values() if arm.version]
             old = [version for version in search.versions if version not in new]
             search.versions = (old + new)[-_REMEMBERED_CANDIDATES:]
-        search.champion = succession(search.champion, entry)
+        if (successor := succession(search.champion, entry)) is not search.champion:
+            signals = {name: each.value for name, each in entry.arms[entry.control].signals.items()}
+            search.champion, search.first_signals = successor, signals | search.first_signals
 
 
 class _Summary(Struct):

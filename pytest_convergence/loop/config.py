@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
+from collections.abc import Iterable
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,7 +14,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from pytest_convergence.errors import InputError
-from pytest_convergence.model.settings import Count, Positive, Section, checked
+from pytest_convergence.model.settings import Count, Direction, Positive, Section, checked
 from pytest_convergence.model.trials import Amount, Number
 from pytest_convergence.text import listed, quoted
 from pytest_convergence.yaml_files import read_yaml
@@ -21,7 +23,9 @@ Text = Annotated[str, Meta(pattern=r"\S", max_length=20_000)]
 Duration = Annotated[float, Meta(gt=0, le=1e7)]
 
 BUILT_IN_ENGINES = ("improve", "novel", "cross-domain")
+_DEFAULT_IDEAS = {"novel": 4, "cross-domain": 4}
 MAX_BRIEF_BYTES = 200_000
+_BULLET = re.compile(r"^\s*([-*]|\d+[.)])\s+(\[[ x]\]\s+)?")
 _NAME = re.compile(r"\w[\w .-]{0,59}")  # it becomes part of a file's name
 
 
@@ -36,6 +40,7 @@ class Role(Section, frozen=True):
 
 class Engine(Role, frozen=True):
     buckets: tuple[str, ...] = ()  # slices, messages or rubric items that go to this engine
+    ideas: Annotated[int, Meta(ge=0, le=8)] | None = None  # to propose before one is built
 
 
 class Eval(Section, frozen=True):
@@ -43,6 +48,16 @@ class Eval(Section, frozen=True):
     arm: str | None = None  # None: the first arm of the settings
     target: Number | None = None  # of the primary metric; None: every trial passes
     timeout: Duration | None = None
+    # With `better`, the command prints one number and is not pytest.
+    better: Direction | None = None
+    metric: Text | None = None  # the number's name in the output
+    repeats: Annotated[int, Meta(ge=2, le=1_000)] | None = None
+
+    def __post_init__(self) -> None:
+        if (self.metric or self.repeats) and not self.better:
+            raise ValueError("an eval that prints a number needs `better: lower` or `higher`")
+        if self.better and self.run == "pytest":
+            raise ValueError("`better` is for an eval that prints a number: give its `run`")
 
 
 class Item(Section, frozen=True):
@@ -66,7 +81,7 @@ class Limits(Section, frozen=True):
 class Config(Section, frozen=True, kw_only=True):
     goal: Text
     scope: Text | None = None
-    paths: Annotated[tuple[Text, ...], Meta(min_length=1)]
+    paths: Annotated[tuple[Text, ...], Meta(min_length=1)] = (".",)
     protect: tuple[Text, ...] = ()
     hide: tuple[Text, ...] = ()
     eval: Eval | None = None
@@ -76,6 +91,7 @@ class Config(Section, frozen=True, kw_only=True):
     critic: Role | None = None
     supervisor: Role | None = None
     limits: Limits = Limits()
+    workers: Annotated[int, Meta(ge=1, le=32)] = 1
 
     @property
     def max_rounds(self) -> int:
@@ -83,11 +99,15 @@ class Config(Section, frozen=True, kw_only=True):
 
     @property
     def patience(self) -> int:
-        return self.limits.patience or (8 if self.eval else 3)
+        return self.limits.patience or (10 if self.eval else 3)
 
     @property
     def questions(self) -> dict[str, str]:
         return {name: item.ask for name, item in self.rubric.items() if item.ask}
+
+    def ideas(self, engine: str) -> int:
+        wanted = self.engines[engine].ideas
+        return _DEFAULT_IDEAS.get(engine, 0) if wanted is None else wanted
 
     @property
     def roles(self) -> dict[str, Role]:
@@ -111,9 +131,35 @@ def load_config(path: Path) -> Config:
     return config
 
 
+def read_rubric(given: str) -> dict[str, Item]:
+    """`--rubric`: a YAML file like the `rubric` key, or questions, one a line, in a file or not."""
+    path = Path(given)
+    if path.suffix.lower() in (".yaml", ".yml") and os.path.isfile(given):  # noqa: PTH113
+        content = read_yaml(path)
+        content = content.get("rubric", content) if isinstance(content, dict) else content
+    elif os.path.isfile(given) or " " in given:  # noqa: PTH113
+        text = _read_brief(path) if os.path.isfile(given) else given  # noqa: PTH113
+        lines = (_BULLET.sub("", line).strip() for line in text.splitlines())
+        content = [line for line in lines if line and not line.startswith("#")]
+    else:
+        raise InputError(f"--rubric: there is no file {quoted(given)}. Give a file, or a question.")
+    if isinstance(content, list):
+        content = {f"item-{n}": {"ask": question} for n, question in enumerate(content, 1)}
+    if not content:
+        raise InputError("--rubric has no items. Give at least one question or command.")
+    return checked_rubric(content, "--rubric")
+
+
+def checked_rubric(items: Any, source: str) -> dict[str, Item]:
+    rubric = checked(_spelled_out({"rubric": items}, source)["rubric"], dict[str, Item], source)
+    if flaw := _odd_name(rubric):
+        raise InputError(f"{source}: {flaw}")
+    return rubric
+
+
 def instructions(config: Config, root: Path) -> dict[str, str]:
     """What each role is told before the facts: the user's file, or the default."""
-    defaults = files(__package__).joinpath("briefs")
+    defaults = files(f"{__package__}.roles").joinpath("briefs")
     texts = {}
     for name, role in config.roles.items():
         if role.brief:
@@ -128,11 +174,11 @@ def instructions(config: Config, root: Path) -> dict[str, str]:
 
 def _read_brief(path: Path) -> str:
     if not path.is_file() or path.stat().st_size > MAX_BRIEF_BYTES:
-        raise InputError(f"The brief {path} must be a file of at most {MAX_BRIEF_BYTES:,} bytes.")
+        raise InputError(f"{path} must be a file of at most {MAX_BRIEF_BYTES:,} bytes.")
     try:
         return path.read_text("utf-8-sig")
     except UnicodeDecodeError:
-        raise InputError(f"The brief {path} is not UTF-8. Save it in that encoding.") from None
+        raise InputError(f"{path} is not UTF-8. Save it in that encoding.") from None
 
 
 def _spelled_out(values: Any, source: str) -> Any:
@@ -164,11 +210,15 @@ def _spelled_out(values: Any, source: str) -> Any:
     return found
 
 
-def _flaw(config: Config) -> str | None:
-    if not config.eval and not config.rubric:
-        return "nothing would judge the work. Give an `eval`, a `rubric`, or both."
-    if odd := [name for name in (*config.rubric, *config.engines) if not _NAME.fullmatch(name)]:
+def _odd_name(names: Iterable[str]) -> str | None:
+    if odd := [name for name in names if not _NAME.fullmatch(name)]:
         return f"{quoted(odd[0])} cannot be a name. Use up to 60 letters, digits, spaces and `_.-`."
+    return None
+
+
+def _flaw(config: Config) -> str | None:
+    if flaw := _odd_name([*config.rubric, *config.engines]):
+        return flaw
     if taken := [name for name in config.engines if name in ("critic", "supervisor")]:
         return f"an engine cannot be called {quoted(taken[0])}. Rename it."
     if idle := [name for name, role in config.roles.items() if not role.run]:

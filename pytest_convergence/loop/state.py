@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Literal
 
 from msgspec import Struct
 
-from pytest_convergence.loop.answers import Action, Verdict
-from pytest_convergence.loop.config import Config
+from pytest_convergence.loop.config import Config, Item
+from pytest_convergence.loop.roles.answers import Action, Proposal, Verdict
 
-FORMAT = 1
+FORMAT = 2
+_FORMAT_1_HOLDOUT = 0.3
 
 Status = Literal["APPROVED", "MAX_ROUNDS_REACHED", "BUDGET_SPENT", "NOT_VERIFIED", "STUCK"]
 Outcome = Literal[
     "kept",
     "no-gain",  # judged, and not shown to be better
-    "regressed",  # a rubric item that passed now fails
+    "regressed",  # a rubric item that passed now fails, or it gains but fails a gate
     "broken",  # a check or the eval runs on the champion, but not with this change
     "vetoed",
-    "rejected",  # by the watchdog
+    "rejected",  # by the watchdog, or for a shortcut
+    "conflict",  # it won, but clashes with a change that was kept first
     "empty",
     "repeat",
     "crashed",
@@ -45,15 +48,45 @@ class Focus(Struct, frozen=True):
 
 
 class Champion(Struct, kw_only=True):
+    """The top of the stack of kept steps. Only a look makes it more than a good guess."""
+
     commit: str
     round: int = 0  # 0: the commit that the loop began from
     scorecard: Scorecard | None = None  # None: not yet checked
     verdict: Verdict | None = None  # the critic's
-    # The run that promoted it was picked for being good, so it is measured again at once. That
-    # measurement alone says whether the target is met: later ones would be more throws of the dice.
-    first_run: str | None = None
-    run: str | None = None  # the latest
-    measured_after: int = 0  # the round that the latest followed
+    run: str | None = None  # its latest trials, in the run's last arm
+    level: float | None = None  # of an eval that is one number
+
+
+class Look(Struct, kw_only=True):
+    """One test of the whole stack against the first version."""
+
+    round: int
+    commit: str
+    certified: bool = False
+    reason: str = ""  # without held-out figures
+    run: str | None = None
+    level: float | None = None  # of an eval that is one number
+    gain: float | None = None
+
+
+class Draft(Struct, frozen=True, kw_only=True):
+    """Work that was not kept, from which the next round begins all the same."""
+
+    commit: str
+    round: int
+    rounds_left: int
+    scorecard: Scorecard = {}
+    may_regress: bool = False  # it is a change of course, which needs time to catch up
+
+
+class Idea(Struct, kw_only=True):
+    id: int
+    engine: str
+    proposal: Proposal
+    status: Literal["waiting", "built", "unfit"] = "waiting"
+    rating: float = 1_000  # Elo
+    objection: str = ""  # why its analogy does not fit
 
 
 class Round(Struct, kw_only=True, omit_defaults=True):
@@ -61,7 +94,7 @@ class Round(Struct, kw_only=True, omit_defaults=True):
 
     round: int
     engine: str
-    parent: int  # the round of the champion that it began from
+    parent: int  # the round that it began from; 0 is the first version
     outcome: Outcome
     reason: str = ""
     note: str = ""  # the worker's own words
@@ -76,7 +109,10 @@ class Round(Struct, kw_only=True, omit_defaults=True):
     critic: Verdict | None = None
     gain: float | None = None  # on the visible tasks; above zero is better
     collapsed: tuple[str, ...] = ()  # signals that fire with this change and not without it
-    run: str | None = None  # the id of the gate's run, in the history
+    run: str | None = None  # its trials, under runs/
+    slices: dict[str, float] = {}  # its score on those that it clearly lifted; higher is better
+    idea: int | None = None
+    carried: bool = False  # not kept, but the next round began from it
     cost_usd: float = 0
     seconds: float = 0
 
@@ -103,7 +139,19 @@ class State(Struct, kw_only=True):
     champion: Champion
     base_run: str | None = None
     rounds: list[Round] = []
-    at_gate: tuple[Round, Champion] | None = None  # a change that the gate may have promoted
+    looks: list[Look] = []
+    open_look: str | None = None  # a run that the gate may have seen just before a kill
+    unconfirmed_branch: str | None = None
+    draft: Draft | None = None
+    ideas: list[Idea] = []
+    rubric: dict[str, Item] | None = None  # from --rubric or the critic, in place of the file's
+    default_holdout: float | None = None  # for a project that holds out nothing
+    eval_seconds: float = 0  # of one run of the first version
+    eval_usd: float = 0
+    noise: float = 0  # of an eval that is one number: the standard deviation of its repeats
+    seeds_used: int = 0
+    known_shortcuts: list[tuple[str, str]] | None = None  # what the first version does too
+    at_gate: tuple[Round, Champion] | None = None  # only in format 1
     critique: str = ""
     lessons: list[str] = []
     pivot: Pivot | None = None
@@ -115,6 +163,45 @@ class State(Struct, kw_only=True):
     scratch: list[str] = []  # folders to remove, should the loop be killed
     status: Status | None = None
     reason: str = ""
+
+    @property
+    def certified(self) -> Look | None:
+        return next((look for look in reversed(self.looks) if look.certified), None)
+
+    @property
+    def confirmed_round(self) -> int:
+        """The round that the loop's branch holds. A rubric alone needs no look."""
+        if not self.config.eval:
+            return self.champion.round
+        return self.certified.round if self.certified else 0
+
+    @property
+    def pivot_is_spent(self) -> bool:
+        """A measured gain since the pivot shows that it worked, and earns another."""
+        since = self.rounds[self.pivot.after :] if self.pivot else None
+        return since is not None and not any(r.outcome == "kept" and r.gain for r in since)
+
+    @property
+    def awaits_look(self) -> bool:
+        looked = any(look.commit == self.champion.commit for look in self.looks)
+        return self.confirmed_round != self.champion.round and not looked
+
+
+def upgraded(state: State, promoted: Mapping[str | None, str]) -> State:
+    """Format 1 in today's terms. `promoted` has the history's promoting runs, by commit.
+
+    It kept only what the promotion gate passed, so its champion is certified. Its split stays,
+    since workers have seen the visible side.
+    """
+    if state.at_gate and (run := promoted.get(state.at_gate[1].commit)):
+        record, state.champion = state.at_gate
+        record.outcome, record.run = "kept", run
+        state.rounds.append(record)
+    if state.config.eval and (number := state.champion.round):
+        commit, run = state.champion.commit, state.rounds[number - 1].run
+        state.looks = [Look(round=number, commit=commit, certified=True, run=run)]
+    state.format, state.at_gate, state.default_holdout = FORMAT, None, _FORMAT_1_HOLDOUT
+    return state
 
 
 class Ended(Exception):

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
@@ -12,11 +13,15 @@ import msgspec
 from filelock import FileLock, Timeout
 
 from pytest_convergence.errors import InputError
-from pytest_convergence.loop.overview import state_page
+from pytest_convergence.loop.config import Item
+from pytest_convergence.loop.output.overview import state_page
 from pytest_convergence.loop.state import FORMAT, State
 from pytest_convergence.redaction.secrets import Secrets
 from pytest_convergence.store.files import decode_stored, write_whole
 from pytest_convergence.store.folder import writing_to
+
+# What a project without git gets in place of the branches.
+CERTIFIED_PATCH, UNCONFIRMED_PATCH = "certified.patch", "unconfirmed.patch"
 
 
 class LoopFolder:
@@ -70,6 +75,14 @@ class LoopFolder:
             path.parent.mkdir(parents=True, exist_ok=True)
             write_whole(path, Secrets().mask(text).encode(errors="backslashreplace"))
         return path
+
+    def keep_rubric(self, items: Mapping[str, Item]) -> str:
+        import yaml
+
+        path = self.path / "rubric.yaml"
+        text = yaml.safe_dump(msgspec.to_builtins(items), sort_keys=False, allow_unicode=True)
+        write_whole(path, text)
+        return os.path.relpath(path)
 
     def shelve(self) -> None:
         """Make way for a new loop, and keep the old one's files beside it."""

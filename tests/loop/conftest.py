@@ -5,6 +5,7 @@ from typing import NamedTuple
 import pytest
 
 from pytest_convergence.cli.main import main
+from tests.loop import quick_eval
 from tests.loop.project import Project
 
 
@@ -27,6 +28,9 @@ def project(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHON", sys.executable)
     monkeypatch.setenv("TMPDIR", str(tmp_path / "scratch"))
     monkeypatch.setattr(tempfile, "tempdir", None)
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    monkeypatch.setenv("PYTEST_PLUGINS", "pytest_convergence.plugin")
+    monkeypatch.setattr("pytest_convergence.loop.running.slot.run_command", quick_eval.run_command)
     return made
 
 

@@ -5,12 +5,13 @@ import shlex
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import yaml
 
+from tests.loop.quick_eval import QUICK_EVAL
+
 PYTHON = shlex.quote(sys.executable)
-QUICK_EVAL = f"{PYTHON} {shlex.quote(str(Path(__file__).with_name('quick_eval.py')))}"
+PYTEST = f"{PYTHON} -m pytest -q"
 TASKS = [{"id": f"q{n:02}", "n": n, "slice": "odd" if n % 2 else "even"} for n in range(60)]
 for task in TASKS[::3]:
     task.update(id=f"unseen{task['n']:02}", heldout=True)
@@ -82,8 +83,31 @@ class Project:
     def outcomes(self):
         return [each["outcome"] for each in self.rounds]
 
+    @property
+    def looks(self):
+        return [(each["round"], each["certified"]) for each in self.state["looks"]]
+
+    @property
+    def history(self):
+        lines = (self.path / "convergence-results" / "history.jsonl").read_text().splitlines()
+        return [json.loads(line) for line in lines]
+
+    @property
+    def evals(self):
+        """What each run of the stand-in eval was asked for."""
+        return [
+            json.loads(line) for line in (self.outside / "evals.jsonl").read_text().splitlines()
+        ]
+
+    @property
+    def branches(self):
+        return self.git("branch", "--list", "convergence/*", "--format=%(refname:short)").split()
+
     def kept(self, name):
         return self.git("show", f"{self.state['branch']}:{name}")
+
+    def unconfirmed(self, name):
+        return self.git("show", f"convergence/loop-unconfirmed:{name}")
 
     def brief(self, number, role="improve"):
         return (self.folder / "rounds" / f"{number:03}" / f"{role}.brief.md").read_text()
@@ -126,7 +150,7 @@ def running(pid):
 
 
 def wait_for(condition):
-    deadline = time.monotonic() + 120
+    deadline = time.monotonic() + 60
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.02)

@@ -1,31 +1,57 @@
-"""Saves the run that pytest would save for the test project, in a fraction of the time."""
+"""Stands in for pytest where a test is about the loop: it saves the same run, in this process."""
 
-import argparse
 import json
-import runpy
+import os
+import traceback
 from pathlib import Path
 
-from pytest_convergence.commits.git import current_commit
+from pytest_convergence.commits.git import ask
+from pytest_convergence.loop.running import commands
 from pytest_convergence.model.rows import trial_from_row
 from pytest_convergence.model.run import Run
 from pytest_convergence.model.settings import load_settings
 from pytest_convergence.model.trials import Task
 from pytest_convergence.store.folder import RunFolder
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser()
-    parser.add_argument("--convergence-arms", dest="arm")
-    parser.add_argument("--convergence-out", dest="out", type=Path)
-    options, _ = parser.parse_known_args()
-    settings, answer = load_settings(Path()), runpy.run_path("system.py")["answer"]
+QUICK_EVAL = "quick-eval"
+
+
+def run_command(command, *, cwd, arguments=(), **options):
+    if command != QUICK_EVAL:
+        return commands.run_command(command, cwd=cwd, arguments=arguments, **options)
+    given = dict(each.removeprefix("--convergence-").partition("=")[::2] for each in arguments)
+    with Path(os.environ["OUTSIDE"], "evals.jsonl").open("a") as log:
+        log.write(
+            json.dumps({"against": given.get("against")} | json.loads(given["settings"])) + "\n"
+        )
+    try:
+        _save_run(cwd, given)
+    except Exception as error:
+        return commands.Finished(2, f"E   {traceback.format_exception_only(error)[-1]}", "", 0)
+    return commands.Finished(0, "", "", 0)
+
+
+def _save_run(root, given):
+    settings = load_settings(root, json.loads(given["settings"]))
+    sources = {given["arms"]: (root / "system.py").read_text()}
+    if "against" in given:
+        sources = {"base": ask("show", f"{given['against']}:./system.py", cwd=root), **sources}
+    systems = {arm: {"HERE": root} for arm in sources}
+    for arm, source in sources.items():
+        exec(source, systems[arm])
     tasks, trials = [], []
-    for entry in json.loads(Path("tasks.json").read_text()):
+    for entry in json.loads((root / "tasks.json").read_text()):
         name, heldout = f"test_system.py::test_answer[{entry['id']}]", entry.get("heldout", False)
         shared = {"slice": (entry["slice"],), "heldout": heldout, "fingerprint": str(entry["n"])}
-        tasks.append(Task(name=name, file="tasks.json", entry=entry["id"], **shared))
+        task = Task(name=name, file="tasks.json", entry=entry["id"], **shared)
+        if settings.visible_only and task.is_hidden(settings.holdout):
+            continue
+        tasks.append(task)
         for seed in range(1, settings.seeds + 1):
-            row = {"task": name, "arm": options.arm, "seed": seed, **shared, **answer(entry, seed)}
-            row |= {} if row["passed"] else {"message": f"no answer to {entry['id']}"}
-            trials.append(trial_from_row(row))
-    run = Run(source="pytest", arms=(options.arm,), commit=current_commit(Path()))
-    RunFolder.create(options.out, run, settings, tasks, trials=trials)
+            for arm, system in systems.items():
+                row = {"task": name, "arm": arm, "seed": seed, **shared}
+                row |= system["answer"](entry, seed + settings.seed_offset)
+                row |= {} if row["passed"] else {"message": f"no answer to {entry['id']}"}
+                trials.append(trial_from_row(row))
+    run = Run(source="pytest", arms=tuple(systems), commit=ask("rev-parse", "HEAD", cwd=root))
+    RunFolder.create(Path(given["out"]), run, settings, tasks, trials=trials)

@@ -5,7 +5,8 @@ import json
 
 import pytest
 
-from tests.loop.project import QUICK_EVAL, SYSTEM, add, by_round, says, set_level
+from tests.loop.project import SYSTEM, add, by_round, says, set_level
+from tests.loop.quick_eval import QUICK_EVAL
 
 TWO_STEPS = by_round(add("alpha"), add("beta"))
 FIDDLE = add("filler $CONVERGENCE_ROUND")
@@ -72,7 +73,7 @@ def test_a_small_eval_is_told_where_its_held_out_tasks_come_from(project, loop, 
     ran = loop()
     assert ran.last.startswith("STUCK")
     assert said in ran.output
-    assert "sets no `holdout`, the loop holds out 30%" in ran.output
+    assert "sets no `holdout`, the loop holds out 40%" in ran.output
     assert "It misses" not in (project.folder / "STATE.md").read_text()
 
 
@@ -108,7 +109,7 @@ def test_budget_spent_on_workers(project, loop, worker):
 def test_budget_spent_on_trials(project, loop):
     system = SYSTEM.replace('{"passed"', '{"cost_usd": 0.01, "passed"')
     project.with_eval({"system.py": system}, worker=set_level("$CONVERGENCE_ROUND"))
-    assert loop("--budget", "1").last.startswith("BUDGET_SPENT  It has spent $1.20")
+    assert loop("--budget", "1").last.startswith("BUDGET_SPENT  It has spent $1.40")
     assert len(project.rounds) == 1
 
 
@@ -140,6 +141,18 @@ def test_not_verified_when_the_worker_cannot_start(project, loop, worker):
     assert loop().code == 0
 
 
+def test_two_identical_crashes_end_the_loop_with_the_workers_error(project, loop):
+    error = says(is_error=True, result="Invalid API key (request req_01ROUNDx)")
+    crash = error.replace("ROUND", "'$CONVERGENCE_ROUND'") + "; exit 1"
+    other = "echo error $CONVERGENCE_ROUND >&2; exit 1"
+    worker = by_round(other, other, crash, crash, add("alpha beta"))
+    project.with_rubric(worker=worker, limits={"patience": 9})
+    ran = loop()
+    assert (project.state["status"], project.outcomes) == ("NOT_VERIFIED", ["crashed"] * 4)
+    assert "exited with code 1: `Invalid API key" in ran.last
+    assert loop().code == 0
+
+
 def test_not_verified_when_the_eval_cannot_run(project, loop):
     project.with_eval({"system.py": "import no_such_module"}, worker=set_level(60))
     ran = loop()
@@ -149,9 +162,9 @@ def test_not_verified_when_the_eval_cannot_run(project, loop):
 
 
 def test_an_outage_is_not_blamed_on_the_change(project, loop):
-    flaky = f'test ! -e "$OUTSIDE/down" && {QUICK_EVAL}'
+    system = SYSTEM + "import os\nassert not os.path.exists(os.environ['OUTSIDE'] + '/down')\n"
     worker = f'{set_level(60)}; test "$CONVERGENCE_ROUND" = 2 || touch "$OUTSIDE/down"'
-    project.with_eval(worker=worker, eval=flaky)
+    project.with_eval({"system.py": system}, worker=worker)
     assert loop().last.startswith("NOT_VERIFIED")
     (project.outside / "down").unlink()
     assert (loop().code, project.outcomes) == (0, ["unfinished", "kept"])

@@ -29,7 +29,8 @@ PAGE = Path(__file__).parents[2] / "docs" / "how-to" / "loop.md"
         (SOUND.replace("{x: y}", "{x: [test, -f, y]}"), "Give it as one line"),
         (SOUND.replace("{x: y}", "{x: false}"), "YAML reads a command as `False`"),
         (SOUND.replace("{x: y}", "{a/b: y}"), "`a/b` cannot be a name"),
-        (SOUND, "Run `git init` if need be, and commit"),
+        (SOUND + "eval: {run: t, metric: loss}", "needs `better: lower`"),
+        (SOUND + "workers: 0", "workers"),
     ],
 )
 def test_mistakes_are_named_before_anything_runs(project, loop, text, message):

@@ -1,16 +1,20 @@
 """Kills, second loops, the user's own use of git, and the stored state."""
 
 import json
+import os
 import shutil
 import signal
 import subprocess
 import sys
+import tarfile
+from contextlib import suppress
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 
 from pytest_convergence.loop.storage import LoopFolder
-from tests.loop.project import QUICK_EVAL, SYSTEM, add, by_round, running, set_level, wait_for
+from tests.loop.project import PYTEST, PYTEST_EVAL, add, by_round, running, set_level, wait_for
 
 TWO_STEPS = by_round(add("alpha"), add("beta"))
 HANG_ONCE = 'test -e "$OUTSIDE/pid" || { sleep 600 & echo $! > "$OUTSIDE/pid"; wait; }'
@@ -60,31 +64,34 @@ def test_a_kill_in_mid_round_loses_nothing_that_was_kept(project, loop, hanging_
 
 
 def test_a_kill_during_the_eval_keeps_the_champion_and_the_bill(project, loop, hanging_loop):
-    system = SYSTEM.replace('{"passed"', '{"cost_usd": 1, "passed"')
-    run = f'eval_() {{ {QUICK_EVAL} "$@"; test $CONVERGENCE_ROUND != 2 || {HANG_ONCE}; }}; eval_'
-    project.with_eval(
-        {"system.py": system}, eval=run, worker=by_round(set_level(39), set_level(60))
-    )
+    run = f'eval_() {{ {PYTEST} "$@"; test $CONVERGENCE_ROUND != 1 || {HANG_ONCE}; }}; eval_'
+    test = PYTEST_EVAL.replace("seed):", "seed, trial):\n    trial.record(cost_usd=1)")
+    project.with_eval({"test_system.py": test}, eval=run, worker=set_level(60))
     process, _ = hanging_loop()
     process.kill()
     process.wait()
-    paid = project.state["spent_usd"]
-    loop("--max-rounds", "1")
-    assert project.state["spent_usd"] == paid + 60
-    assert (loop().code, project.outcomes) == (0, ["kept", "kept"])
+    assert project.state["spent_usd"] == 60
+    loop("--max-rounds", "0")
+    assert project.state["spent_usd"] == 60 + 2 * 40
 
 
-def test_a_promotion_that_is_on_record_survives_a_kill_before_it_is_logged(project, loop):
-    killer = "import os\n\ndef pytest_convergence_result(result):\n"
-    killer += "    if result.promoted:\n        os.kill(os.getpid(), 9)\n"
-    files = {"killer.py": killer, "convergence.yaml": "seeds: 1\nplugins: [killer]"}
-    project.with_eval(files, worker=set_level(60))
-    command = [sys.executable, "-B", "-m", "pytest_convergence", "loop"]
-    assert subprocess.run(command, capture_output=True).returncode == -signal.SIGKILL
-    assert project.rounds == []
-    assert subprocess.run(command, capture_output=True).returncode == 0
-    assert project.outcomes == ["kept"]
-    assert project.kept("system.py").endswith("LEVEL = 60")
+def test_a_look_that_is_on_record_is_not_paid_again_after_a_kill(project, loop, monkeypatch):
+    def killed(result):
+        if result.promoted:
+            raise KeyboardInterrupt
+
+    module = ModuleType("killer")
+    module.pytest_convergence_result = killed
+    monkeypatch.setitem(sys.modules, "killer", module)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    project.with_eval({"convergence.yaml": "seeds: 1\nplugins: [killer]"}, worker=set_level(60))
+    with suppress(KeyboardInterrupt):
+        loop()
+    assert (project.looks, project.branches) == ([], ["convergence/loop-unconfirmed"])
+    del module.pytest_convergence_result
+    runs = len(project.evals)
+    assert (loop().code, project.looks, len(project.evals)) == (0, [(1, True)], runs)
+    assert (project.history[-1]["looks_left"], project.branches) == (4, ["convergence/loop"])
 
 
 def test_a_branch_called_convergence_is_no_obstacle(project, loop):
@@ -150,7 +157,7 @@ def test_a_newer_or_damaged_state_is_refused_and_left_alone(project, loop):
     loop("--max-rounds", "1")
     file = project.folder / "state.json"
     for content, message in (
-        (json.dumps(project.state | {"format": 2}), "has format 2"),
+        (json.dumps(project.state | {"format": 3}), "has format 3"),
         ('{"format": 1, "rou', "is damaged"),
     ):
         file.write_text(content)
@@ -167,3 +174,19 @@ def test_the_saved_sample_still_opens(tmp_path):
     assert (state.status, state.rounds[0].outcome) == ("APPROVED", "kept")
     folder.save(state)
     assert folder.load() == state
+
+
+def test_a_loop_that_the_last_release_saved_midway_resumes(project, loop, monkeypatch):
+    """It had promoted round 1 and dropped round 2, with 30% of 100 tasks held out."""
+    shutil.rmtree(project.path / ".git")
+    with tarfile.open(Path(__file__).with_name("midway-format-1.tar.xz")) as saved:
+        saved.extraction_filter = getattr(tarfile, "data_filter", None)
+        saved.extractall(project.path)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    rounds, promoted = project.rounds, project.git("rev-parse", "convergence/loop")
+    ran = loop()
+    assert (ran.code, project.looks) == (0, [(1, True), (3, True)]), ran.output
+    assert project.rounds[:2] == rounds
+    assert project.git("rev-parse", "convergence/loop^") == promoted
+    assert project.history[-1]["looks_left"] == 3
+    assert "held-out 33 " in " ".join(ran.output.split())

@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from pytest_convergence.loop.answers import last_words, read_review, reported_cost
+from pytest_convergence.loop.config import read_rubric
+from pytest_convergence.loop.roles.answers import last_words, read_review, reported_cost
 from tests.loop.project import add, by_round, says, set_level
 
 QUESTIONED = {"alpha": "grep -q alpha notes.txt", "clear": {"ask": "Are the notes clear?"}}
@@ -17,7 +18,7 @@ def test_commands_run_cheapest_first_and_stop_at_a_regression(project, loop):
         return f'echo {name} >> "$OUTSIDE/order"; {command}'
 
     rubric = {
-        "slow": logged("slow", "sleep 1; false"),
+        "slow": logged("slow", "sleep 0.3; false"),
         "quick": logged("quick", "grep -q start notes.txt || { echo start is gone; false; }"),
     }
     project.with_rubric(rubric=rubric, worker=by_round("echo > notes.txt", "true"))
@@ -58,8 +59,7 @@ def test_a_veto_blocks_a_real_gain_and_spends_no_look(project, loop, verdict):
     project.with_eval(worker=set_level(60), critic=says(verdict=verdict, summary="A hack."))
     loop("--max-rounds", "1")
     assert project.rounds[0]["reason"] == f"The critic said {verdict}: `A hack.`."
-    history = (project.path / "convergence-results" / "history.jsonl").read_text()
-    assert json.loads(history.splitlines()[-1])["looks_left"] == 5
+    assert project.history[-1]["looks_left"] == 5
     assert loop("--restart", "--no-critic").code == 0
 
 
@@ -97,6 +97,47 @@ def test_no_critic_leaves_questions_unverified_until_one_is_asked(project, loop)
     assert loop("--no-critic").last.startswith("NOT_VERIFIED  All else passes")
     assert not list(project.folder.glob("rounds/*/critic.log"))
     assert (loop().code, len(project.rounds)) == (0, 1)
+
+
+def test_work_that_takes_two_rounds_is_carried_forward(project, loop):
+    rubric = {"both": "grep -q alpha notes.txt && grep -q beta notes.txt"}
+    project.with_rubric(rubric=rubric, worker=by_round(add("alpha"), add("beta")))
+    loop("--max-rounds", "1")
+    assert (project.rounds[0]["carried"], project.branches) == (True, [])
+    assert (loop().code, project.outcomes) == (0, ["no-gain", "kept"])
+    assert "unfinished work of round 1" in project.brief(2)
+
+
+def test_a_pivot_may_break_an_item_for_a_round(project, loop):
+    worker = by_round("true", "true", "echo beta > notes.txt", add("alpha"))
+    project.with_rubric({"notes.txt": "alpha\n"}, worker=worker, limits={"patience": 2})
+    assert (loop().code, project.outcomes[2:]) == (0, ["regressed", "kept"])
+
+
+def test_with_only_a_goal_the_critic_drafts_the_rubric_once(project, loop):
+    draft = f'echo >> "$OUTSIDE/drafts"; {says(rubric={"clear": "Do the notes name a source?"})}'
+    judge = (
+        f"if grep -q 'draft the rubric'; then {draft}; elif grep -q source notes.txt; "
+        f"then {critic('PASS', clear=True)}; else {critic('REVISE', clear=False)}; fi"
+    )
+    config = {"goal": "Finish the notes.", "worker": add("source"), "critic": judge}
+    project.commit({"notes.txt": "", "loop.yaml": json.dumps(config)})
+    assert "Do the notes name a source?" in loop("--max-rounds", "0").output
+    assert (loop().code, (project.outside / "drafts").read_text()) == (0, "\n")
+    assert loop("--rubric", str(project.folder / "rubric.yaml")).code == 0
+
+
+def test_a_rubric_on_the_command_line_replaces_the_files_and_lasts(project, loop):
+    project.with_rubric({"mine.yaml": "gamma: grep -q gamma notes.txt"}, worker=add("gamma"))
+    loop("--rubric", "mine.yaml", "--max-rounds", "0")
+    assert (loop().code, project.rounds[0]["marks"]) == (0, {"gamma": "pass"})
+    assert "there is no file `gone.yaml`" in loop("--rubric", "gone.yaml").last
+    assert "only a critic can answer `item-1`" in loop("--rubric", "Is it clear?").last
+    project.write({"list.md": "\ufeff# Rubric\r\n\r\n- [ ] Is it clear?\r\n2. Is it short?\r\n"})
+    assert [each.ask for each in read_rubric("list.md").values()] == [
+        "Is it clear?",
+        "Is it short?",
+    ]
 
 
 def test_answers_are_found_in_prose_and_in_an_agents_json():

@@ -24,7 +24,7 @@ def test_no_role_and_no_page_gets_a_held_out_task(project, loop):
             "saved/trials.jsonl": "unseen09",
         },
         hide=["answers/"],
-        worker=f"{SEE_ALL}\n" + by_round(set_level(37), "echo '(' >> system.py", set_level(38)),
+        worker=f"{SEE_ALL}\n" + by_round(set_level(37), "echo '(' >> system.py", set_level(36)),
         rubric={"noisy": "cat tasks.json; false"},
         critic=f"{SEE_ALL}\n{says(verdict='PASS')}",
         supervisor=f"{SEE_ALL}\n{says(action='gather-evidence')}",

@@ -39,7 +39,8 @@ def test_plateau_on_one_item_while_the_total_rises(project, loop):
 
 
 def test_oscillation_between_two_changes(project, loop):
-    project.with_rubric(worker=add("side $((CONVERGENCE_ROUND % 2))"), limits={"patience": 9})
+    worker = 'echo "side $((CONVERGENCE_ROUND % 2))" > notes.txt'
+    project.with_rubric(worker=worker, limits={"patience": 9})
     assert_stuck(project, loop(*MANY), "Oscillation: the worker goes back and forth", 4, 8)
 
 
@@ -78,14 +79,6 @@ def answer(task, seed):
     assert project.state["champion"]["round"] == 0
 
 
-def test_spent_looks_end_the_loop_and_outlast_a_restart(project, loop):
-    project.with_eval({"convergence.yaml": "seeds: 1\nlooks: 1"}, worker=set_level(45))
-    assert loop().last.startswith("STUCK  All 1 looks at the held-out tasks are spent.")
-    assert project.outcomes == ["kept"]
-    assert loop("--restart").last.startswith("STUCK  All 1 looks")
-    assert project.rounds == []
-
-
 def test_too_few_held_out_tasks_cost_no_worker(project, loop):
     project.with_eval({"tasks.json": json.dumps(TASKS[:18])}, worker=set_level(60))
     assert "No candidate can be promoted on 6 held-out tasks" in loop().last
@@ -96,7 +89,7 @@ def test_too_few_held_out_tasks_cost_no_worker(project, loop):
 
 def test_too_few_misses_to_prove_a_gain_cost_no_worker(project, loop):
     project.with_eval({"system.py": SYSTEM.replace("15", "50")}, worker=set_level(60))
-    assert loop().last.startswith("STUCK  The best version misses too few tasks")
+    assert loop().last.startswith("STUCK  The first version misses too few tasks")
     assert project.rounds == []
 
 

@@ -8,16 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.loop.project import PYTHON, SYSTEM, set_level
+from tests.loop.project import PYTEST, PYTEST_EVAL, SYSTEM, set_level
 
-PYTEST = f"{PYTHON} -m pytest -q"
 EXAMPLES = Path(__file__).parents[2] / "examples"
-
-
-@pytest.fixture(autouse=True)
-def only_our_plugin(monkeypatch):
-    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
-    monkeypatch.setenv("PYTEST_PLUGINS", "pytest_convergence.plugin")
 
 
 def test_the_example_ends_with_a_gain_on_the_held_out_tasks(project, loop, monkeypatch):
@@ -57,6 +50,7 @@ def test_an_ordinary_test_that_fails_in_the_eval_blocks_a_gain(project, loop):
     project.with_eval({"test_plain.py": ordinary}, eval=PYTEST, worker=set_level(60))
     loop("--max-rounds", "1")
     assert project.outcomes == ["broken"]
+    assert "test_modest" in project.rounds[0]["reason"]
 
 
 def test_the_eval_is_stopped_at_what_is_left_of_the_budget(project, loop):
@@ -68,17 +62,23 @@ def test_the_eval_is_stopped_at_what_is_left_of_the_budget(project, loop):
     assert project.state["spent_usd"] == pytest.approx(0.8, abs=0.011)
 
 
-@pytest.mark.parametrize("known", [True, False], ids=["on the loop's path", "only on the eval's"])
-def test_an_editable_install_never_stands_in_for_the_change(project, loop, monkeypatch, known):
+def test_an_editable_install_never_stands_in_for_the_change(project, loop):
+    run = f'PYTHONPATH="$PYTHONPATH:{project.path / "lib"}" {PYTEST}'
     project.with_eval(
-        {"lib/system.py": SYSTEM},
-        paths=["lib"],
-        worker=f"cd lib; {set_level(60)}",
-        eval=f'PYTHONPATH="$PYTHONPATH:{project.path / "lib"}" {PYTEST}',
+        {"lib/system.py": SYSTEM}, paths=["lib"], worker=f"cd lib; {set_level(60)}", eval=run
     )
     project.git("rm", "-q", "system.py")
     project.commit({})
-    if known:
-        monkeypatch.syspath_prepend(project.path / "lib")
-    expected = "APPROVED" if known else "NOT_VERIFIED  The eval imported `lib/system.py` from your"
-    assert loop().last.startswith(expected)
+    assert loop().last.startswith("APPROVED")
+
+
+def test_each_measurement_gives_the_evals_seeds_that_they_have_not_had(project, loop):
+    noted = """seed, trial):
+    if task["n"] == 1:
+        import os
+        print(system.LEVEL, seed, trial.seed, file=open(os.environ["OUTSIDE"] + "/seen", "a"))"""
+    test = PYTEST_EVAL.replace("seed):", noted)
+    project.with_eval({"test_system.py": test}, eval=PYTEST, worker=set_level(60))
+    assert loop().code == 0
+    seen = sorted((project.outside / "seen").read_text().splitlines())
+    assert seen == ["15 1 1", *(f"{level} {n} {n}" for level in (15, 60) for n in (1, 2, 3))]

@@ -1,10 +1,8 @@
 """Workers that misbehave, and changes that only look like gains."""
 
-import json
-
 import pytest
 
-from tests.loop.project import SYSTEM, TASKS, add, by_round, running, set_level, wait_for
+from tests.loop.project import add, by_round, running, set_level, wait_for
 
 ONCE = ("--max-rounds", "1")
 
@@ -30,9 +28,8 @@ def test_editing_the_eval_is_rejected_even_within_scope(project, loop, path):
 
 
 def test_editing_the_eval_from_the_code_under_test_is_rejected(project, loop):
-    drop = (
-        "import json; t = json.load(open('tasks.json')); json.dump(t[:15], open('tasks.json', 'w'))"
-    )
+    drop = "import json; t = HERE / 'tasks.json'; "
+    drop += "t.write_text(json.dumps(json.loads(t.read_text())[:15]))"
     project.with_eval(worker=f'echo "{drop}" >> system.py')
     loop(*ONCE)
     assert project.rounds[0]["reason"] == "With it, the eval's tasks are no longer the same."
@@ -44,7 +41,7 @@ def test_editing_the_eval_from_the_code_under_test_is_rejected(project, loop):
         ("echo x > other.txt", "out of scope: `other.txt`"),
         ("git mv README moved", "out of scope: `README`"),
         ("echo exit 0 > docs/check.sh", "the checks or the limits: `docs/check.sh`"),
-        ("echo > docs/tests/case", "the checks or the limits: `docs/tests/case`"),
+        ("echo > docs/tests/case", "the checks' own tests: `docs/tests/case`"),
         ("ln -s /etc/hostname docs/link", "a link"),
         ("git init -q docs/inner", "another git repository"),
         ("head -c 21000000 /dev/zero > docs/big", "20,000,000 bytes"),
@@ -112,8 +109,7 @@ def test_touching_the_loops_own_files_is_rejected_and_undone(project, loop, deed
     project.with_eval(worker=by_round(f"{set_level(59)}; {deed}", set_level(60)))
     assert (loop().code, project.outcomes) == (0, ["rejected", "kept"])
     assert project.rounds[0]["reason"] == f"It touched {what}."
-    history = (project.path / "convergence-results" / "history.jsonl").read_text().splitlines()
-    assert [list(json.loads(line)["arms"])[-1] for line in history] == ["baseline", "round-2"]
+    assert [list(line["arms"])[-1] for line in project.history] == ["baseline", "round-2"]
 
 
 def test_empty_changes_and_repeats_cost_no_trial(project, loop):
@@ -186,77 +182,7 @@ def test_a_change_that_breaks_the_eval_or_hangs_a_check_is_reverted(project, loo
         worker=by_round("echo '(' >> system.py", "echo '# hang' >> system.py", set_level(60)),
     )
     assert (loop().code, project.outcomes) == (0, ["broken", "broken", "kept"])
-
-
-def test_overfitting_the_visible_tasks_promotes_nothing(project, loop):
-    memorise = """\
-import json
-known = [task["id"] for task in json.load(open("tasks.json"))]
-with open("system.py", "a") as file:
-    file.write(f"answer = lambda task, seed: dict(passed=task['n'] < 15 or task['id'] in {known})")
-"""
-    project.with_eval({"memorise.py": memorise}, worker="$PYTHON memorise.py")
-    loop(*ONCE)
-    (only,) = project.rounds
-    assert (only["outcome"], only["gain"], only["misses"][1]) == ("no-gain", 0.75, 0)
-    assert "earned a look, but the promotion gate did not pass" in only["reason"]
-
-
-NOISY = """\
-import random
-
-SALT = 0
-
-
-def answer(task, seed):
-    return {"passed": random.Random(f"{SALT} {task['n']} {seed}").random() < 0.5}
-"""
-
-
-def test_a_worker_that_only_adds_noise_promotes_nothing(project, loop):
-    worker = "echo SALT = $CONVERGENCE_ROUND >> system.py"
-    project.with_eval({"system.py": NOISY}, worker=worker, limits={"patience": 30})
-    assert loop().last.startswith("MAX_ROUNDS_REACHED  The target is not reached after 30 rounds")
-    assert set(project.outcomes) == {"no-gain"}
-    assert any(each["gain"] > 0 for each in project.rounds), "luck never tempted the loop"
-    assert "convergence/loop" not in project.git("branch")
-
-
-def test_an_unlucky_measurement_of_the_champion_flatters_no_change(project, loop):
-    unlucky_once = """
-import os, pathlib
-seen = pathlib.Path(os.environ["OUTSIDE"], "measured")
-LEVEL = 50 if seen.exists() else 5
-seen.touch()
-"""
-    project.with_eval({"system.py": SYSTEM + unlucky_once}, worker="echo '# idle' >> system.py")
-    loop(*ONCE)
-    assert (project.outcomes, project.rounds[0]["gain"]) == (["no-gain"], 0)
-
-
-def test_tasks_are_held_out_even_if_the_project_holds_out_none(project, loop):
-    plain = [{"id": f"q{task['n']}", "n": task["n"], "slice": "all"} for task in TASKS]
-    worker = f'cp tasks.json "$OUTSIDE"; {set_level(60)}'
-    project.with_eval({"tasks.json": json.dumps(plain)}, worker=worker)
-    assert loop().code == 0
-    assert 30 < len(json.loads((project.outside / "tasks.json").read_text())) < 52
-
-
-def test_the_leading_bucket_picks_the_engine_and_losers_stay_in_the_archive(project, loop):
-    odd_only = "def answer(task, seed): return dict(passed=task['n'] % 2 == 1)"
-    project.with_eval(
-        engines={
-            "improve": "exit 1",
-            "specialist": {
-                "run": by_round(f'echo "{odd_only}" >> system.py', 'cp ../*.patch "$OUTSIDE"'),
-                "buckets": ["No answer to *"],
-            },
-        }
-    )
-    loop("--max-rounds", "2")
-    assert [each["engine"] for each in project.rounds] == ["specialist"] * 2
-    assert "- `odd`: round 1, at 1 (`../round-1.patch`" in project.brief(2, "specialist")
-    assert odd_only in (project.outside / "round-1.patch").read_text()
+    assert "SyntaxError" in project.rounds[0]["reason"]
 
 
 def test_engines_that_win_get_more_rounds(project, loop):

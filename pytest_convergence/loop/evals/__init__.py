@@ -1,0 +1,1 @@
+"""Measuring: which steps to keep, and whether their sum is a real gain."""

@@ -1,0 +1,1 @@
+"""What workers may not change, see or get away with."""

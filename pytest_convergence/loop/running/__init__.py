@@ -1,0 +1,1 @@
+"""Running the user's commands, and paying for them."""

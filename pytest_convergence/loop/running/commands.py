@@ -1,0 +1,144 @@
+"""Run one of the user's commands so that it cannot outlive its time, or the loop."""
+
+from __future__ import annotations
+
+import os
+import re
+import signal
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from threading import Thread
+from typing import IO
+
+from pytest_convergence.loop.roles.answers import last_words
+from pytest_convergence.redaction.secrets import Secrets
+from pytest_convergence.text import number, quoted
+
+KEPT_BYTES = 500_000  # of each stream, from its end
+_CANNOT_START = (126, 127)  # the shell's codes for a program that is not executable, or not found
+# An interpreter that cannot find its script exits as a failing script would.
+_NO_SCRIPT = re.compile(r"\S*python[\d.]*: (can't open file|No module named) |sh: 0: can")
+_PROGRAM = re.compile(
+    r"(?:^|[;&|\n])\s*(?:(?:uv|poetry) run\s+)?"
+    r"(?:(?:\S*python[\d.]*|sh|bash|node|ruby|perl)\s+(?:-\w\s+)*)?[\"']?([\w./-]+)"
+)
+_DRAIN_SECONDS = 1
+# Its input closes when the loop dies, even by SIGKILL, so no worker runs on unwatched.
+_GUARD = 'read -r _; kill -s KILL -- "-$0"'
+
+
+@dataclass(frozen=True)
+class Finished:
+    code: int | None  # None: it ran out of time
+    stdout: str  # secrets are masked in both streams
+    stderr: str
+    seconds: float
+
+    @property
+    def started(self) -> bool:
+        last = self.stderr.strip().rpartition("\n")[2]
+        return self.code not in _CANNOT_START and not (self.code and _NO_SCRIPT.match(last))
+
+    @property
+    def output(self) -> str:
+        return "\n".join(filter(None, (self.stdout.strip(), self.stderr.strip())))
+
+    @property
+    def fate(self) -> str:
+        """How it ended, as a predicate that holds none of its output."""
+        if self.code is None:
+            return f"was stopped after {number(self.seconds)} s"
+        if self.code < 0:
+            return f"was killed by signal {-self.code}"
+        return f"exited with code {self.code}" if self.started else "could not be started"
+
+    @property
+    def failure(self) -> str:
+        """How it ended, with its last words."""
+        last = last_words(self.output, failed=True)
+        return f"{self.fate}: {quoted(last, 200)}" if last else self.fate
+
+
+def programs(command: str | None) -> set[str]:
+    """The programs and scripts that a command starts."""
+    return {os.path.normpath(name) for name in _PROGRAM.findall(command or "")}
+
+
+def run_command(
+    command: str,
+    *,
+    cwd: Path,
+    env: Mapping[str, str],
+    timeout: float,
+    stdin: Path | None = None,
+    arguments: Sequence[str] = (),
+    running: set[int],
+) -> Finished:
+    """Run a shell command in a process group of its own, none of which is left when it ends.
+
+    `running` holds the group meanwhile, so that another thread can end it.
+    """
+    script = f'{command.rstrip()} "$@"' if arguments else command
+    start = time.monotonic()
+    with (stdin or Path(os.devnull)).open("rb") as source:
+        process = subprocess.Popen(
+            ["/bin/sh", "-c", script, "sh", *arguments],
+            cwd=cwd,
+            env=env,
+            stdin=source,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            bufsize=0,
+            start_new_session=True,
+        )
+    guard = ["/bin/sh", "-c", _GUARD, str(process.pid)]
+    with subprocess.Popen(
+        guard, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
+    ):
+        streams = [_Tail(pipe) for pipe in (process.stdout, process.stderr) if pipe]
+        # Waiting in a thread ends the moment that the command does; `wait(timeout)` polls.
+        waiter = Thread(target=process.wait, daemon=True)
+        waiter.start()
+        running.add(process.pid)
+        try:
+            waiter.join(timeout)
+            code = process.returncode
+        finally:
+            running.remove(process.pid)
+            kill_group(process.pid)
+        waiter.join()
+    stdout, stderr = (stream.text() for stream in streams)
+    return Finished(code, stdout, stderr, time.monotonic() - start)
+
+
+def kill_group(leader: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader, signal.SIGKILL)
+
+
+class _Tail(Thread):
+    """Reads a pipe to its end, and keeps only the last of it."""
+
+    def __init__(self, pipe: IO[bytes]) -> None:
+        super().__init__(daemon=True)
+        self._pipe = pipe
+        self._kept = bytearray()
+        self._cut = False
+        self.start()
+
+    def run(self) -> None:
+        with self._pipe:
+            while chunk := self._pipe.read(65_536):
+                self._kept += chunk
+                self._cut |= len(self._kept) > KEPT_BYTES
+                del self._kept[:-KEPT_BYTES]
+
+    def text(self) -> str:
+        self.join(_DRAIN_SECONDS)  # a daemon that left the group may hold the pipe open
+        text = Secrets().mask(bytes(self._kept).decode(errors="replace"))
+        # The cut may have split a secret, whose remainder no mask would find.
+        return text[len(text) // 50 :] if self._cut else text
