@@ -5,6 +5,7 @@ PYTEST_DONT_REWRITE
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Generator
 from typing import TYPE_CHECKING
 
@@ -38,10 +39,15 @@ def pytest_load_initial_conftests(
 ) -> Generator[None]:
     if restart := options.misread_arguments(early_config, args):
         early_config.stash[_RESTART] = restart
-        args[:] = ["--noconftest"]
+        args[:] = ["--noconftest", "-s"]
         early_config.known_args_namespace = parser.parse_known_args(args)
     if options.compares(args):
         Launch.of(early_config)
+        if options.value_in(args, "worker") is None:
+            _load_quickly(early_config)
+            from pytest_convergence.plugin.stale import withdraw_reports
+
+            withdraw_reports(early_config, args)
     if not options.uses_short_forms(args):
         return (yield)
     # With the value of a short form among the test paths, pytest would ignore `testpaths`.
@@ -63,9 +69,9 @@ def pytest_note_captured_streams(early_config: pytest.Config, args: list[str]) -
 def pytest_cmdline_main(config: pytest.Config) -> int | None:
     if _RESTART not in config.stash:
         return None
-    from pytest_convergence.plugin.private import release
-
-    release(config)
+    for path in map(str, config.getini("pythonpath")):  # of the wrong root
+        if path in sys.path:
+            sys.path.remove(path)
     args, addopts = config.stash[_RESTART]
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYTEST_ADDOPTS", addopts)
@@ -82,9 +88,7 @@ def pytest_configure(config: pytest.Config) -> None:
     needs_arms = ("resume", "baseline", "shard", "controller")
     compares = option.convergence_arms is not None or option.convergence_against is not None
     if compares and not option.help:
-        from pytest_convergence.plugin.private import skip_assertion_rewriting
-
-        skip_assertion_rewriting(config)
+        _load_quickly(config)
         from pytest_convergence.plugin.session.takeover import take_over
 
         take_over(config)
@@ -103,6 +107,12 @@ def pytest_make_collect_report(
 
         report.result = evals_of(collector.config).expand(report.result)
     return report
+
+
+def _load_quickly(config: pytest.Config) -> None:
+    from pytest_convergence.plugin.private import skip_assertion_rewriting
+
+    skip_assertion_rewriting(config)
 
 
 def is_eval(node: object) -> bool:

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 
 from msgspec.structs import replace
 
+from pytest_convergence.calls import store_folder
 from pytest_convergence.commits import graders
 from pytest_convergence.commits.base import merge_base, repository_top
 from pytest_convergence.commits.changes import changes_since
@@ -15,6 +16,7 @@ from pytest_convergence.errors import InputError
 from pytest_convergence.model.run import Against
 from pytest_convergence.model.settings import SETTINGS_FILE
 from pytest_convergence.model.trials import Task, Trial
+from pytest_convergence.plugin.against.edits import digest_of, untested_tasks
 from pytest_convergence.plugin.against.judges import judged_differently
 from pytest_convergence.plugin.against.workplace import Workplace
 from pytest_convergence.plugin.collect.catalog import Catalog
@@ -28,6 +30,7 @@ from pytest_convergence.plugin.workers.starting import NotStarted, Spawner, show
 from pytest_convergence.store.roles import FileRoles, is_listed
 from pytest_convergence.text import encodable, listed, quoted
 
+_EVALS = ("test", "shared")
 _WHICH = (
     f"List what grades under `eval_files` in {SETTINGS_FILE}, so that both sides use the working "
     "tree's, and what is under test under `system_files`."
@@ -46,6 +49,7 @@ class Control:
         top = repository_top(self._root)
         outputs = [self._root / settings.out, self._root / (settings.history or settings.out)]
         self._changes = changes_since(top, merge_base(top, self._ref), outputs)
+        self._root_from_top = self._root.relative_to(top).as_posix()
         self._short = self._changes.commit[:7]
         self._unlisted: list[str] = []  # the system's changed files, where nobody said so
         self._spawner: Spawner | None = None
@@ -121,6 +125,15 @@ class Control:
                 f"things. So a grader may have changed, in {listed(self._unlisted, 10)}. {_WHICH}"
             )
 
+    def conclude(self, coordinator: Coordinator) -> None:
+        """After the last trial."""
+        self.check()
+        folder = coordinator.folder
+        assert folder.run.against
+        untested = untested_tasks(store_folder(self._root), folder, *self._digests)
+        against = replace(folder.run.against, untested=tuple(untested))
+        coordinator.save(replace(folder.run, against=against))
+
     def close(self) -> None:
         if self._spawner:
             self._spawner.close()
@@ -149,9 +162,13 @@ class Control:
             roles = FileRoles(self._root, evals.settings, evals.test_files, files)
         roles.refuse_unclear(sorted(names), since)
         shared = {names[n] for n in names if roles.of(n) != "system"}
+        files = [
+            n for n in changes.own | changes.in_commit if roles.of(self._from_root(n)) in _EVALS
+        ]
+        self._prepare()
+        self._digests = digest_of(self._place.checkout.path, files), digest_of(changes.top, files)
         if shared:
             self.close()
-            self._prepare()
             self._place.checkout.take(shared)
             self._place.guard.forget()
         return shared, earlier
@@ -170,7 +187,7 @@ class Control:
         for module in sorted({task.module or "" for task in lacking}):
             where = (n for n in theirs.errors if n == "." or f"{module}/".startswith(f"{n}/"))
             failed = next(where, None)
-            name = posixpath.relpath((self._root / module).as_posix(), self._changes.top.as_posix())
+            name = posixpath.normpath(f"{self._root_from_top}/{module}")
             if failed is not None and name in self._changes.in_commit:
                 raise self._cannot_run(f"The evals in {quoted(module)}", theirs.errors[failed])
         if len(lacking) == len(tasks):
@@ -197,7 +214,7 @@ class Control:
         )
 
     def _from_root(self, name: str) -> str:
-        return posixpath.relpath((self._changes.top / name).as_posix(), self._root.as_posix())
+        return posixpath.relpath(f"/{name}", f"/{self._root_from_top}")
 
 
 def _names(names: Collection[str]) -> tuple[str, ...]:

@@ -9,6 +9,8 @@ from typing import Any
 
 import pytest
 
+from pytest_convergence.calls import store_folder
+from pytest_convergence.commits import graders
 from pytest_convergence.model.run import Against, Failure
 from pytest_convergence.plugin import private, reports
 from pytest_convergence.plugin.collect.catalog import Catalog
@@ -33,7 +35,7 @@ class Experiment:
         self.terminal = Terminal(self.config)
         self.coordinator: Coordinator | None = None
         self.hint: str | None = None
-        self._found_no_eval = False
+        self._found_no_eval = self._warned_of_cost = False
         self._collection_errors = 0
         self._errors: dict[str, tuple[str, str, str]] = {}
         self._progress: Progress | None = None
@@ -45,6 +47,8 @@ class Experiment:
         variables = {
             "CONVERGENCE_RUN": os.urandom(8).hex(),
             "CONVERGENCE_OUT": str(self.config.rootpath / evals.settings.out),
+            "CONVERGENCE_CALLS": str(store_folder(self.config.rootpath)),
+            graders.VARIABLE: "",
             "CONVERGENCE_AGAINST": "" if self.config.option.convergence_against is None else "1",
         }
         Launch.of(self.config).export(self.config, variables)
@@ -122,6 +126,9 @@ class Experiment:
         with as_usage_error():
             self.coordinator.finish(trial)
         self.count_tests()
+        if not self._warned_of_cost and (warning := self.coordinator.cost_warning(trial)):
+            self._warned_of_cost = True
+            self.terminal.warn(warning)
         if ended.frames and len(self._errors) < _MAX_ERRORS_SHOWN:
             error = report.nodeid, ended.frames, trial.message or ""
             self._errors.setdefault(ended.frames, error)

@@ -77,6 +77,8 @@ class LocalRun:
         elif coordinator:
             self._run_in_turn(coordinator, runner)
         runner.tear_down()
+        if coordinator and parallel and parallel.control:
+            parallel.control.conclude(coordinator)
 
     def _run_in_turn(self, coordinator: Coordinator, runner: Runner) -> None:
         experiment = self._experiment

@@ -55,8 +55,6 @@ class Parallel:
         ) as pool:
             while pool.step():
                 check()
-        if control:
-            control.check()
         check()
 
     def close(self) -> None:

@@ -1,0 +1,193 @@
+"""What belongs to which side: evals, graders, installed code and dependencies."""
+
+import json
+import os
+import shutil
+import site
+import venv
+
+import pytest
+
+from tests.commits.repository import AGENT, BAD, EVAL, GOOD, is_blocked, pass_rates
+
+GRADED = """
+    import pytest, agent, grader
+    @pytest.mark.convergence
+    @pytest.mark.parametrize("n", range(12))
+    def test_it(n, trial):
+        answer = agent.answers(n)
+        with trial.judging():
+            assert grader.accepts(answer)
+    """
+STRICT, KIND = "def accepts(answer): return answer", "def accepts(answer): return True"
+IN_SRC = {"src/agent/__init__.py": AGENT, "src/agent/prompt.txt": GOOD, "evals/test_it.py": EVAL}
+
+
+def refusal(run):
+    assert (run.code, run.report) == (4, None)
+    return run.output
+
+
+def test_a_changed_file_beside_the_evals_must_be_given_a_side(repo):
+    repo.start({"evals/test_it.py": GRADED, "evals/grader.py": STRICT, "prompt.txt": BAD})
+    repo.write({"evals/grader.py": KIND})
+    run = repo.run()
+    assert ("evals/grader.py" in refusal(run), run.trials) == (True, [])
+    repo.write({"convergence.yaml": "eval_files: [evals/grader.py]"})
+    run = repo.run()
+    assert pass_rates(run) == [1, 1]
+    assert run.report["run"]["against"]["changed_evals"] == ["evals/grader.py"]
+
+
+@pytest.mark.parametrize(
+    ("files", "changed"),
+    [
+        ({"grader.py": STRICT}, {"grader.py": KIND}),
+        (
+            {"grader.py": "def accepts(a): return a or open('rubric').read()", "rubric": ""},
+            {"rubric": "x"},
+        ),
+    ],
+    ids=["called", "read"],
+)
+def test_a_changed_file_that_a_judge_uses_stops_the_run(repo, files, changed):
+    repo.start({"evals/test_it.py": GRADED, "prompt.txt": BAD, **files})
+    repo.write(changed)
+    assert f"`{next(iter(changed))}` changed" in refusal(repo.run())
+    repo.write({"convergence.yaml": f"system_files: {list(changed)}"})
+    assert pass_rates(repo.run()) == [0.25, 1]
+
+
+def test_new_evals_that_the_commit_cannot_import_and_deleted_tasks_are_listed(repo):
+    from_file = """
+        import pytest
+        @pytest.mark.convergence(tasks="{}")
+        def test_file(task): pass
+        """.format
+    repo.start(
+        {"evals/test_file.py": from_file("old.yaml"), "evals/old.yaml": "[{id: a}, {id: b}]"}
+    )
+    (repo.path / "evals/old.yaml").unlink()
+    repo.write(
+        {"evals/test_file.py": from_file("new.yaml"), "evals/new.yaml": "[{id: a}, {id: c}]"}
+    )
+    new = "import pytest, tool\n@pytest.mark.convergence\ndef test_new(): pass"
+    repo.write({"tool.py": "", "evals/test_new.py": new})
+    run = repo.run()
+    against = run.report["run"]["against"]
+    assert against["unmatched"] == ["evals/test_new.py::test_new"]
+    assert against["deleted"] == ["evals/test_file.py::test_file[b]"]
+    assert (run.code, run.comparison["pairs"]) == (0, 2 * 14)
+
+
+def test_an_old_eval_must_keep_its_control(repo):
+    repo.start({"evals/test_other.py": EVAL})
+    repo.write({"tool.py": "", "evals/test_it.py": f"{EVAL}import tool"})
+    assert "No module named 'tool'" in refusal(repo.run())
+    repo.write({"evals/conftest.py": "import tool"})
+    assert "put those evals in a new file" in refusal(repo.run("evals --against main"))
+
+
+def test_tasks_that_come_from_a_changed_file_of_the_system_stop_the_run(repo):
+    body = """
+        import pytest
+        @pytest.mark.convergence
+        @pytest.mark.parametrize("expected", [open("expected").read()], ids=["one"])
+        def test_it(expected): assert expected == "easy"
+        """
+    repo.start({"evals/test_it.py": body, "expected": "hard"})
+    repo.write({"expected": "easy"})
+    assert "eval_files" in refusal(repo.run())
+
+
+@pytest.fixture
+def python(tmp_path):
+    """An environment into which a test installs, and which borrows this one's packages."""
+    venv.create(tmp_path, symlinks=os.name != "nt")
+    (packages,) = tmp_path.glob("[Ll]ib/**/site-packages")
+    borrowing = (f"import site; site.addsitedir({path!r})" for path in site.getsitepackages())
+    (packages / "_borrowed.pth").write_text("\n".join(borrowing))
+    return next(tmp_path.glob("*/python*")), packages
+
+
+FINDER = """
+from importlib.util import spec_from_file_location
+class Finder:
+    def find_spec(self, name, path=None, target=None):
+        return spec_from_file_location(name, {!r}) if name == "agent" else None
+sys.meta_path.append(Finder())
+"""
+IN_SUBPROCESS = (
+    EVAL.replace("import pytest, agent", "import pytest, agent, subprocess, sys")
+    .replace(
+        "    @pytest.mark.conv",
+        "    KNOWS = int(subprocess.check_output([sys.executable, '-c', "
+        "'import agent; print(sum(map(agent.answers, range(12))))']))\n    @pytest.mark.conv",
+    )
+    .replace("assert agent.answers(n)", "assert agent.answers(n) == (n < KNOWS) and n < KNOWS")
+)
+
+
+@pytest.mark.parametrize("way", ["pth", "finder", "PYTHONPATH"])
+def test_an_editable_install_leads_to_the_commit_in_subprocesses_too(repo, python, way):
+    executable, packages = python
+    repo.commit(IN_SRC | {"evals/test_it.py": IN_SUBPROCESS})
+    repo.write({"src/agent/prompt.txt": BAD})
+    source, variables = repo.path / "src", {}
+    if way == "pth":
+        (packages / "agent.pth").write_text(str(source))
+    elif way == "finder":
+        (packages / "finder.py").write_text(FINDER.format(str(source / "agent/__init__.py")))
+        (packages / "agent.pth").write_text("import finder")
+    else:
+        variables = {"PYTHONPATH": str(source)}
+    assert is_blocked(repo.run(python=executable, **variables))
+
+
+def test_a_copy_of_the_working_tree_in_the_environment_is_refused(repo, python):
+    executable, packages = python
+    repo.commit(IN_SRC)
+    repo.write({"src/agent/prompt.txt": BAD})
+    shutil.copytree(repo.path / "src/agent", packages / "agent")
+    (record := packages / "agent-1.dist-info").mkdir()
+    (record / "RECORD").write_text("agent/__init__.py,,\nagent/prompt.txt,,\n")
+    (record / "direct_url.json").write_text(json.dumps({"url": repo.path.as_uri(), "dir_info": {}}))
+    assert "pip install -e" in refusal(repo.run(python=executable))
+
+
+def test_a_control_that_reaches_into_the_working_tree_fails_even_if_it_hides_the_error(repo):
+    agent = f"""
+        def answers(n):
+            try: return n < int(open({str(repo.path / "prompt.txt")!r}).read())
+            except OSError: return False
+        """
+    repo.start({"agent.py": agent})
+    repo.write({"prompt.txt": BAD})
+    run = repo.run()
+    assert str(repo.path / "prompt.txt") in refusal(run)
+    assert "main" not in {trial["arm"] for trial in run.trials}
+
+
+@pytest.mark.skipif(not shutil.which("bash"), reason="the install command is a shell script")
+def test_other_dependencies_get_an_environment_that_is_kept(repo, tmp_path):
+    (tmp_path / "library.py").write_text(f"KNOWS = {BAD}")
+    installer = f"""
+        import pathlib, site
+        knows = open("requirements.txt").read()
+        pathlib.Path(site.getsitepackages()[0], "library.py").write_text(f"KNOWS = {{knows}}")
+        open("generated", "w")
+        open({str(tmp_path / "installs")!r}, "a").write("x")
+        """
+    agent = f"""
+        import sys; sys.path.append({str(tmp_path)!r})
+        import library
+        def answers(n): return open("generated") and n < library.KNOWS
+        """
+    files = {"requirements.txt": GOOD, "install.py": installer, ".gitignore": "generated"}
+    repo.start({"agent.py": agent, **files})
+    repo.write({"requirements.txt": BAD, "generated": "the user's"})
+    assert "Set `install`" in refusal(repo.run())
+    repo.write({"convergence.yaml": "install: python install.py"})
+    assert is_blocked(repo.run()) and is_blocked(repo.run())
+    assert (tmp_path / "installs").read_text() == "x"
+    assert (repo.path / "generated").read_text() == "the user's"
