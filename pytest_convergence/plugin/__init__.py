@@ -45,9 +45,9 @@ def pytest_load_initial_conftests(
         Launch.of(early_config)
         if options.value_in(args, "worker") is None:
             _load_quickly(early_config)
-            from pytest_convergence.plugin.stale import withdraw_reports
+            from pytest_convergence.plugin.stale import withdraw_last_run
 
-            withdraw_reports(early_config, args)
+            withdraw_last_run(early_config, args)
     if not options.uses_short_forms(args):
         return (yield)
     # With the value of a short form among the test paths, pytest would ignore `testpaths`.

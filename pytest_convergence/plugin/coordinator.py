@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from pytest_convergence.begin import start_run
-from pytest_convergence.gate.preflight import check_signal_names, plan_warnings
+from pytest_convergence.gate.preflight import check_signal_names
 from pytest_convergence.history import history_path, with_history
 from pytest_convergence.model.rows import trial_from_row
 from pytest_convergence.model.run import Against, Failure, Run
@@ -21,10 +21,9 @@ from pytest_convergence.plugin.execute.timeouts import timeout_message
 from pytest_convergence.plugin.options import without_selection
 from pytest_convergence.schedule import Assignment, Planner
 from pytest_convergence.store.folder import writing_to
-from pytest_convergence.text import counted, encodable, listed
+from pytest_convergence.text import counted, encodable
 
 _MOST_FAILURES = 50
-_FIRST_TRIALS = 4
 
 
 class Coordinator:
@@ -41,7 +40,6 @@ class Coordinator:
         self._running: dict[TrialKey, Assignment] = {}
         self.left_out = 0  # planned trials that were deselected
         self.ended = 0
-        self._saw_calls = False
         self.check: Callable[[Trial], None] = lambda trial: None  # may refuse to save a trial
         self.errored: set[TrialKey] = set()
 
@@ -64,38 +62,6 @@ class Coordinator:
         )
         self.save(replace(run, planned=self.planner.planned))
 
-    def warnings(self) -> Iterator[str]:
-        """Why this run could not promote anything, to be said before it is paid for."""
-        run, settings = self.folder.run, self.folder.settings
-        candidates = len(run.arms) - 1
-        if run.against and not run.against.changed:
-            yield f"The system is the same as in {run.against.commit[:7]}, so nothing is compared."
-        yield from plan_warnings(self.folder.tasks, candidates, settings)
-        if settings.gate == "promote" and candidates:
-            if run.promotion_veto:
-                yield run.promotion_veto
-            if run.ladder and run.ladder.looks_used >= run.ladder.looks_allowed:
-                yield "All looks at the held-out tasks are spent, so no candidate can be promoted."
-
-    def cost_warning(self, trial: Trial) -> str | None:
-        """Why the budget will not hold, as soon as the trials show it."""
-        if self.folder.settings.budget is None:
-            return None
-        if trial.call_counts and trial.call_counts.unpriced:
-            calls = trial.transcript or ()
-            models = sorted({call.model or "?" for call in calls if call.cost_usd is None})
-            return (
-                f"--budget cannot count the calls to {listed(models) or 'a model'}, whose price is "
-                "not known. Give it under `prices` in the settings."
-            )
-        answered = self.ended - len(self.errored)
-        if answered == _FIRST_TRIALS and self.planner.spent_usd is None and not self._saw_calls:
-            return (
-                f"The first {_FIRST_TRIALS} trials showed no cost, so --budget will not stop this "
-                "run. No model call was seen: record the cost with `trial.record(cost_usd=...)`."
-            )
-        return None
-
     def take(self) -> Job | None:
         """The next trial. None: there is none until a running one ends, or ever if none runs."""
         while assignment := self.planner.next():
@@ -111,12 +77,10 @@ class Coordinator:
     def finish(self, trial: Trial) -> None:
         self.check(trial)
         assignment = self._running.pop(trial.key)
-        trial.confirmation = assignment.confirmation
-        trial.purpose = getattr(assignment, "purpose", None)
+        trial.confirmation, trial.purpose = assignment.confirmation, assignment.purpose
         with writing_to(self.folder.path):
             kept = self.folder.journal.append(trial)
         self.ended += 1
-        self._saw_calls |= trial.call_counts is not None
         if trial.outcome == "errored":
             self.errored.add(trial.key)
         self._saved[trial.key] = kept

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,7 @@ from pytest_convergence.errors import InputError
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.model.settings_files import project_values
 from pytest_convergence.plugin.options import value_in
-from pytest_convergence.store.folder import MANIFEST, REPORTS
+from pytest_convergence.store.folder import MANIFEST, REPORTS, TRIALS
 
 _RUNS_NOTHING = {
     *("--collect-only", "--collectonly", "--co", "--setup-only", "--setup-plan", "--markers"),
@@ -20,7 +21,7 @@ _RUNS_NOTHING = {
 }
 
 
-def withdraw_reports(config: pytest.Config, args: Sequence[str]) -> None:
+def withdraw_last_run(config: pytest.Config, args: Sequence[str]) -> None:
     """Before the options or the settings are checked. The last run keeps its own, under runs/."""
     if not _RUNS_NOTHING.isdisjoint(args):
         return
@@ -30,6 +31,25 @@ def withdraw_reports(config: pytest.Config, args: Sequence[str]) -> None:
     if given := value_in(args, "out"):
         out = config.invocation_params.dir / Path(given).expanduser()
     with suppress(OSError):
-        if any(out.glob(f"runs/*/{MANIFEST}")):
-            for name in REPORTS:
-                (out / name).unlink(missing_ok=True)
+        if not any(out.glob(f"runs/*/{MANIFEST}")):  # the files there are not ours
+            return
+        _remove(out, REPORTS)
+        if value_in(args, "baseline") is None:
+            _remove(out, (MANIFEST, TRIALS))
+        else:  # which may be this very folder
+            config.add_cleanup(partial(_remove_unless_replaced, out, _manifest(out)))
+
+
+def _remove_unless_replaced(out: Path, manifest: bytes) -> None:
+    with suppress(OSError):
+        if _manifest(out) == manifest:
+            _remove(out, (MANIFEST, TRIALS))
+
+
+def _manifest(out: Path) -> bytes:
+    return (out / MANIFEST).read_bytes()
+
+
+def _remove(out: Path, names: Sequence[str]) -> None:
+    for name in names:
+        (out / name).unlink(missing_ok=True)

@@ -107,7 +107,7 @@ def python(tmp_path):
     (packages,) = tmp_path.glob("[Ll]ib/**/site-packages")
     borrowing = (f"import site; site.addsitedir({path!r})" for path in site.getsitepackages())
     (packages / "_borrowed.pth").write_text("\n".join(borrowing))
-    return next(tmp_path.glob("*/python*")), packages
+    return tmp_path / ("Scripts" if os.name == "nt" else "bin") / "python", packages
 
 
 FINDER = """

@@ -211,5 +211,7 @@ def test_a_fingerprint_changes_with_the_meaning_of_its_task_alone(project, edit,
     file.write_text(file.read_text().replace(*edit))
     project.write("convergence.yaml", "arms: {a: , b: {k: 1}}")
     run = project.run("--arms a,b --baseline saved --gate no-regression")
-    assert len(run.report["run"]["baseline"]["unmatched"]) == unmatched
-    assert (run.verdict == "not-verified") is (unmatched == 8)
+    if unmatched == 8:
+        assert (run.code, run.trials) == (4, [])
+    else:
+        assert len(run.report["run"]["baseline"]["unmatched"]) == unmatched

@@ -18,6 +18,7 @@ from pytest_convergence.plugin.collect.evals import Evals
 from pytest_convergence.plugin.configuration import as_usage_error
 from pytest_convergence.plugin.coordinator import Coordinator
 from pytest_convergence.plugin.launch import Launch
+from pytest_convergence.plugin.session.notices import BudgetWatch, announce
 from pytest_convergence.plugin.session.terminal import Progress, Terminal
 from pytest_convergence.plugin.session.verdict import Verdict, give_verdict
 from pytest_convergence.redaction.secrets import Secrets
@@ -35,7 +36,8 @@ class Experiment:
         self.terminal = Terminal(self.config)
         self.coordinator: Coordinator | None = None
         self.hint: str | None = None
-        self._found_no_eval = self._warned_of_cost = False
+        self._found_no_eval = False
+        self._budget: BudgetWatch | None = None
         self._collection_errors = 0
         self._errors: dict[str, tuple[str, str, str]] = {}
         self._progress: Progress | None = None
@@ -62,10 +64,9 @@ class Experiment:
         private.load_conftests(self.config, (self.config.rootpath / p for p in catalog.conftests))
         with as_usage_error(), Launch.of(self.config).opening_own_files():
             coordinator = self.coordinator = Coordinator(self.evals, catalog, against)
-        for note in coordinator.folder.run.notes:
-            self.terminal.tell(note)
-        for warning in coordinator.warnings():
-            self.terminal.warn(warning)
+            announce(coordinator, self.terminal)
+        if self.evals.settings.budget is not None:
+            self._budget = BudgetWatch(self.terminal)
         if self._selection_problem:
             self.terminal.warn(f"No verdict will be given, because {self._selection_problem}.")
         if self.terminal.is_live():
@@ -126,9 +127,8 @@ class Experiment:
         with as_usage_error():
             self.coordinator.finish(trial)
         self.count_tests()
-        if not self._warned_of_cost and (warning := self.coordinator.cost_warning(trial)):
-            self._warned_of_cost = True
-            self.terminal.warn(warning)
+        if self._budget:
+            self._budget.note(trial)
         if ended.frames and len(self._errors) < _MAX_ERRORS_SHOWN:
             error = report.nodeid, ended.frames, trial.message or ""
             self._errors.setdefault(ended.frames, error)

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import pytest
 
-from pytest_convergence.model.result import Gate, Result
+from pytest_convergence.model.result import Finding, Gate, Result
 from pytest_convergence.report.escape import terminal_line
 from pytest_convergence.store.folder import RunFolder, writing_to
-from pytest_convergence.text import counted, quoted
+from pytest_convergence.text import counted, listed, quoted
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,16 +59,22 @@ def give_verdict(folder: RunFolder, config: pytest.Config) -> Verdict:
 
 def _shard_gate(folder: RunFolder, index: int, count: int) -> Gate:
     """A shard is too small to judge, but it can be seen to be broken."""
-    name, ran = f"shard[{index}/{count}]", [t for t in folder.journal.trials if not t.reused]
-    if folder.run.cut:
-        reason = f"The shard is not whole, because {folder.run.cut}. Continue it with --resume."
-        return Gate(name=name, passed=False, reason=reason)
+    run, ran = folder.run, [trial for trial in folder.journal.trials if not trial.reused]
+    gate = partial(Gate, name=f"shard[{index}/{count}]", kind="verified")
+    if run.cut:
+        reason = f"The shard is not whole, because {run.cut}. Continue it with --resume."
+        return gate(passed=False, reason=reason)
     if len(ran) > 1 and all(trial.outcome in ("errored", "void") for trial in ran):
-        cause = next((f" One said {quoted(t.message)}." for t in ran if not t.heldout), "")
+        holdout = folder.settings.holdout
+        shown = {task.name for task in folder.tasks if not task.is_hidden(holdout)}
+        cause = next((f" One said {quoted(t.message)}." for t in ran if t.task in shown), "")
         reason = f"All {len(ran):,} trials errored or were void.{cause} Fix the cause."
-        return Gate(name=name, passed=False, reason=reason)
+        return gate(passed=False, reason=reason)
+    if run.failures:
+        reason = f"{listed([each.name for each in run.failures])} failed outside the trials."
+        return gate(kind="failures", passed=False, reason=reason)
     reason = (
         f"Shard {index} of {count} ran {counted(len(ran), 'trial')}, and gives no verdict: gate "
         "all the shards with `convergence merge`."
     )
-    return Gate(name=name, passed=True, reason=reason)
+    return gate(passed=True, reason=reason, findings=(Finding(kind="shard", fails=False),))
