@@ -111,6 +111,7 @@ def python(tmp_path):
 
 
 FINDER = """
+import sys
 from importlib.util import spec_from_file_location
 class Finder:
     def find_spec(self, name, path=None, target=None):
