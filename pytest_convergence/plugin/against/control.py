@@ -162,11 +162,10 @@ class Control:
             roles = FileRoles(self._root, evals.settings, evals.test_files, files)
         roles.refuse_unclear(sorted(names), since)
         shared = {names[n] for n in names if roles.of(n) != "system"}
-        files = [
-            n for n in changes.own | changes.in_commit if roles.of(self._from_root(n)) in _EVALS
-        ]
+        known = changes.own | changes.in_commit
+        theirs = [n for n in known if roles.of(self._from_root(n)) in _EVALS]
         self._prepare()
-        self._digests = digest_of(self._place.checkout.path, files), digest_of(changes.top, files)
+        self._digests = digest_of(self._place.checkout.path, theirs), digest_of(changes.top, theirs)
         if shared:
             self.close()
             self._place.checkout.take(shared)
