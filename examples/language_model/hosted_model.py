@@ -2,11 +2,11 @@
 
 import os
 
-import httpx
+import httpx2
 
 
 def ask(prompt, seed):
-    response = httpx.post(
+    response = httpx2.post(
         f"{os.environ['LLM_BASE_URL'].rstrip('/')}/chat/completions",
         headers={"Authorization": f"Bearer {os.environ['LLM_API_KEY']}"},
         json={

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import asyncio
 import hashlib
+import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Literal
 
@@ -33,12 +33,11 @@ class Call:
 
     def __init__(self, scope: Scope, request: Request, *, asynchronous: bool = False) -> None:
         self.answer: Answer | None = None
-        self.decode: Callable[[bytes], bytes] = bytes  # undoes the response's content encoding
         self._scope, self._trial, self._request = scope, scope.trial, request
         self._asynchronous, self._thread = asynchronous, threading.get_ident()
         self._sent = self._began = time.perf_counter()
         self._would_have_begun = self._began + self._trial.latency_offset_ms / 1000
-        self._status, self._content_type = 0, ""
+        self._status, self._content_type, self._encoding = 0, "", ""
         self._pieces: list[bytes] = []
         self._last_read: float | None = None
         self._claim: Claim | None = None
@@ -58,8 +57,10 @@ class Call:
             self._scope.unfinished.add(self)
             self._sent = time.perf_counter()
 
-    def respond(self, status: int, content_type: str) -> None:
-        self._status, self._content_type = status, content_type
+    def respond(self, status: int, headers: Mapping[str, str]) -> None:
+        self._status = status
+        self._content_type = headers.get("content-type", "")
+        self._encoding = headers.get("content-encoding", "")
         self._last_read = time.perf_counter()
 
     def receive(self, piece: bytes) -> None:
@@ -90,7 +91,8 @@ class Call:
         try:
             reply = None
             if 200 <= self._status < 300:
-                body, reply = self._read(to_the_end)
+                body = self._take_body()
+                reply = self._request.api.read(body, to_the_end=to_the_end)
                 if reply.complete and not broken and self._key and self._claim:
                     self._keep(self._key, body, seconds)
             self._scope.last_call_failed = broken or not (reply and reply.complete)
@@ -154,8 +156,8 @@ class Call:
         if self._trial.sharing.keeps_pace:
             return max(0, answer.seconds - (time.perf_counter() - self._began))
         concurrent = self._thread != self._scope.thread
-        with suppress(RuntimeError):  # no asyncio loop is running
-            concurrent = len(asyncio.all_tasks()) > 1
+        with suppress(KeyError, RuntimeError):  # no asyncio loop is running
+            concurrent = len(sys.modules["asyncio"].all_tasks()) > 1
         moment = max(_SHORTEST_REPLAY, answer.seconds / _REPLAY_SPEED)
         return min(answer.seconds, moment) if concurrent else 0
 
@@ -169,13 +171,16 @@ class Call:
         self._scope.last_call_failed = False
         self._add_time(answer.seconds)
 
-    def _read(self, to_the_end: bool) -> tuple[bytes, Reply]:
-        pieces, self._pieces = self._pieces, []
-        try:
-            body = self.decode(b"".join(pieces))
-        except Exception:  # each client has its own errors, and raises them to the caller itself
-            body = b""
-        return body, self._request.api.read(body, to_the_end=to_the_end)
+    def _take_body(self) -> bytes:
+        body, self._pieces = b"".join(self._pieces), []
+        if not self._encoding:
+            return body
+        import httpx2
+
+        with suppress(httpx2.DecodingError):  # the client has decompressed it already
+            headers = {"content-encoding": self._encoding}
+            return httpx2.Response(200, headers=headers, content=body).content
+        return body
 
     def _keep(self, key: str, body: bytes, seconds: float) -> None:
         text = body.decode(errors="replace")

@@ -66,6 +66,7 @@ class Store:
     def __init__(self, folder: Path, *, days: float, max_bytes: int = MAX_BYTES) -> None:
         self._project, self._folder = folder, folder / "answers"
         self._lifetime, self._max_bytes = days * DAY, max_bytes
+        self._opened = time.time()
         self._written: int | None = None  # by this process since it pruned
 
     def get(self, key: str, *, run: str | None) -> Answer | None:
@@ -125,7 +126,8 @@ class Store:
 
     def prune(self) -> None:
         """Remove what is too old, and then the oldest until the rest fits."""
-        keep_newest(self._folder, lifetime=self._lifetime, max_bytes=self._max_bytes)
+        lifetime = max(self._lifetime, time.time() - self._opened)  # this run's are still needed
+        keep_newest(self._folder, lifetime=lifetime, max_bytes=self._max_bytes)
         if self._project.parent == _all_projects():
             for stamp in self._project.parent.glob("*/pruned"):
                 if _age(stamp) > max(_ABANDONED_AFTER, self._lifetime):

@@ -1,11 +1,12 @@
 import os
 
+import httpx2
 import pytest
 
 from pytest_convergence.calls import Watcher
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.model.trials import Trial, TrialKey
-from tests.calls.provider import Provider
+from tests.calls.provider import Provider, chat, said
 
 # No client may look anything up, or report anything, beyond the server on loopback.
 os.environ.update(
@@ -28,6 +29,17 @@ def running_provider():
 def provider(running_provider):
     running_provider.reset()
     return running_provider
+
+
+@pytest.fixture(scope="session")
+def client():
+    with httpx2.Client(trust_env=False) as client:
+        yield client
+
+
+@pytest.fixture
+def ask(provider, client):
+    return lambda *text, **fields: said(client.request(**chat(provider, *text, **fields)))
 
 
 class Run:

@@ -248,3 +248,18 @@ _APIS = [
     ("/api/chat", _ollama),
     ("/embeddings", _embeddings),
 ]
+
+
+def chat(provider, text="hello", *, headers=None, timeout=5, **fields):
+    """What httpx2 needs for a chat completion."""
+    return {
+        "method": "POST",
+        "url": f"{provider.url}/v1/chat/completions",
+        "json": {"model": "gpt-4o-mini", "messages": [{"role": "user", "content": text}], **fields},
+        "headers": {"authorization": f"Bearer {KEY}", **(headers or {})},
+        "timeout": timeout,
+    }
+
+
+def said(response):
+    return response.raise_for_status().json()["choices"][0]["message"]["content"]

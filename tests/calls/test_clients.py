@@ -19,7 +19,7 @@ NOVA = "amazon.nova-lite-v1:0"
 PRICES = {GPT: (0.15, 0.6), CLAUDE: (1, 5), GEMINI: (0.3, 2.5), NOVA: (0.06, 0.24)}
 
 CASES = {}
-pytestmark = pytest.mark.filterwarnings("ignore:::pydantic", "ignore:::litellm")
+pytestmark = pytest.mark.filterwarnings("ignore:::pydantic", "ignore:::litellm", "ignore:::google")
 
 
 def case(model, *, tools=True):

@@ -33,7 +33,7 @@ def hook(aiohttp: Any) -> None:
         except BaseException:
             call.fail()
             raise
-        call.respond(response.status, response.headers.get("content-type", ""))
+        call.respond(response.status, response.headers)
         response.content = _Reader(response.content, call)
         return response
 

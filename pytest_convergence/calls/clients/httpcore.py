@@ -30,7 +30,7 @@ def hook(httpcore: Any) -> None:
                 time.sleep(pause)
             if call.answer:
                 return _replay(httpcore, call.answer)
-            return _watch(client, call, send(pool, request))
+            return _watch(call, send(pool, request))
         except BaseException:
             call.fail()
             raise
@@ -47,7 +47,7 @@ def hook(httpcore: Any) -> None:
                 await anyio.sleep(pause)
             if call.answer:
                 return _replay(httpcore, call.answer)
-            return _watch(client, call, await send_async(pool, request))
+            return _watch(call, await send_async(pool, request))
         except BaseException:
             call.fail()
             raise
@@ -81,14 +81,9 @@ def _replay(httpcore: Any, answer: Answer) -> Any:
     return httpcore.Response(200, headers=headers, content=_Replay(answer), extensions=extensions)
 
 
-def _watch(client: str, call: Call, response: Any) -> Any:
-    headers = {name.lower(): value for name, value in response.headers}
-    call.respond(response.status, headers.get(b"content-type", b"").decode("latin-1"))
-    if encoding := headers.get(b"content-encoding"):
-        decoded = functools.partial(sys.modules[client].Response, 200)
-        call.decode = lambda raw: decoded(
-            content=raw, headers={"content-encoding": encoding}
-        ).read()
+def _watch(call: Call, response: Any) -> Any:
+    headers = {n.decode("latin-1").lower(): v.decode("latin-1") for n, v in response.headers}
+    call.respond(response.status, headers)
     response.stream = _Stream(response.stream, call)
     return response
 

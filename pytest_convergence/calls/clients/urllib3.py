@@ -44,7 +44,7 @@ def hook(urllib3: Any) -> None:
         if not isinstance(response, urllib3.HTTPResponse) and within.trial.played > played:
             call.withdraw()  # VCR stands in for the connection
             return response
-        call.respond(response.status, response.headers.get("content-type", ""))
+        call.respond(response.status, response.headers)
         if preloads:
             call.receive(response.data)
             call.finish(to_the_end=True)
