@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import os
 import tempfile
+import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import _pytest.assertion.util
 import _pytest.python
+import _pytest.runner
 import pytest
 from _pytest.capture import FDCapture
-from _pytest.runner import runtestprotocol
+from _pytest.runner import SetupState, runtestprotocol
+from _pytest.warnings import catch_warnings_for_item
 
 _CallSpec: Any = vars(_pytest.python).get("CallSpec") or vars(_pytest.python)["CallSpec2"]
 _NO_PARAMS = _CallSpec()
@@ -52,14 +56,22 @@ def argument_names(item: pytest.Function) -> Sequence[str]:
 
 def wanted_by_wider_fixtures(item: pytest.Function) -> set[str]:
     """The names that the item's class, module, package and session fixtures ask for."""
-    chains = item._fixtureinfo.name2fixturedefs.values()
-    return {n for chain in chains for f in chain if f.scope != "function" for n in f.argnames}
+    return {name for f in fixtures_of(item) if f.scope != "function" for name in f.argnames}
 
 
-def wider_fixture_failed(item: pytest.Function) -> bool:
-    """Whether a fixture that outlives the item holds an exception, which it would raise again."""
-    chains = item._fixtureinfo.name2fixturedefs.values()
-    return any(f.cached_result and f.cached_result[2] for chain in chains for f in chain)
+def fixtures_of(item: pytest.Function) -> list[Any]:
+    """The definitions of the item's fixtures, each with an `argname`, a `scope` and a `func`."""
+    return [each for chain in item._fixtureinfo.name2fixturedefs.values() for each in chain]
+
+
+def forget_result(fixturedef: Any, request: pytest.FixtureRequest) -> None:
+    """Finish a fixture, so that the next item that asks for it sets it up again."""
+    fixturedef.finish(request)
+
+
+def is_scope_mismatch(error: BaseException) -> bool:
+    """pytest raises this as it does `pytest.fail`."""
+    return str(error).startswith("ScopeMismatch")
 
 
 def fixtures_with(item: pytest.Function, providers: Mapping[str, str]) -> Any:
@@ -70,7 +82,11 @@ def fixtures_with(item: pytest.Function, providers: Mapping[str, str]) -> Any:
 
 
 def variant(
-    item: pytest.Function, fixtures: Any, params: Mapping[str, object], ids: Sequence[str]
+    item: pytest.Function,
+    fixtures: Any,
+    params: Mapping[str, object],
+    ids: Sequence[str],
+    kind: type[pytest.Function] | None = None,
 ) -> pytest.Function:
     """A sibling of the item, as if parametrized further. `fixtures` must serve `params`."""
     old = getattr(item, "callspec", _NO_PARAMS)
@@ -85,7 +101,7 @@ def variant(
     )
     # A method is looked up again, so that each trial has an instance of its own.
     function = {} if isinstance(item.parent, pytest.Class) else {"callobj": item.obj}
-    sibling: pytest.Function = type(item).from_parent(
+    sibling: pytest.Function = (kind or type(item)).from_parent(
         item.parent,
         name=f"{item.originalname}[{callspec.id}]" if callspec._idlist else item.name,
         originalname=item.originalname,
@@ -101,24 +117,100 @@ def variant(
     return sibling
 
 
-def run_phases(
-    item: pytest.Item, nextitem: pytest.Item | None, *, explain_assertions: bool
-) -> list[pytest.TestReport]:
-    """Set up, call and tear down an item, logging nothing. A diff of long texts takes seconds."""
-    if not explain_assertions:
-        _pytest.assertion.util._reprcompare = None  # pytest puts it back after each item
+def run_phases(item: pytest.Item, nextitem: pytest.Item | None) -> list[pytest.TestReport]:
+    """Set up, call and tear down an item, logging nothing."""
     return runtestprotocol(item, log=False, nextitem=nextitem)
 
 
-def tear_down(last: pytest.Item, nextitem: pytest.Item | None) -> pytest.CallInfo[None]:
-    """Finish the wider fixtures that `nextitem` does not share."""
+def tear_down(
+    last: pytest.Item, nextitem: pytest.Item | None, within: AbstractContextManager[None]
+) -> pytest.ExceptionInfo[BaseException] | None:
+    """Finish the wider fixtures that `nextitem` does not share, and return any error."""
+
+    def finish() -> None:
+        with within:
+            last.session._setupstate.teardown_exact(nextitem)
+
     capture = last.config.pluginmanager.get_plugin("capturemanager")
     with capture.item_capture("teardown", last) if capture else nullcontext():
-        return pytest.CallInfo.from_call(
-            lambda: last.session._setupstate.teardown_exact(nextitem),
-            "teardown",
-            reraise=(KeyboardInterrupt, pytest.exit.Exception),
-        )
+        stops = KeyboardInterrupt, pytest.exit.Exception
+        return pytest.CallInfo.from_call(finish, "teardown", reraise=stops).excinfo
+
+
+class SharedFixtures(SetupState):
+    """pytest's record of what is set up, for items that run at once, each on its own thread.
+
+    pytest keeps a fixture's value on its definition, so each item gets copies of those with
+    function scope. A wider one is set up through `once`.
+    """
+
+    def __init__(self, session: pytest.Session, once: Callable[[Callable[[], Any]], Any]) -> None:
+        super().__init__()
+        self._once, self._thread = once, threading.local()
+        session._setupstate = self
+        # Removing PYTEST_CURRENT_TEST would break another thread's `dict(os.environ)`.
+        vars(_pytest.runner)["_update_current_test_var"] = lambda *_: None
+        temporary_folder(session.config)
+
+    def isolated(self, item: pytest.Function) -> pytest.Function:
+        """The item anew, with its own fixtures, and without another plugin's way to run it."""
+        manager, info, own = item.session._fixturemanager, item._fixtureinfo, self._own
+
+        class Definitions(dict[str, Any]):
+            def get(self, name: str, default: Any = None) -> Any:  # also for `getfixturevalue`
+                if name not in self:
+                    found = info.name2fixturedefs.get(name) or manager.getfixturedefs(name, item)
+                    self[name] = found and [own(each, item) for each in found]
+                return self[name]
+
+            def copy(self) -> Definitions:
+                return self
+
+        fixtures = dataclasses.replace(info, name2fixturedefs=Definitions())
+        return variant(item, fixtures, {}, [], pytest.Function)
+
+    def setup(self, item: pytest.Item) -> None:
+        self._thread.item = item
+        for node in item.listchain():
+            entry: Any = [node.teardown], None
+            if self.stack.setdefault(node, entry) is entry:
+                node.setup()
+
+    def teardown_exact(self, nextitem: pytest.Item | None) -> None:
+        if threading.current_thread() is not threading.main_thread():
+            self.finish(vars(self._thread).pop("item", None))
+        else:
+            kept = nextitem.listchain() if nextitem else []
+            self.finish(*(node for node in list(self.stack) if node not in kept))
+
+    def finish(self, *nodes: Any) -> None:
+        state = SetupState()
+        state.stack = {node: entry for node in nodes if (entry := self.stack.pop(node, None))}
+        state.teardown_exact(None)
+
+    def _own(self, fixture: Any, item: pytest.Function) -> Any:
+        if fixture.scope == "function" or (fixture.scope == "class" and not item.cls):
+            fixture = copy.copy(fixture)
+            fixture._finalizers = []
+        elif "execute" not in vars(fixture):
+            execute = fixture.execute
+            fixture.execute = lambda request: self._once(partial(execute, request))
+        return fixture
+
+
+def configured_warning_filters(config: pytest.Config) -> AbstractContextManager[None]:
+    return catch_warnings_for_item(config, config.hook, "runtest", None)
+
+
+def raise_in_thread(thread: int, error: type[BaseException]) -> None:
+    import ctypes
+
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(error))
+
+
+def before_threads_are_joined(callback: Callable[[], None]) -> None:
+    """`atexit` comes only after that."""
+    threading._register_atexit(callback)  # type: ignore[attr-defined]
 
 
 def environment_state() -> dict[object, object]:
@@ -141,8 +233,9 @@ def detach_from_parent(config: pytest.Config, temporary: Path | None) -> None:
             if isinstance(stream, FDCapture):
                 with tempfile.TemporaryFile(buffering=0) as own:
                     os.dup2(own.fileno(), stream.tmpfile.fileno(), inheritable=False)
-    if factory := getattr(config, "_tmp_path_factory", None):
-        factory._basetemp, factory._given_basetemp = None, temporary
+    if plugin := config.pluginmanager.get_plugin("tmpdir"):
+        config.option.basetemp = temporary
+        plugin.pytest_configure(config)
 
 
 def diversion(config: pytest.Config, plugin: object, keep: object) -> Callable[[], None]:
@@ -150,10 +243,14 @@ def diversion(config: pytest.Config, plugin: object, keep: object) -> Callable[[
 
     The plugin is registered here, once, since that touches memory which each worker would copy.
     """
+
+    def stays(other: object) -> bool:
+        return other in (plugin, keep) or hasattr(other, "RUNS_IN_WORKERS")
+
     manager = config.pluginmanager
     manager.register(plugin)
     chosen = [
-        (caller, [each for each in caller.get_hookimpls() if each.plugin in (plugin, keep)])
+        (caller, [each for each in caller.get_hookimpls() if stays(each.plugin)])
         for caller in manager.get_hookcallers(plugin) or ()
     ]
     manager.unregister(plugin)

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import pytest
 
 from pytest_convergence.model.trials import Trial
 from pytest_convergence.plugin import private
 from pytest_convergence.redaction.secrets import Secrets
-from pytest_convergence.redaction.trials import redacted
+from pytest_convergence.redaction.trials import MAX_OUTPUT_CHARS, redacted
 from pytest_convergence.report.escape import terminal_text
-from pytest_convergence.text import encodable
+from pytest_convergence.text import clip_middle, encodable
 
 _NAME = "convergence-redactor"
 
@@ -21,7 +21,10 @@ _NAME = "convergence-redactor"
 class Redactor:
     """One in each process. A worker masks first, since only it saw what its fixtures set."""
 
+    RUNS_IN_WORKERS = True
+
     def __init__(self) -> None:
+        self.shares_process = False  # among trials, whose warnings are then sorted elsewhere
         self._environment = private.environment_state()
         self._secrets = Secrets()
 
@@ -39,6 +42,10 @@ class Redactor:
     def text(self, text: str) -> str:
         return encodable(self._secrets.mask(text))
 
+    def output(self, output: str) -> str:
+        """As it would be stored."""
+        return clip_middle(self._secrets.mask(output), MAX_OUTPUT_CHARS)
+
     def trial(self, trial: Trial) -> Trial:
         return redacted(trial, self._secrets)
 
@@ -53,7 +60,7 @@ class Redactor:
     @contextmanager
     def withholding_warnings(self) -> Iterator[None]:
         """Around a held-out trial. The filters still apply, so `-W error` means the same."""
-        with warnings.catch_warnings(record=True):
+        with nullcontext() if self.shares_process else warnings.catch_warnings(record=True):
             yield
 
     @pytest.hookimpl(tryfirst=True)

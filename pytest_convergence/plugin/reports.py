@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import UserString
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
+from warnings import WarningMessage
 
 import msgspec
 import pytest
@@ -92,12 +93,16 @@ def new_report(
     return pytest.TestReport(nodeid, location or (path, None, name), {}, outcome, longrepr, when)
 
 
+def made_up(nodeid: str, location: Location | None = None) -> list[pytest.TestReport]:
+    """The reports of a test whose own will never come."""
+    return [new_report(nodeid, when, None, location) for when in ("setup", "call", "teardown")]
+
+
 def log_made_up(config: pytest.Config, call: pytest.TestReport) -> None:
     """Log a test that no item ran."""
     config.hook.pytest_runtest_logstart(nodeid=call.nodeid, location=call.location)
-    log_all(
-        config.hook, [new_report(call.nodeid, "setup"), call, new_report(call.nodeid, "teardown")]
-    )
+    setup, _, teardown = made_up(call.nodeid)
+    log_all(config.hook, [setup, call, teardown])
 
 
 def log_all(hook: Any, reports: Sequence[pytest.TestReport]) -> None:
@@ -119,3 +124,8 @@ def log_gates(config: pytest.Config, gates: Iterable[Gate], *, shadow: bool) -> 
             why = "in shadow" if shadow else "but another candidate was promoted"
             set_status(report, WAIVED, f"failed, {why}. {gate.reason}")
         log_made_up(config, report)
+
+
+def log_warning(item: pytest.Item, warning: WarningMessage) -> None:
+    details = {"when": "runtest", "nodeid": item.nodeid, "location": None}
+    item.ihook.pytest_warning_recorded.call_historic(kwargs={"warning_message": warning, **details})

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextvars
 import inspect
 from collections.abc import Callable, Generator
+from contextlib import suppress
 from functools import wraps
 from numbers import Number
 from typing import Any
@@ -13,7 +15,7 @@ import pytest
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.plugin import RECORDER, private
 from pytest_convergence.plugin.collect.slots import SLOT
-from pytest_convergence.plugin.execute.awaiting import EventLoop, is_async
+from pytest_convergence.plugin.execute.awaiting import CANCEL_SECONDS, EventLoop, adopt, is_async
 from pytest_convergence.plugin.execute.recorder import TrialRecorder
 
 RUNNER = "convergence-runner"  # where it is registered, it gives each trial its recorder
@@ -22,24 +24,23 @@ RUNNER = "convergence-runner"  # where it is registered, it gives each trial its
 class Caller:
     def __init__(self, config: pytest.Config, settings: Callable[[], Settings]) -> None:
         self._settings = settings  # hooks add arms during collection
-        self._loop = EventLoop()
+        self._loop = EventLoop.of(config)
         self._awaits_fixtures = False
-        config.add_cleanup(self._loop.close)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Function) -> None:
         slot = item.stash.get(SLOT, None)
-        self._awaits_fixtures = slot is not None and not _has_async_plugin(item)
+        by_us = self._loop.is_shared or not _has_async_plugin(item)
+        self._awaits_fixtures = slot is not None and by_us
         if slot is None:
             return
-        if not self._awaits_fixtures and inspect.iscoroutinefunction(item.obj):
-            item.obj = _checking_returned(item.obj)
         if not item.config.pluginmanager.has_plugin(RUNNER):
             item.stash[RECORDER] = TrialRecorder(slot.key, self._settings())
         # pytest sets up no fixture whose value is already there, which saves a fifth of its work.
-        item.funcargs.update(arm=slot.arm, trial=item.stash[RECORDER])
+        recorder = item.stash[RECORDER]
+        item.funcargs.update(arm=recorder.arm, trial=recorder)
         if "seed" not in private.params_of(slot.template.item):
-            item.funcargs["seed"] = slot.seed
+            item.funcargs["seed"] = recorder.seed
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, object, object]:
@@ -52,6 +53,40 @@ class Caller:
         finally:
             fixturedef.func = function
 
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_call(self, item: pytest.Function) -> Generator[None]:
+        """pytest-asyncio and anyio drop what an eval returns, and may leave it running."""
+        if self._awaits_fixtures or SLOT not in item.stash or not is_async(item.obj):
+            return (yield)
+        import asyncio
+
+        function, context = item.obj, contextvars.copy_context()
+        unfinished: list[asyncio.Task[Any] | None] = []
+
+        @wraps(function)
+        async def checked(**arguments: Any) -> None:
+            __tracebackhide__ = True
+            # A loop that outlives the trial may run it in an earlier trial's context.
+            tokens = adopt(context)
+            with suppress(RuntimeError):  # anyio also runs trio
+                unfinished.append(asyncio.current_task())
+            try:
+                result = function(**arguments)
+                _check_returned(await result if inspect.isawaitable(result) else result)
+            finally:
+                unfinished.clear()
+                for token in tokens:
+                    token.var.reset(token)
+
+        item.obj = checked
+        try:
+            return (yield)
+        finally:
+            item.obj = function
+            for task in unfinished.copy():
+                if task and task.cancel() and not task.get_loop().is_closed():
+                    task.get_loop().run_until_complete(asyncio.wait([task], timeout=CANCEL_SECONDS))
+
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool | None:
         __tracebackhide__ = True
         if SLOT not in pyfuncitem.stash:
@@ -62,8 +97,6 @@ class Caller:
         )
         if inspect.isawaitable(result):
             result = self._loop.run(result)
-        if inspect.isasyncgen(result) or inspect.isgenerator(result):
-            raise TypeError("The eval yields, so its body never ran. Remove the `yield`.")
         _check_returned(result)
         return True
 
@@ -71,21 +104,17 @@ class Caller:
 def _check_returned(result: object) -> None:
     """pytest only warns, and every trial would pass whatever its answer."""
     __tracebackhide__ = True
+    if inspect.isasyncgen(result) or inspect.isgenerator(result):
+        raise TypeError("The eval yields, so its body never ran. Remove the `yield`.")
     if type(result).__name__ in ("bool", "bool_"):
         raise TypeError("The eval returned a boolean, which decides nothing. Use `assert`.")
     if isinstance(result, Number):
         raise TypeError("The eval returned a number, which is lost. Use `trial.record(score=...)`.")
-
-
-def _checking_returned(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For pytest-asyncio and anyio, which drop what an eval returns."""
-
-    @wraps(function)
-    async def checked(**arguments: Any) -> None:
-        __tracebackhide__ = True
-        _check_returned(await function(**arguments))
-
-    return checked
+    if result is not None:
+        raise TypeError(
+            f"The eval returned a {type(result).__name__}, which is lost. Use `assert`, "
+            "or `trial.record`."
+        )
 
 
 def _has_async_plugin(item: pytest.Item) -> bool:

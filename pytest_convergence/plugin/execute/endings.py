@@ -11,7 +11,9 @@ from typing import NamedTuple
 import pytest
 
 from pytest_convergence.model.trials import Outcome
-from pytest_convergence.plugin.execute.faults import is_transient
+from pytest_convergence.plugin import private
+from pytest_convergence.plugin.execute.faults import is_out_of_quota, is_timeout, is_transient
+from pytest_convergence.plugin.execute.judging import Judging
 from pytest_convergence.plugin.execute.timeouts import TrialTimeout
 from pytest_convergence.text import clip
 
@@ -28,20 +30,36 @@ class Ending(NamedTuple):
     message: str | None = None
     fault: BaseException | None = None  # a passing fault, after which the trial may be retried
     frames: str = ""  # where it errored, for the terminal
+    is_transient: bool = False  # --resume runs it again
+    is_skip: bool = False
+    timed_out: bool = False  # the fault was a client's timeout
+    by_judge: bool = False
+    in_wider_fixture: bool = False
+    stops_run: str | None = None  # why no further trial can succeed
 
 
 PASSED = Ending("passed")
+_NO_QUOTA = "the provider says that the account is out of quota; add credit, then use --resume"
 
 
-def ending_of(error: BaseException, when: str, config: pytest.Config) -> Ending:
-    return decisive([_ending(leaf, when, config) for leaf in _leaves(error)])
+def ending_of(error: BaseException, when: str, config: pytest.Config, judge: Judging) -> Ending:
+    endings = []
+    for leaf in _leaves(error):
+        ending = _ending(leaf, when, config)
+        by_judge = judge.caused(leaf) or (isinstance(leaf, TrialTimeout) and judge.was_interrupted)
+        if by_judge and ending.outcome != "missed" and not ending.is_skip:
+            message = f"The judge failed: {ending.message}"
+            ending = ending._replace(outcome="void", message=message, by_judge=True)
+        endings.append(ending)
+    return decisive(endings)
 
 
 def decisive(endings: Sequence[Ending]) -> Ending:
     """An error outweighs the rest. A miss is never voided or retried for what came with it."""
-    return min(
-        endings, key=lambda e: ("errored", "missed", "void").index(e.outcome), default=PASSED
-    )
+    if not endings:
+        return PASSED
+    first = min(endings, key=lambda each: ("errored", "missed", "void").index(each.outcome))
+    return first._replace(stops_run=next((e.stops_run for e in endings if e.stops_run), None))
 
 
 def _ending(error: BaseException, when: str, config: pytest.Config) -> Ending:
@@ -49,11 +67,11 @@ def _ending(error: BaseException, when: str, config: pytest.Config) -> Ending:
     if isinstance(error, pytest.skip.Exception) or (
         unittest and isinstance(error, unittest.SkipTest)
     ):
-        return Ending("void", _text(error) or "skipped")
+        return Ending("void", _text(error) or "skipped", is_skip=True)
     if isinstance(error, pytest.fail.Exception):
-        if isinstance(error, TrialTimeout) or _text(error).endswith("from pytest-timeout."):
+        if isinstance(error, TrialTimeout):
             return Ending("errored", _text(error), frames=_frames(error))
-        if _text(error).startswith("ScopeMismatch"):
+        if private.is_scope_mismatch(error):
             return Ending("errored", _scope_mismatch(_text(error)), frames=_frames(error))
         if when == "call" or isinstance(error, pytest.xfail.Exception):
             return Ending("missed", _text(error) or "failed")
@@ -61,12 +79,17 @@ def _ending(error: BaseException, when: str, config: pytest.Config) -> Ending:
         message = _assertion_text(error)
         if when == "call":
             return Ending("missed", message)
-        return Ending("errored", f"AssertionError in a fixture: {message}", frames=_frames(error))
+        place = "`prefer`" if when == "prefer" else "a fixture"
+        return Ending("errored", f"AssertionError in {place}: {message}", frames=_frames(error))
     message = f"{type(error).__name__}: {_text(error)}".removesuffix(": ")
     transient = config.hook.pytest_convergence_retry(error=error)
-    if is_transient(error) if transient is None else transient:
-        return Ending("void", message, error if when != "teardown" else None)
-    return Ending("errored", message, frames=_frames(error))
+    if transient is None and is_out_of_quota(error):
+        return Ending("void", message, is_transient=True, stops_run=_NO_QUOTA)
+    if not (is_transient(error) if transient is None else transient):
+        return Ending("errored", message, frames=_frames(error))
+    if when == "teardown":
+        return Ending("void", message)
+    return Ending("void", message, error, is_transient=True, timed_out=is_timeout(error))
 
 
 def _scope_mismatch(text: str) -> str:

@@ -5,47 +5,100 @@ Clients are recognised by class name and attribute, so that none has to be insta
 
 from __future__ import annotations
 
+import re
 import time
+import traceback
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+_TIMEOUT_CLASSES = frozenset(
+    {
+        *("APITimeoutError", "DeadlineExceeded"),  # openai, anthropic, litellm; google
+        *("TimeoutException", "ServerTimeoutError"),  # httpx; aiohttp
+        *("ConnectTimeout", "ReadTimeout"),  # requests
+        *("ConnectTimeoutError", "ReadTimeoutError"),  # urllib3, botocore
+    }
+)
 _TRANSIENT_CLASSES = frozenset(
     {
         "ConnectionError",  # Python's and requests'
         *("gaierror", "IncompleteRead"),  # the standard library
         *("APIConnectionError", "RateLimitError", "OverloadedError"),  # openai, anthropic, litellm
-        *("NetworkError", "TimeoutException", "RemoteProtocolError"),  # httpx
-        *("ConnectTimeout", "ReadTimeout", "ChunkedEncodingError"),  # requests
+        *("NetworkError", "RemoteProtocolError"),  # httpx
+        *("ChunkedEncodingError", "MaxRetryError", "NewConnectionError"),  # requests, urllib3
         *("ClientConnectionError", "ClientPayloadError"),  # aiohttp
-        *("HTTPClientError", "ThrottlingException"),  # botocore
+        "HTTPClientError",  # botocore
     }
 )
+# A provider's own name for a fault. In mid-stream, or from AWS, the status does not tell.
+_TRANSIENT_CODES = frozenset(
+    {
+        *("overloaded_error", "api_error", "rate_limit_error", "timeout_error"),  # anthropic
+        *("server_error", "rate_limit_exceeded", "server_is_overloaded", "slow_down"),  # openai
+        *("throttling", "throttlingexception", "toomanyrequestsexception"),  # AWS
+        *("internalserverexception", "serviceunavailableexception", "modelstreamerrorexception"),
+        *("modeltimeoutexception", "modelnotreadyexception"),
+    }
+)
+_QUOTA_CODES = frozenset({"insufficient_quota", "billing_hard_limit_reached", "billing_error"})
+_QUOTA_TEXT = re.compile("insufficient_quota|credit balance is too low")
+# These raise Python's own TimeoutError, which from anywhere else is the arm's error.
+_NETWORK_MODULES = ("aiohttp.", "http.client.", "urllib.request.")
 _MAX_CAUSES = 10
 
 
 def is_transient(error: BaseException) -> bool:
-    """Whether it is a connection error, a 429 or a 5xx, or was raised from one."""
-    for each in _causes(error):
-        if status := _status(each):
+    """Whether it is a connection error, a timeout, a 429 or a 5xx, or was raised from one."""
+    causes = list(_causes(error))
+    for each in causes:
+        status = _status(each)
+        if status == 500 and _package(each) == "litellm" and each is not causes[-1]:
+            continue  # it gives that status to whatever it catches, a TypeError included
+        if status == 429 and "Request too large" in _text(each):
+            return False  # no wait makes it fit the limit
+        if _codes(each) & _TRANSIENT_CODES or _is_timeout(each):
+            return True
+        if status:
             return status == 429 or status >= 500
-        if any(kind.__name__ in _TRANSIENT_CLASSES for kind in type(each).__mro__):
+        if _class_names(each) & _TRANSIENT_CLASSES:
+            return True
+        if _package(each) == "urllib3" and "ProtocolError" in _class_names(each):
             return True
     return False
 
 
+def is_timeout(error: BaseException) -> bool:
+    """Whether a client, or a gateway, gave up waiting for an answer."""
+    return any(map(_is_timeout, _causes(error)))
+
+
+def is_out_of_quota(error: BaseException) -> bool:
+    """Whether the account has no credit left, so that every further call would fail too."""
+    return any(
+        _codes(each) & _QUOTA_CODES
+        or _status(each) == 402
+        or (_status(each) and _QUOTA_TEXT.search(_text(each)))
+        for each in _causes(error)
+    )
+
+
 def retry_after(error: BaseException) -> float | None:
-    """The seconds that the server asked us to wait, in either form of Retry-After."""
+    """The seconds that the server asked us to wait, in a header or in Google's RetryInfo."""
     from email.utils import parsedate_to_datetime
 
     for each in _causes(error):
         headers = _lower_case(_response_part(each, "headers", "HTTPHeaders"))
+        headers |= _lower_case(_attribute(each, "litellm_response_headers"))
         with suppress(KeyError, ValueError):
             return max(0.0, float(headers["retry-after-ms"]) / 1000)
         with suppress(KeyError, ValueError):
             return max(0.0, float(headers["retry-after"]))
         with suppress(KeyError, ValueError):
             return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
+        # Every client that passes Gemini's error on quotes it.
+        if delay := re.search(r"retryDelay\W+(\d+(\.\d+)?)s", _text(each)):
+            return float(delay[1])
     return None
 
 
@@ -55,7 +108,43 @@ def _causes(error: BaseException) -> Iterator[BaseException]:
         if not isinstance(current, BaseException):
             return
         yield current
-        current = current.__cause__ or _attribute(current, "reason")  # as urllib wraps
+        # These two wrap an error without saying `from`, and urllib keeps it as `reason`.
+        implied = current.__context__ if _package(current) in ("litellm", "requests") else None
+        current = current.__cause__ or implied or _attribute(current, "reason")
+
+
+def _is_timeout(error: BaseException) -> bool:
+    names = _class_names(error)
+    if "NewConnectionError" in names:  # urllib3 derives it from a timeout, which it is not
+        return False
+    if names & _TIMEOUT_CLASSES or _status(error) in (408, 504):
+        return True
+    return "TimeoutError" in names and any(
+        f"{frame.f_globals.get('__name__')}.".startswith(_NETWORK_MODULES)
+        for frame, _ in traceback.walk_tb(error.__traceback__)
+    )
+
+
+def _class_names(error: BaseException) -> set[str]:
+    return {kind.__name__ for kind in type(error).__mro__}
+
+
+def _package(error: BaseException) -> str:
+    return type(error).__module__.partition(".")[0]
+
+
+def _text(error: BaseException) -> str:
+    with suppress(Exception):
+        return str(error)
+    return ""
+
+
+def _codes(error: BaseException) -> set[str]:
+    body, response = _attribute(error, "body"), _attribute(error, "response")
+    found = [_attribute(error, "code"), _attribute(error, "type")]
+    for part in (body, _entry(body, "error"), _entry(response, "Error")):
+        found += [_entry(part, name) for name in ("code", "type", "Code")]
+    return {code.lower() for code in found if isinstance(code, str)}
 
 
 def _status(error: BaseException) -> int | None:
@@ -66,8 +155,12 @@ def _status(error: BaseException) -> int | None:
 def _response_part(error: BaseException, name: str, in_botocore: str) -> Any:
     response = _attribute(error, "response")
     if isinstance(response, dict):
-        return response.get("ResponseMetadata", {}).get(in_botocore)
+        return _entry(response.get("ResponseMetadata"), in_botocore)
     return _attribute(error, name) or _attribute(response, name)
+
+
+def _entry(mapping: object, key: str) -> Any:
+    return mapping.get(key) if isinstance(mapping, dict) else None
 
 
 def _attribute(owner: object, name: str) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -12,6 +13,7 @@ from pytest_convergence.errors import InputError
 from pytest_convergence.model.rows import check_recorded
 from pytest_convergence.model.settings import Settings, check_range
 from pytest_convergence.model.trials import TrialKey
+from pytest_convergence.plugin.execute.judging import Judging
 
 ADDED_UP = ("cost_usd", "tokens")
 
@@ -19,11 +21,13 @@ ADDED_UP = ("cost_usd", "tokens")
 class TrialRecorder:
     """One task, in one arm, with one seed. `params` holds the arm's settings."""
 
-    def __init__(self, key: TrialKey, settings: Settings) -> None:
-        self.task, self.arm, self.seed = key
+    def __init__(self, key: TrialKey, settings: Settings, judge: Judging | None = None) -> None:
+        self.task, self.arm, self.seed = key.task, key.arm, key.seed + settings.seed_offset
         self.params: dict[str, Any] = _copied(settings.arms.get(key.arm) or {})
         self.recorded: dict[str, Any] = {}
         self._settings = settings
+        self._judge = judge or Judging()
+        self._input: Any = None
 
     def __repr__(self) -> str:
         return f"<trial of {self.task} in {self.arm!r} with seed {self.seed}>"
@@ -42,6 +46,9 @@ class TrialRecorder:
         __tracebackhide__ = True
         try:
             checked = check_recorded(values)
+            if self._judge.is_current:
+                self._judge.cost_usd += checked.pop("cost_usd", 0)
+                checked.pop("tokens", None)
             for name in ADDED_UP:
                 if name in checked:
                     checked[name] += self.recorded.get(name, 0)
@@ -55,7 +62,20 @@ class TrialRecorder:
             raise InputError(f"trial.record: {error}") from None
         if checked.get("scores"):
             self.recorded.pop("score", None)
+        if "input" in checked:
+            self._input = values["input"]
         self.recorded.update(checked)
+
+    def judging(self) -> AbstractContextManager[None]:
+        """A block whose model calls, cost, time and failures are the judge's, and not the arm's.
+
+        A failed assertion in it is still a miss. Any other failure leaves the trial unmeasured.
+        """
+        return self._judge.block()
+
+    def given_input(self, default: Any) -> Any:
+        """The `input` as it was recorded, before it became text."""
+        return default if self._input is None else self._input
 
     def void(self, reason: str) -> NoReturn:
         """End the trial as saying nothing about the arm. Its pair is left out."""

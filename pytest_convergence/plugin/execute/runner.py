@@ -1,43 +1,33 @@
-"""Running items one at a time in this process, whether it is pytest itself or a worker."""
+"""Running items in this process, whether it is pytest itself or a worker."""
 
 from __future__ import annotations
 
-import copy
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from typing import Any
 
 import pytest
 
+from pytest_convergence.calls import Watcher
+from pytest_convergence.commits import graders
 from pytest_convergence.model.rows import trial_from_row
-from pytest_convergence.model.trials import Outcome
 from pytest_convergence.plugin import RECORDER, private, reports
 from pytest_convergence.plugin.collect.catalog import Job, blank_row
 from pytest_convergence.plugin.collect.evals import Evals
-from pytest_convergence.plugin.collect.slots import SLOT, Slot
+from pytest_convergence.plugin.collect.slots import SLOT
 from pytest_convergence.plugin.configuration import is_debugging
+from pytest_convergence.plugin.execute.attempts import CURRENT, Attempt, RunningTrial
 from pytest_convergence.plugin.execute.calling import RUNNER
-from pytest_convergence.plugin.execute.endings import Ending, decisive, ending_of
-from pytest_convergence.plugin.execute.recorder import ADDED_UP, TrialRecorder
+from pytest_convergence.plugin.execute.endings import ending_of
+from pytest_convergence.plugin.execute.judging import Judging
+from pytest_convergence.plugin.execute.phases import Phases
+from pytest_convergence.plugin.execute.recorder import TrialRecorder
 from pytest_convergence.plugin.execute.retries import Retries
-from pytest_convergence.plugin.execute.timeouts import Timeouts
-from pytest_convergence.redaction.secrets import Secrets
-from pytest_convergence.report.escape import terminal_text
-from pytest_convergence.store.journal import capped
-from pytest_convergence.text import encodable
+from pytest_convergence.plugin.execute.timeouts import LIMIT, Limit, Timeouts
+from pytest_convergence.plugin.redacting import Redactor
 
-_HOLDS_TEXT = frozenset({"output", "tool_calls"})
-
-
-@dataclass
-class _Attempt:
-    recorder: TrialRecorder
-    hidden: bool
-    endings: list[Ending] = field(default_factory=list)
-    reports: list[pytest.TestReport] = field(default_factory=list)
-    secrets: Secrets | None = None
-
-    @property
-    def ending(self) -> Ending:
-        return decisive(self.endings)
+_JOB = pytest.StashKey[Job]()
 
 
 class _Neighbour(pytest.Item):
@@ -48,33 +38,56 @@ class _Neighbour(pytest.Item):
 
 
 class Runner:
+    """A trial is begun, attempted and ended. Only the attempts may run on another thread."""
+
     def __init__(self, session: pytest.Session, evals: Evals) -> None:
-        self._session, self._config, self._evals = session, session.config, evals
+        config, settings = session.config, evals.settings
+        self.session, self._config, self._evals = session, config, evals
+        self.unfit = False  # the last trial errored because a wider fixture has failed for good
         self._last: pytest.Item | None = None
         self._neighbour: pytest.Item | None = None
-        self._running: tuple[pytest.Item, _Attempt] | None = None
-        self._debugging = is_debugging(self._config)
-        self._known_secrets = private.environment_state(), Secrets()
-        self._retries = Retries(evals.settings.retries)
-        self._config.pluginmanager.register(self, RUNNER)
+        self._retries = Retries(settings.retries)
+        self._watcher = Watcher(settings, config.rootpath)
+        self._redactor = Redactor.of(config)
+        self._phases = Phases(config, self._redactor, self._retries)
+        config.add_cleanup(self._watcher.close)
+        config.pluginmanager.register(self._phases, RUNNER)
+        # A diff of two long texts takes seconds, and only a debugger would show it.
+        unwanted = [] if is_debugging(config) else [config.pluginmanager.get_plugin("assertion")]
+        self._protocol = config.pluginmanager.subset_hook_caller(
+            "pytest_runtest_protocol", filter(None, unwanted)
+        )
 
     def limit_time(self, *, expendable: bool) -> None:
-        if (seconds := self._evals.settings.timeout) and not self._debugging:
-            self._config.pluginmanager.register(Timeouts(seconds, expendable=expendable))
+        seconds = self._evals.settings.timeout
+        wanted = seconds or hasattr(self._config.hook, "pytest_timeout_set_timer")
+        if wanted and not is_debugging(self._config) and not self._phases.timeouts:
+            self._phases.timeouts = Timeouts(self.session, seconds, expendable=expendable)
+            self._config.pluginmanager.register(self._phases.timeouts)
+
+    def limited(self) -> AbstractContextManager[None]:
+        """The timeout, for work on wider fixtures that is part of no trial."""
+        return self._phases.limited(Limit())
 
     def warm_up(self) -> None:
         """Do once, before forking, what would cost each worker's first trial time and memory."""
-        item = next(item for item in self._session.items if SLOT in item.stash)
+        item = next(item for item in self.session.items if SLOT in item.stash)
         slot = item.stash[SLOT]
         self._stand_beside(item)
         trial_from_row(blank_row(slot.template.task, slot.key, "passed"))
+        self._watcher.warm_up()
 
-    def prepare(self, job: Job) -> pytest.Item:
-        """The job's item, with whatever the last item set up and this one does not share undone."""
-        item = self._session.items[job.index]
+    def item_for(self, job: Job) -> Any:
+        item = self.session.items[job.index]
         if job.fresh_seed is not None:
             collected, item = item, self._evals.item(item.stash[SLOT]._replace(seed=job.fresh_seed))
             item.own_markers = list(collected.own_markers)
+        return item
+
+    def prepare(self, job: Job) -> pytest.Item:
+        """The job's item, with whatever the last item set up and this one does not share undone."""
+        item: pytest.Item = self.item_for(job)
+        item.stash[_JOB] = job
         first = self._last and SLOT not in self._last.stash and SLOT in item.stash
         if first and self._evals.has_wide_fixtures:
             # An ordinary test may have set them up, from an `arm` or `seed` of the user's own.
@@ -83,18 +96,60 @@ class Runner:
             self.tear_down(item)
         return item
 
-    def run(self, item: pytest.Item) -> None:
-        self._stand_beside(item)
-        self._last = item
-        if slot := item.stash.get(SLOT, None):
-            self._run_trial(item, slot)
-        else:
+    def run(self, item: Any) -> None:
+        """Run a prepared item on this thread."""
+        if SLOT not in item.stash:
+            self._stand_beside(item)
+            self._last = item
             self._config.hook.pytest_runtest_protocol(item=item, nextitem=self._neighbour)
+            return
+        item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+        trial = self.begin(item, item.stash[_JOB])
+        del item.stash[_JOB]
+        self.attempt(trial)
+        self.end(trial)
+
+    def share_process(self) -> None:
+        """From now on, attempts run on several threads at once."""
+        self._redactor.shares_process = True
+
+    def begin(self, item: pytest.Function, job: Job) -> RunningTrial:
+        self._stand_beside(item)
+        self._last, slot = item, item.stash[SLOT]
+        hidden = slot.template.task.is_hidden(self._evals.settings.holdout)
+        calls = self._watcher.trial(slot.key, fresh_seed=job.fresh_seed is not None)
+        return RunningTrial(item, slot, job, hidden, calls)
+
+    def attempt(self, trial: RunningTrial) -> None:
+        """Run the trial, and again for as long as a passing fault ends it."""
+        self._retries.run(partial(self._attempt_once, trial))
+
+    def end(self, trial: RunningTrial) -> None:
+        """Put the finished trial on one report of its last attempt, and let the others pass."""
+        ending = trial.last.ending
+        logged = trial.last.reports or reports.made_up(trial.item.nodeid, trial.item.location)
+        deciding = logged[-2]
+        for report in logged:
+            reports.set_status(report, "passed")
+            report.keywords = deciding.keywords  # pytest keeps every report, so one copy is enough
+        self._redactor.reports(logged, hidden=trial.hidden)
+        frames = "" if trial.hidden or not ending.frames else self._redactor.text(ending.frames)
+        ended = reports.Ended(self._redactor.trial(trial.result()), frames)
+        reports.carry(deciding, ended, hidden=trial.hidden)
+        reports.log_all(trial.item.ihook, logged)
+        self.unfit = ending.in_wider_fixture
+        if ending.stops_run:
+            self.session.shouldstop = ending.stops_run
+
+    def give_up(self, trial: RunningTrial, timeout: BaseException) -> None:
+        """End the attempt of a trial whose thread is stuck."""
+        self._redactor.notice_secrets()
+        trial.last.endings.append(ending_of(timeout, "call", self._config, trial.last.judge))
 
     def tear_down(self, nextitem: pytest.Item | None = None) -> None:
         """Finish the wider fixtures. An error there belongs to no trial, and fails as usual."""
-        if self._last and (failure := private.tear_down(self._last, nextitem).excinfo):
-            text = Secrets().mask(str(failure.getrepr(style="short")))
+        if self._last and (failure := private.tear_down(self._last, nextitem, self.limited())):
+            text = self._redactor.text(str(failure.getrepr(style="short")))
             report = reports.new_report(self._last.nodeid, "teardown", text, self._last.location)
             self._config.hook.pytest_runtest_logreport(report=report)
 
@@ -103,118 +158,26 @@ class Runner:
             assert item.parent
             self._neighbour = _Neighbour.from_parent(item.parent, name="next")
 
-    def _run_trial(self, item: pytest.Item, slot: Slot) -> None:
-        attempts: list[_Attempt] = []
+    def _attempt_once(self, trial: RunningTrial) -> BaseException | None:
+        item, slot = trial.item, trial.slot
 
-        def attempt() -> BaseException | None:
-            if attempts and private.wider_fixture_failed(slot.template.item):
-                self.tear_down()
-            attempts.append(self._attempt(item, slot))
-            return attempts[-1].ending.fault
+        @contextmanager
+        def watched() -> Iterator[None]:
+            with graders.watching(), trial.calls.judging():
+                yield
 
-        hook = item.ihook
-        hook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
-        self._retries.run(attempt)
-        _settle(slot, attempts)
-        reports.log_all(hook, attempts[-1].reports)
-
-    def _attempt(self, item: pytest.Item, slot: Slot) -> _Attempt:
-        settings = self._evals.settings
-        attempt = _Attempt(
-            TrialRecorder(slot.key, settings), slot.template.task.is_hidden(settings.holdout)
+        key, judge = slot.key._replace(arm=slot.given_arm), Judging(watched)
+        attempt = Attempt(
+            TrialRecorder(key, self._evals.settings, judge), judge, Limit(trial.give_up)
         )
-        item.stash[RECORDER] = attempt.recorder
-        self._running = item, attempt
+        trial.attempts.append(attempt)
+        item.stash[RECORDER], item.stash[LIMIT] = attempt.recorder, attempt.limit
+        self._phases.running[item.nodeid] = trial
+        token = CURRENT.set(trial)
         try:
-            self._config.hook.pytest_runtest_protocol(item=item, nextitem=self._neighbour)
+            with trial.calls.attempt():
+                self._protocol(item=item, nextitem=self._neighbour)
         finally:
-            self._running = None
-            del item.stash[RECORDER]
-        for report in attempt.reports:
-            # Plugins for soft assertions fail a report without any exception.
-            if report.failed and not attempt.endings and "XPASS" not in report.longreprtext[:8]:
-                outcome: Outcome = "missed" if report.when == "call" else "errored"
-                attempt.endings.append(Ending(outcome, "failed by another plugin"))
-        return attempt
-
-    def _secrets(self) -> Secrets:
-        if (state := private.environment_state()) != self._known_secrets[0]:
-            self._known_secrets = state, Secrets()
-        return self._known_secrets[1]
-
-    # First, so that no plugin reruns a wrong answer until it is right.
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_protocol(
-        self, item: pytest.Item, nextitem: pytest.Item | None
-    ) -> bool | None:
-        if not self._running:
-            return None
-        explain = self._debugging
-        self._running[1].reports = private.run_phases(item, nextitem, explain_assertions=explain)
-        return True
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if self._running and self._running[1].hidden:  # a subtest, which is logged at once
-            reports.set_status(report, reports.HELD_OUT)
-            report.sections = []
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_makereport(
-        self, item: pytest.Item, call: pytest.CallInfo[None]
-    ) -> pytest.TestReport | None:
-        if not self._running:
-            return None
-        attempt = self._running[1]
-        # Secrets that a fixture put in the environment are gone after its teardown.
-        if call.excinfo or (call.when == "call" and _HOLDS_TEXT & attempt.recorder.recorded.keys()):
-            attempt.secrets = attempt.secrets or self._secrets()
-        if not call.excinfo:
-            return None
-        ending = ending_of(call.excinfo.value, call.when, self._config)
-        # A skipped subtest leaves its trial as it is.
-        if ending.outcome != "void" or ending.fault or not _within_subtest(call):
-            attempt.endings.append(ending)
-        if self._debugging:
-            return None
-        # pytest would spend longer on formatting the traceback than on all the rest.
-        unfailed = copy.copy(call)
-        unfailed.excinfo = None
-        report = pytest.TestReport.from_item_and_call(item, unfailed)
-        reports.set_status(report, ending.outcome)
-        return report
-
-
-def _within_subtest(call: pytest.CallInfo[None]) -> bool:
-    """An exception that ended a whole phase has passed through pytest's runner."""
-    assert call.excinfo
-    return call.excinfo.tb.tb_frame.f_code.co_name != "from_call"
-
-
-def _settle(slot: Slot, attempts: list[_Attempt]) -> None:
-    """Put the finished trial on one report of its last attempt, and let the others pass."""
-    last = attempts[-1]
-    ending, deciding = last.ending, last.reports[-2]
-    row = last.recorder.recorded | blank_row(slot.template.task, slot.key, ending.outcome)
-    for name in ADDED_UP:
-        if amounts := [a.recorder.recorded[name] for a in attempts if name in a.recorder.recorded]:
-            row[name] = sum(amounts)
-    if deciding.when == "call":
-        row.setdefault("latency_ms", round(1000 * deciding.duration, 3))
-    if ending.message:
-        row.update(message=ending.message, transient=ending.fault is not None)
-    trial = trial_from_row(row)
-    trial.retries = len(attempts) - 1
-    frames = "" if last.hidden else ending.frames
-    if trial.message or _HOLDS_TEXT & row.keys():
-        secrets = last.secrets or Secrets()
-        trial, frames = capped(trial, secrets), encodable(secrets.mask(frames))
-    for report in last.reports:
-        reports.set_status(report, "passed")
-        report.keywords = deciding.keywords  # pytest keeps every report, so one copy is enough
-        if last.hidden:
-            report.sections, report.user_properties = [], []
-        elif report.sections:
-            last.secrets = last.secrets or Secrets()
-            report.sections = [(t, terminal_text(last.secrets.mask(s))) for t, s in report.sections]
-    reports.carry(deciding, reports.Ended(trial, frames), hidden=last.hidden)
+            CURRENT.reset(token)
+            del self._phases.running[item.nodeid], item.stash[RECORDER], item.stash[LIMIT]
+        return attempt.ending.fault

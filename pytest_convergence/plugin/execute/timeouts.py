@@ -5,23 +5,44 @@ from __future__ import annotations
 import faulthandler
 import os
 import signal
+import sys
 import threading
-from collections.abc import Generator, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import NoReturn
+import time
+from collections.abc import Callable, Generator, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import pytest
 
-from pytest_convergence.plugin.collect.slots import SLOT
+from pytest_convergence.plugin import private
 from pytest_convergence.text import number
 
-# How long a worker that ignores the alarm, deep in a C library, has before it is ended.
+if TYPE_CHECKING:
+    from pytest_convergence.plugin.execute.processes import Started
+
+# How long code that ignores the timeout, deep in a C library, has before it is given up.
 GRACE_SECONDS = 2.0
 _REPEAT_SECONDS = 0.5
 
 
 class TrialTimeout(pytest.fail.Exception):  # type: ignore[misc,name-defined]
     """Not an `Exception`, so that an eval's own error handling does not swallow it."""
+
+
+@dataclass
+class Limit:
+    """What a timeout needs to know of one attempt."""
+
+    # Called, from another thread, where the attempt's own thread cannot be interrupted.
+    give_up: Callable[[TrialTimeout], None] | None = None
+    processes: list[Started] = field(default_factory=list)
+    marked: tuple[float, float] | None = None  # by pytest-timeout: the deadline, and its seconds
+
+
+LIMIT = pytest.StashKey[Limit]()
+_CURRENT: ContextVar[Limit] = ContextVar("limit")
 
 
 def timeout_message(seconds: float) -> str:
@@ -35,20 +56,132 @@ def can_interrupt() -> bool:
 class Timeouts:
     """Gives each phase of a trial the limit, so that loading a model does not use up the call's."""
 
-    def __init__(self, seconds: float, *, expendable: bool) -> None:
-        self._seconds = seconds
+    def __init__(self, session: pytest.Session, seconds: float | None, *, expendable: bool) -> None:
+        self._session, self._seconds = session, seconds
         self._expendable = expendable  # a worker, which can be replaced
+        self._patch: pytest.MonkeyPatch | None = None
+        self._on_main_thread: Limit | None = None
+        self._first = threading.Lock()
+        self._has_expired = False
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
-        with ExitStack() as limits:
-            if SLOT in item.stash and self._expendable:
-                limits.enter_context(_exit_after(self._seconds + GRACE_SECONDS))
-            if SLOT in item.stash and can_interrupt():
-                limits.enter_context(_raise_after(self._seconds))
+        if LIMIT not in item.stash:
+            return (yield)
+        with self.limited(item.stash[LIMIT]):
             return (yield)
 
     pytest_runtest_call = pytest_runtest_teardown = pytest_runtest_setup
+
+    @pytest.hookimpl(optionalhook=True, tryfirst=True)
+    def pytest_timeout_set_timer(self, item: pytest.Item, settings: Any) -> bool | None:
+        """Keep pytest-timeout's limit ourselves, so that it ends a trial as ours does."""
+        if LIMIT not in item.stash:
+            return None
+        limit = item.stash[LIMIT]
+        if settings.method == "thread" and not self._expendable and not limit.give_up:
+            return None  # only ending the whole run stops what the user expects to be stuck
+        if settings.disable_debugger_detection or not sys.modules["pytest_timeout"].is_debugging():
+            limit.marked = time.monotonic() + settings.timeout, settings.timeout
+        return True
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_timeout_cancel_timer(self, item: pytest.Item) -> None:
+        if LIMIT in item.stash:
+            item.stash[LIMIT].marked = None
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, request: pytest.FixtureRequest) -> Generator[None, Any, Any]:
+        """What a wider fixture starts is not the trial's. Only its own teardown can kill it."""
+        if request.scope == "function" or (processes := self._processes()) is None:
+            return (yield)
+        earlier = len(processes)
+        value = yield
+        own, processes[earlier:] = processes[earlier:], []
+
+        def hand_over() -> None:
+            if (later := self._processes()) is not None:
+                later += own
+
+        request.addfinalizer(hand_over)
+        return value
+
+    @contextmanager
+    def limited(self, limit: Limit) -> Iterator[None]:
+        """One phase. Once the time is up it ends as a timeout, whatever it does about that."""
+        allowed = [(self._seconds, self._seconds)] if self._seconds else []
+        if limit.marked:
+            allowed.append((max(limit.marked[0] - time.monotonic(), 0.001), limit.marked[1]))
+        if not allowed:
+            yield
+            return
+        seconds, stated = min(allowed)
+        expired = False
+
+        def expire() -> TrialTimeout:
+            nonlocal expired
+            expired, limit.marked = True, None
+            self._clean_up(limit)
+            return TrialTimeout(timeout_message(stated))
+
+        try:
+            with self._owning(limit), self._alarm(seconds, expire, limit):
+                yield
+        except (KeyboardInterrupt, pytest.exit.Exception):
+            raise
+        except BaseException as error:
+            if not expired:
+                raise
+            raise expire().with_traceback(error.__traceback__) from error
+        if expired:
+            raise expire()
+
+    def _alarm(
+        self, seconds: float, expire: Callable[[], TrialTimeout], limit: Limit
+    ) -> AbstractContextManager[object]:
+        if limit.give_up:
+            return _interrupt_thread_after(seconds, expire, limit.give_up)
+        alarms = ExitStack()
+        if self._expendable:
+            alarms.enter_context(_exit_after(seconds + GRACE_SECONDS))
+        if can_interrupt():
+            alarms.enter_context(_signal_after(seconds, expire))
+        return alarms
+
+    @contextmanager
+    def _owning(self, limit: Limit) -> Iterator[None]:
+        """Let the processes that are started meanwhile be those of `limit`."""
+        from pytest_convergence.plugin.execute.processes import watch
+
+        with self._first:
+            if not self._patch:
+                self._patch = pytest.MonkeyPatch()
+                self._session.config.add_cleanup(self._patch.undo)
+                watch(self._patch, self._processes)
+        token = _CURRENT.set(limit)
+        if not limit.give_up:
+            self._on_main_thread = limit
+        try:
+            yield
+        finally:
+            _CURRENT.reset(token)
+            if not limit.give_up:
+                self._on_main_thread = None
+
+    def _processes(self) -> list[Started] | None:
+        # A thread that the trial started does not inherit its context.
+        limit = _CURRENT.get(self._on_main_thread)
+        return limit.processes if limit else None
+
+    def _clean_up(self, limit: Limit) -> None:
+        from pytest_convergence.plugin.execute.processes import exit_despite_threads, kill
+
+        kill(limit.processes)
+        if not self._has_expired:
+            self._has_expired, session = True, self._session
+            session.config.add_cleanup(
+                lambda: exit_despite_threads(lambda: int(session.exitstatus), GRACE_SECONDS)
+            )
 
 
 @contextmanager
@@ -62,25 +195,40 @@ def _exit_after(seconds: float) -> Iterator[None]:
 
 
 @contextmanager
-def _raise_after(seconds: float) -> Iterator[None]:
-    others, _ = signal.getitimer(signal.ITIMER_REAL)
-    if 0 < others <= seconds:  # pytest-timeout's alarm comes first
-        yield
-        return
-    rang = False
-
+def _signal_after(seconds: float, expire: Callable[[], TrialTimeout]) -> Iterator[None]:
     def ring(*_: object) -> NoReturn:
-        nonlocal rang
-        rang = True
-        raise TrialTimeout(timeout_message(seconds))
+        raise expire()
 
     handler = signal.signal(signal.SIGALRM, ring)
-    signal.setitimer(signal.ITIMER_REAL, seconds, _REPEAT_SECONDS)
+    others = signal.setitimer(signal.ITIMER_REAL, seconds, _REPEAT_SECONDS)
     try:
         yield
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, handler)
-        signal.setitimer(signal.ITIMER_REAL, others)
-    if rang:  # a bare `except` swallowed it
-        ring()
+        signal.setitimer(signal.ITIMER_REAL, *others)
+
+
+@contextmanager
+def _interrupt_thread_after(
+    seconds: float, expire: Callable[[], TrialTimeout], give_up: Callable[[TrialTimeout], None]
+) -> Iterator[None]:
+    """Signals reach only the main thread. Another notices an exception once it stops waiting."""
+    thread, over, ending = threading.get_ident(), threading.Event(), threading.Lock()
+
+    def watch() -> None:
+        if over.wait(seconds):
+            return
+        timeout = expire()
+        with ending:
+            if not over.is_set():
+                private.raise_in_thread(thread, TrialTimeout)
+        if not over.wait(GRACE_SECONDS):
+            give_up(timeout)
+
+    threading.Thread(target=watch, name="timeout", daemon=True).start()
+    try:
+        yield
+    finally:
+        with ending:
+            over.set()
