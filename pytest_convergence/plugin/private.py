@@ -166,7 +166,10 @@ class SharedFixtures(SetupState):
             def copy(self) -> Definitions:
                 return self
 
-        fixtures = dataclasses.replace(info, name2fixturedefs=Definitions())
+        definitions = Definitions()
+        for name in info.name2fixturedefs:
+            definitions.get(name)
+        fixtures = dataclasses.replace(info, name2fixturedefs=definitions)
         return variant(item, fixtures, {}, [], pytest.Function)
 
     def setup(self, item: pytest.Item) -> None:

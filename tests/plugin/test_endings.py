@@ -45,13 +45,6 @@ def test_how_a_trial_ends(project, body, fixtures, outcome, message):
     assert run.counts.get(outcome)
 
 
-def test_an_eval_that_returns_its_verdict_is_not_taken_to_pass(project):
-    project.eval("return arm == 'a'")
-    run = project.run("--arms a,b --gate no-regression")
-    assert run.code == 1
-    assert "Use 'assert'" in run.failures
-
-
 def test_an_expected_failure_is_still_a_miss(project):
     project.eval("assert n", tasks=2, head="pytestmark = pytest.mark.xfail(strict=True)")
     assert project.run().endings() == {("passed", None), ("missed", "assert n")}

@@ -4,6 +4,8 @@ import pytest
 
 from tests.plugin.project import LOG, WAYS, XDIST
 
+RETURNED = [False, 0.1, {"passed": False}, (False, "why"), "wrong", []]
+
 
 @pytest.mark.parametrize("way", WAYS)
 def test_decorators_marks_and_parametrizing_of_every_kind(project, way):
@@ -91,13 +93,12 @@ def test_a_task_named_beside_its_file_runs_once(project):
         ("-p anyio.pytest_plugin", "pytestmark = pytest.mark.anyio", "async def"),
     ],
 )
-@pytest.mark.parametrize(("value", "cure"), [("n < 0", "`assert`"), ("0.1", "`trial.record")])
-def test_a_returned_result_is_an_error(project, plugin, mark, kind, value, cure):
+def test_a_returned_result_is_an_error(project, plugin, mark, kind):
     backend = "@pytest.fixture\ndef anyio_backend(): return 'asyncio'"
-    project.eval(f"return {value}", tasks=2, head=f"{mark}\n{backend}", kind=kind)
+    project.eval(f"return {RETURNED}[n]", tasks=len(RETURNED), head=f"{mark}\n{backend}", kind=kind)
     run = project.run(f"--arms a,b --gate no-regression {plugin}")
-    ((outcome, message),) = run.endings()
-    assert (run.code, outcome) == (1, "errored") and cure in message
+    assert (run.code, {outcome for outcome, _ in run.endings()}) == (1, {"errored"})
+    assert all("The eval returned" in message for _, message in run.endings())
 
 
 def test_a_default_for_the_arm_is_refused(project):

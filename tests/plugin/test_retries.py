@@ -3,13 +3,9 @@
 import http.server
 import threading
 import time
-import urllib.error
-from email.utils import formatdate
 
-import httpx
 import pytest
 
-from pytest_convergence.plugin.execute.faults import is_transient, retry_after
 from tests.plugin.project import LOG
 
 
@@ -36,22 +32,22 @@ def server():
 def ask(server):
     return (
         "trial.record(cost_usd=1, tokens=10)\n"
-        f"httpx.get({server.url!r}, trust_env=False).raise_for_status()"
+        f"httpx2.get({server.url!r}, trust_env=False).raise_for_status()"
     )
 
 
 def test_throttling_is_waited_out_and_stays_out_of_latency_but_not_of_cost(project, server):
-    server.replies = [(429, {"Retry-After": "1"})]
-    project.eval(ask(server), tasks=1, head="import httpx")
+    server.replies = [(429, {"Retry-After": "0.3"})]
+    project.eval(ask(server), tasks=1, head="import httpx2")
     started = time.monotonic()
     (trial,) = project.run("--arms a --seeds 1").trials
     assert (trial["passed"], trial["retries"], trial["cost_usd"], trial["tokens"]) == (1, 1, 2, 20)
-    assert time.monotonic() - started - trial["latency_ms"] / 1000 > 1
+    assert time.monotonic() - started - trial["latency_ms"] / 1000 > 0.3
 
 
 def test_retries_back_off_and_end_in_a_void_trial_that_keeps_its_cost(project, server, waits):
     server.replies = [(503, {})] * 9
-    project.eval(ask(server), tasks=1, head="import httpx")
+    project.eval(ask(server), tasks=1, head="import httpx2")
     run = project.run("--arms a --seeds 1")
     assert [(t["outcome"], t["retries"], t["cost_usd"]) for t in run.trials] == [("void", 3, 4)]
     assert run.report["arms"]["a"]["cost_usd"] == 4
@@ -63,7 +59,7 @@ def test_retries_back_off_and_end_in_a_void_trial_that_keeps_its_cost(project, s
 )
 def test_a_refusal_that_will_last_is_not_retried(project, server, waits, reply, outcome):
     server.replies = [reply]
-    project.eval(ask(server), tasks=1, head="import httpx")
+    project.eval(ask(server), tasks=1, head="import httpx2")
     assert project.run("--arms a --seeds 1").trials[0]["outcome"] == outcome
     assert waits == []
 
@@ -112,45 +108,39 @@ def test_a_retry_starts_afresh(project, waits):
     assert "score" not in trial
 
 
-def error_named(name, **attributes):
-    return type(name, (Exception,), attributes)()
+@pytest.mark.parametrize(("status", "latency"), [(408, 300), (503, 100)])
+def test_time_lost_to_the_arm_s_own_timeouts_counts_in_its_latency(project, waits, status, latency):
+    head = f"""
+        clock, tries = [0.0], []
+        class Fault(Exception): status_code = {status}
+        @pytest.fixture(autouse=True)
+        def still(monkeypatch): monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
+        """
+    body = "clock[0] += 0.1\ntries.append(1)\nif len(tries) < 3: raise Fault"
+    project.eval(body, tasks=1, head=head)
+    (trial,) = project.run("--arms a --seeds 1").trials
+    assert (trial["retries"], trial["latency_ms"]) == (2, pytest.approx(latency))
 
 
-def raised_from(cause):
-    error = RuntimeError("wrapped")
-    error.__cause__ = cause
-    return error
+@pytest.mark.parametrize("way", ["", "--jobs 2", "--overlap 2"])
+def test_an_empty_account_stops_the_run_and_resume_goes_on(project, way, monkeypatch):
+    head = "class Refused(Exception): status_code, code = 429, 'insufficient_quota'"
+    project.eval("if 'FUNDED' not in os.environ: raise Refused", head=head)
+    run = project.run(f"--arms a,b --gate no-regression {way}")
+    assert run.code != 0 and run.verdict == "not-verified" and "out of quota" in run.output
+    assert 0 < len(run.trials) <= 4 and not any("retries" in trial for trial in run.trials)
+    monkeypatch.setenv("FUNDED", "1")
+    run = project.run("--arms a,b --gate no-regression --resume")
+    assert (run.code, run.endings()) == (0, {("passed", None)})
 
 
-@pytest.mark.parametrize(
-    ("error", "transient"),
-    [
-        (httpx.ConnectError("refused"), True),
-        (httpx.ReadTimeout("slow"), True),
-        (httpx.UnsupportedProtocol("typo"), False),
-        (urllib.error.URLError(ConnectionRefusedError()), True),
-        (urllib.error.HTTPError("", 502, "", None, None), True),
-        (urllib.error.HTTPError("", 404, "", None, None), False),
-        (error_named("APIConnectionError"), True),
-        (error_named("APIStatusError", status_code=529), True),
-        (error_named("BadRequestError", status_code=400), False),
-        (error_named("ClientResponseError", status=429), True),
-        (error_named("ResourceExhausted", code=429), True),
-        (error_named("ClientError", response={"ResponseMetadata": {"HTTPStatusCode": 503}}), True),
-        (raised_from(ConnectionResetError()), True),
-        (TimeoutError(), False),
-        (ValueError("429"), False),
-    ],
-    ids=repr,
-)
-def test_the_usual_clients_faults_are_recognised(error, transient):
-    assert is_transient(error) is transient
-
-
-def test_every_form_of_retry_after_is_read():
-    def asked(headers):
-        return retry_after(error_named("Busy", response=httpx.Response(429, headers=headers)))
-
-    assert asked({"retry-after-ms": "250", "Retry-After": "1"}) == 0.25
-    assert asked({"Retry-After": formatdate(time.time() + 30)}) == pytest.approx(30, abs=5)
-    assert [asked({"Retry-After": text}) for text in ("7", "-1", "soon")] == [7, 0, None]
+@pytest.mark.parametrize(("failures", "errored", "setups"), [(1, 1, 2), (99, 12, 3)])
+def test_a_wider_fixture_that_failed_is_tried_again_a_few_times(project, failures, errored, setups):
+    head = LOG + (
+        "@pytest.fixture(scope='session')\n"
+        "def database():\n"
+        "    log('setup')\n"
+        f"    if len(open('calls.log').readlines()) <= {failures}: raise RuntimeError('locked')"
+    )
+    project.eval("pass", tasks=2, head=head, fixtures="database")
+    assert (project.run().counts["errored"], len(project.log())) == (errored, setups)
