@@ -126,7 +126,7 @@ def test_time_lost_to_the_arm_s_own_timeouts_counts_in_its_latency(project, wait
 def test_an_empty_account_stops_the_run_and_resume_goes_on(project, way, monkeypatch):
     head = "class Refused(Exception): status_code, code = 429, 'insufficient_quota'"
     project.eval("if 'FUNDED' not in os.environ: raise Refused", head=head)
-    run = project.run(f"--arms a,b --gate no-regression {way}")
+    run = project.run(f"--arms a,b --gate no-regression {way}", process=bool(way))
     assert run.code != 0 and run.verdict == "not-verified" and "out of quota" in run.output
     assert 0 < len(run.trials) <= 4 and not any("retries" in trial for trial in run.trials)
     monkeypatch.setenv("FUNDED", "1")

@@ -26,7 +26,7 @@ from pytest_convergence.plugin import private, reports
 from pytest_convergence.plugin.collect.catalog import Job
 from pytest_convergence.plugin.collect.slots import SLOT
 from pytest_convergence.plugin.execute.attempts import CURRENT, RunningTrial
-from pytest_convergence.plugin.execute.awaiting import EventLoop, adopt, wait_for_any
+from pytest_convergence.plugin.execute.awaiting import EventLoop, wait_for_any
 from pytest_convergence.plugin.execute.runner import Runner
 from pytest_convergence.plugin.execute.timeouts import GRACE_SECONDS, TrialTimeout
 
@@ -54,6 +54,7 @@ class _Dispatcher:
         self._cleaners: list[threading.Thread] = []
         self._shared: object = None  # the wider fixtures of the trials in flight
         self._fixtures = private.SharedFixtures(runner.session, self._set_up_wider)
+        self._context = contextvars.copy_context()
         runner.share_process()
         warnings.showwarning = self._warn
 
@@ -153,7 +154,9 @@ class _Dispatcher:
         self._calls.put(call)
         wait_for_any([outcome])
         value, context = outcome.result()
-        adopt(context)
+        for variable, given in context.items():  # what wider fixtures have set
+            if given is not self._context.get(variable):
+                variable.set(given)
         return value
 
     def _warn(self, message: Any, category: Any, filename: str, lineno: int, *_: Any) -> None:
