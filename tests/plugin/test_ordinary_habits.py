@@ -82,7 +82,7 @@ def test_a_task_is_deselected_by_its_name(project):
 def test_a_task_named_beside_its_file_runs_once(project):
     project.eval("pass", tasks=3)
     run = project.run("--arms a,b --gate none test_eval.py::test_it[1] test_eval.py")
-    assert run.code == 0 and "3 tasks, 3 seeds, 18 trials" in run.output
+    assert (run.code, len(run.trials)) == (0, 18)
 
 
 @pytest.mark.parametrize(

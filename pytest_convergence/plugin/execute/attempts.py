@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 from msgspec.structs import replace
@@ -58,8 +58,8 @@ class RunningTrial:
         ending, template = last.ending, self.slot.template
         # To run again because the judge failed is not held against the arm.
         retried = [attempt for attempt in earlier if not attempt.ending.by_judge]
-        row = {"input": template.entry, "latency_ms": last.latency_ms} | last.recorder.recorded
-        row |= blank_row(template.task, self.slot.key, ending.outcome)
+        row: dict[str, Any] = {"input": template.entry, "latency_ms": last.latency_ms}
+        row |= last.recorder.recorded | blank_row(template.task, self.slot.key, ending.outcome)
         for name in ADDED_UP:
             if amounts := _recorded(name, [*retried, last]):
                 row[name] = sum(amounts)

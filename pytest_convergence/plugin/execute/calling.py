@@ -61,7 +61,8 @@ class Caller:
         import asyncio
 
         function, context = item.obj, contextvars.copy_context()
-        unfinished: list[asyncio.Task[Any] | None] = []
+        running: list[tuple[asyncio.Task[Any] | None, asyncio.Future[None]]] = []
+        is_over = False
 
         @wraps(function)
         async def checked(**arguments: Any) -> None:
@@ -69,12 +70,16 @@ class Caller:
             # A loop that outlives the trial may run it in an earlier trial's context.
             tokens = adopt(context)
             with suppress(RuntimeError):  # anyio also runs trio
-                unfinished.append(asyncio.current_task())
+                running.append((asyncio.current_task(), asyncio.Future()))
             try:
                 result = function(**arguments)
                 _check_returned(await result if inspect.isawaitable(result) else result)
+            except BaseException:
+                if not is_over:  # anyio needs the task for later tests, so it must outlive this
+                    raise
             finally:
-                unfinished.clear()
+                for _, ended in running:
+                    ended.set_result(None)
                 for token in tokens:
                     token.var.reset(token)
 
@@ -82,10 +87,11 @@ class Caller:
         try:
             return (yield)
         finally:
-            item.obj = function
-            for task in unfinished.copy():
-                if task and task.cancel() and not task.get_loop().is_closed():
-                    task.get_loop().run_until_complete(asyncio.wait([task], timeout=CANCEL_SECONDS))
+            item.obj, is_over = function, True
+            for task, ended in running:
+                if task and not ended.done() and task.cancel():
+                    wait = asyncio.wait([ended], timeout=CANCEL_SECONDS)
+                    task.get_loop().run_until_complete(wait)
 
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool | None:
         __tracebackhide__ = True

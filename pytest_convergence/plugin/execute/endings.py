@@ -20,7 +20,9 @@ from pytest_convergence.text import clip
 MAX_TEXT_CHARS = 100_000
 _MAX_FRAMES = 8
 _EXPLANATION = re.compile(r"^assert ", re.MULTILINE)
-_MACHINERY = re.compile(r"[/\\](_pytest|pluggy|pytest_convergence|pytest_asyncio|asyncio)[/\\]")
+_MACHINERY = re.compile(
+    r"[/\\](_pytest|pluggy|pytest_convergence|pytest_asyncio|asyncio)[/\\]|contextlib.py"
+)
 
 _statements: dict[tuple[object, int], str] = {}
 
@@ -34,7 +36,6 @@ class Ending(NamedTuple):
     is_skip: bool = False
     timed_out: bool = False  # the fault was a client's timeout
     by_judge: bool = False
-    in_wider_fixture: bool = False
     stops_run: str | None = None  # why no further trial can succeed
 
 

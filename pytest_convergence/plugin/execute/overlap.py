@@ -159,7 +159,9 @@ class _Dispatcher:
                 variable.set(given)
         return value
 
-    def _warn(self, message: Any, category: Any, filename: str, lineno: int, *_: Any) -> None:
+    def _warn(
+        self, message: Any, category: Any, filename: str, lineno: int, *_: Any, **__: Any
+    ) -> None:
         """A warning that belongs to no trial may quote one that is held out."""
         if (trial := CURRENT.get()) and not trial.hidden:
             warning = warnings.WarningMessage(message, category, filename, lineno)

@@ -36,7 +36,6 @@ class Phases:
         self._config, self._redactor, self._retries = config, redactor, retries
         self._debugging = is_debugging(config)
         self._failed_setups: Counter[object] = Counter()
-        self._lasting_errors: list[BaseException] = []
 
     def limited(self, limit: Limit) -> AbstractContextManager[None]:
         return self.timeouts.limited(limit) if self.timeouts else nullcontext()
@@ -69,9 +68,8 @@ class Phases:
         except (Exception, pytest.fail.Exception) as error:
             ending = ending_of(error, "setup", self._config, trial.last.judge)
             self._failed_setups[fixturedef] += ending.outcome == "errored"
-            if self._failed_setups[fixturedef] >= _SETUP_TRIES:
-                self._lasting_errors.append(error)
-            elif ending.outcome == "errored" or ending.fault:
+            has_tries = self._failed_setups[fixturedef] < _SETUP_TRIES
+            if ending.fault or (ending.outcome == "errored" and has_tries):
                 private.forget_result(fixturedef, request)
             raise
         del self._failed_setups[fixturedef]
@@ -112,8 +110,6 @@ class Phases:
         if call.excinfo:
             error, attempt = call.excinfo.value, trial.last
             ending = ending_of(error, call.when, self._config, attempt.judge)
-            if any(error is each for each in self._lasting_errors):
-                ending = ending._replace(in_wider_fixture=True)
             if not (attempt.is_calling and ending.is_skip):  # a skipped subtest decides nothing
                 attempt.endings.append(ending)
             if self._debugging:

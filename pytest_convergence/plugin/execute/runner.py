@@ -43,7 +43,6 @@ class Runner:
     def __init__(self, session: pytest.Session, evals: Evals) -> None:
         config, settings = session.config, evals.settings
         self.session, self._config, self._evals = session, config, evals
-        self.unfit = False  # the last trial errored because a wider fixture has failed for good
         self._last: pytest.Item | None = None
         self._neighbour: pytest.Item | None = None
         self._retries = Retries(settings.retries)
@@ -137,7 +136,6 @@ class Runner:
         ended = reports.Ended(self._redactor.trial(trial.result()), frames)
         reports.carry(deciding, ended, hidden=trial.hidden)
         reports.log_all(trial.item.ihook, logged)
-        self.unfit = ending.in_wider_fixture
         if ending.stops_run:
             self.session.shouldstop = ending.stops_run
 
