@@ -16,7 +16,6 @@ from typing import Any
 import _pytest.python
 import _pytest.runner
 import pytest
-from _pytest.capture import FDCapture
 from _pytest.runner import SetupState, runtestprotocol
 from _pytest.warnings import catch_warnings_for_item
 
@@ -231,11 +230,11 @@ def temporary_folder(config: pytest.Config) -> Path | None:
 
 def detach_from_parent(config: pytest.Config, temporary: Path | None) -> None:
     """Give a forked process capture files and a temporary folder of its own."""
-    if capture := config.pluginmanager.get_plugin("capturemanager"):
+    capture = config.pluginmanager.get_plugin("capturemanager")
+    if capture and config.getoption("capture") == "fd":
         for stream in (capture._global_capturing.out, capture._global_capturing.err):
-            if isinstance(stream, FDCapture):
-                with tempfile.TemporaryFile(buffering=0) as own:
-                    os.dup2(own.fileno(), stream.tmpfile.fileno(), inheritable=False)
+            with tempfile.TemporaryFile(buffering=0) as own:
+                os.dup2(own.fileno(), stream.tmpfile.fileno(), inheritable=False)
     if plugin := config.pluginmanager.get_plugin("tmpdir"):
         config.option.basetemp = temporary
         plugin.pytest_configure(config)

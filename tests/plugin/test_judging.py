@@ -94,7 +94,9 @@ def test_prefer_sees_each_pair_in_both_orders_and_each_output_is_made_once(proje
         assert n != 1
         """
     project.eval(body, tasks=6, head=head)
-    trials = project.run(f"--arms a,b --seeds 1 --convergence-no-confirm {way}", process=bool(way)).trials
+    trials = project.run(
+        f"--arms a,b --seeds 1 --convergence-no-confirm {way}", process=bool(way)
+    ).trials
     ours = sorted((t for t in trials if t["arm"] == "b"), key=lambda trial: trial["task"])
     assert [trial.get("preference") for trial in ours] == [1, 0, 0.5, 0.5, None, 0]
     assert [n for n, trial in enumerate(ours) if trial.get("preference_flipped")] == [2]

@@ -130,7 +130,7 @@ def test_an_empty_account_stops_the_run_and_resume_goes_on(project, way, monkeyp
     assert run.code != 0 and run.verdict == "not-verified" and "out of quota" in run.output
     assert 0 < len(run.trials) <= 4 and not any("retries" in trial for trial in run.trials)
     monkeypatch.setenv("FUNDED", "1")
-    run = project.run("--arms a,b --gate no-regression --resume")
+    run = project.run("--arms a,b --gate no-regression --resume", process=bool(way))
     assert (run.code, run.endings()) == (0, {("passed", None)})
 
 
