@@ -25,7 +25,8 @@ inputs:
   install:
     description: >-
       Shell commands that install the project, such as `pip install -e .`. They run in a fresh
-      virtual environment, once for the checkout and once for the base commit.
+      virtual environment, once for the checkout and once for the base commit. Empty means the
+      `install` setting.
     default: ""
   eval-files:
     description: >-
@@ -50,7 +51,7 @@ inputs:
     description: Run nothing, but download the suite's shards and gate their union.
     default: "false"
   cache:
-    description: Keep baselines and the history in the Actions cache, which forks can read.
+    description: Keep trials, answers and the history in the Actions cache, which forks can read.
     default: "true"
   comment:
     description: Post the report on the pull request.
@@ -93,37 +94,40 @@ runs:
         echo "work=$work" >> "$GITHUB_OUTPUT"
 
     - id: plan
-      name: Check the inputs
+      name: Check the inputs, and fetch the base commit
       shell: bash
       env:
         WORK: ${{ steps.setup.outputs.work }}
         INPUTS: ${{ toJSON(inputs) }}
-      run: exec "$WORK/venv/bin/python" -I -m pytest_convergence.github.action plan
+      run: exec "$WORK/venv/bin/python" -I -m pytest_convergence.github.action prepare
 
-    - id: install
-      name: Install the project
+    - name: Install the project
       shell: bash
       env:
         WORK: ${{ steps.setup.outputs.work }}
       run: exec "$WORK/venv/bin/python" -I -m pytest_convergence.github.action install
 
-    - name: Restore the base commit's run
-      if: steps.plan.outputs.base && steps.plan.outputs.baseline-key
+    - name: Restore the base commit's trials
+      if: steps.plan.outputs.trials-key
+      continue-on-error: true
       uses: actions/cache/restore@v6
       with:
-        path: ${{ steps.plan.outputs.cache }}/baseline
-        key: ${{ steps.plan.outputs.baseline-key }}
+        path: ${{ steps.plan.outputs.cache }}/trials
+        key: ${{ steps.plan.outputs.trials-key }}${{ github.run_id }}-${{ github.run_attempt }}
+        restore-keys: ${{ steps.plan.outputs.trials-key }}
 
-    - id: base
-      name: Run the base commit, unless its run was restored
-      if: steps.plan.outputs.base
-      shell: bash
-      env:
-        WORK: ${{ steps.setup.outputs.work }}
-      run: exec "$WORK/venv/bin/python" -I -m pytest_convergence.github.action base
+    - name: Restore the model's answers
+      if: steps.plan.outputs.answers-key
+      continue-on-error: true
+      uses: actions/cache/restore@v6
+      with:
+        path: ${{ steps.plan.outputs.cache }}/answers
+        key: ${{ steps.plan.outputs.answers-key }}${{ github.run_id }}-${{ github.run_attempt }}
+        restore-keys: ${{ steps.plan.outputs.answers-key }}
 
     - name: Restore the history
       if: steps.plan.outputs.history-key
+      continue-on-error: true
       uses: actions/cache/restore@v6
       with:
         path: ${{ steps.plan.outputs.cache }}/history
@@ -144,25 +148,37 @@ runs:
         WORK: ${{ steps.setup.outputs.work }}
       run: exec "$WORK/venv/bin/python" -I -m pytest_convergence.github.action gate
 
-    - name: Save the baseline
+    - name: Save the trials
       if: >-
-        !cancelled() && steps.plan.outputs.baseline-key &&
-        (steps.base.outputs.save == 'true' || steps.gate.outputs.save == 'true')
+        !cancelled() && steps.plan.outputs.trials-key && steps.gate.outputs.trials == 'true'
+      continue-on-error: true
       uses: actions/cache/save@v6
       with:
-        path: ${{ steps.plan.outputs.cache }}/baseline
-        key: ${{ steps.plan.outputs.baseline-key }}
+        path: ${{ steps.plan.outputs.cache }}/trials
+        key: ${{ steps.plan.outputs.trials-key }}${{ github.run_id }}-${{ github.run_attempt }}
+
+    - name: Save the model's answers
+      if: >-
+        !cancelled() && steps.plan.outputs.answers-key && steps.gate.outputs.answers == 'true'
+      continue-on-error: true
+      uses: actions/cache/save@v6
+      with:
+        path: ${{ steps.plan.outputs.cache }}/answers
+        key: ${{ steps.plan.outputs.answers-key }}${{ github.run_id }}-${{ github.run_attempt }}
 
     - name: Save the history
       if: >-
         !cancelled() && steps.plan.outputs.history-key && steps.gate.outputs.history == 'true'
+      continue-on-error: true
       uses: actions/cache/save@v6
       with:
         path: ${{ steps.plan.outputs.cache }}/history
         key: ${{ steps.plan.outputs.history-key }}${{ github.run_id }}-${{ github.run_attempt }}
 
+    # A full quota must not fail a gate that passed. The merge notices a shard that is missing.
     - name: Upload the results
       if: always() && steps.gate.outcome != 'skipped'
+      continue-on-error: true
       uses: actions/upload-artifact@v7
       with:
         name: ${{ steps.plan.outputs.artifact }}

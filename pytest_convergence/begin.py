@@ -100,7 +100,8 @@ def _refuse_failed(
     # A signal that the settings name fails whatever the control, and may need the user's hook.
     signals = {name: rule for name, rule in saved.settings.signals.items() if rule is False}
     settings, journal = replace(saved.settings, signals=dict(signals)), saved.journal
-    result = assess(journal.trials, settings, replace(saved.run, failures=()), load=journal.load)
+    run = replace(saved.run, failures=(), shard=None)
+    result = assess(journal.trials, settings, run, load=journal.load)
     was_candidate = arm != saved.run.arms[0]
     for gate in result.gates:
         if gate.passed or (was_candidate and gate.arm != arm):

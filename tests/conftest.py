@@ -28,6 +28,11 @@ for lazy in (
     "httpx",
     "httpx2",
     "httpcore2",
+    "filelock",
+    "genai_prices.data",
+    "anyio",
+    "scipy.special",
+    "scipy.stats",
     "httpcore",
 ):
     import_module(lazy)

@@ -7,7 +7,7 @@ on:
   pull_request:
   merge_group:
   push:
-    branches: [main] # saves the baseline that later pull requests restore
+    branches: [main] # saves the trials that later pull requests reuse
 
 permissions:
   contents: read

@@ -33,14 +33,18 @@ def merge_base(top: Path, ref: str) -> str:
     if base := ask("merge-base", commit, "HEAD", cwd=top):
         return base
     # A shallow clone hides a commit's parents from merge-base, but the commit still names them.
-    header = git("cat-file", "commit", "HEAD", cwd=top).partition(b"\n\n")[0]
-    if f"parent {commit}".encode() in header.splitlines():
+    if commit in parents_of_head(top):
         return commit
     if _is_shallow(top):
         raise InputError(
             f"This clone is too shallow to tell where HEAD left {quoted(ref)}: {_DEEPEN}."
         )
     raise InputError(f"{quoted(ref)} and HEAD have no commit in common. Name another ref.")
+
+
+def parents_of_head(top: Path) -> list[str]:
+    header = git("cat-file", "commit", "HEAD", cwd=top).partition(b"\n\n")[0]
+    return [line[7:].decode() for line in header.splitlines() if line.startswith(b"parent ")]
 
 
 def _commit_of(top: Path, ref: str) -> str | None:

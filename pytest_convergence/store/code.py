@@ -12,11 +12,19 @@ from pytest_convergence.commits.git import GitError, git
 from pytest_convergence.errors import InputError
 from pytest_convergence.model.settings import SETTINGS_FILE
 from pytest_convergence.model.settings_files import read_toml
-from pytest_convergence.store.listing import known_to_git, modules_from_elsewhere, relative, walked
+from pytest_convergence.store.listing import (
+    known_to_git,
+    modules_from_elsewhere,
+    open_for_writing,
+    relative,
+    walked,
+)
 
 # A digest starts with its file's standing: nothing for source, else one of these.
 _UNTRACKED = "~"  # a prompt, or the evals' own output
 _IGNORED = "~~"  # by git; or a module from outside the project
+
+_OUTPUT = "output"  # in place of the digest of a test report, or of where this run prints
 
 _OUTPUT_SUFFIXES = frozenset(
     {".log", ".out", ".err", ".pyc", ".pid", ".tmp", ".swp", ".prof", ".coverage", ".DS_Store"}
@@ -68,9 +76,11 @@ def snapshot(root: Path, outputs: Collection[Path]) -> Snapshot:
     inputs = (name for name in ignored if _suffix(name) in _INPUT_SUFFIXES)
     for name in [*watched(inputs, _MOST_IGNORED), *modules_from_elsewhere(root)[:_MOST_IGNORED]]:
         found.setdefault(name, _IGNORED + _digest(root / name))
+    written = open_for_writing(root) if untracked else ()
     for name in watched(untracked, _MOST_UNTRACKED):
         standing = "" if _suffix(name) == ".py" else _UNTRACKED
-        found[name] = standing + _digest(root / name, sized=_suffix(name) in _APPENDED_SUFFIXES)
+        digest = _digest(root / name, sized=_suffix(name) in _APPENDED_SUFFIXES)
+        found[name] = standing + (_OUTPUT if name in written else digest)
     # The settings are compared by their meaning, so that the seeds may change.
     found.pop(SETTINGS_FILE, None)
     if "pyproject.toml" in found:
@@ -90,6 +100,8 @@ def changed_files(
         old, new = before.get(name), now.get(name)
         if old is not None and old.startswith(_IGNORED) and new is None:
             new = _digest(root / name) or old  # another machine may not have it
+        if _OUTPUT in (_content(old or ""), _content(new or "")):
+            return False
         if old is None or new is None:
             return _came_or_went(name, old, new, root, ran[1])
         if _content(old) == _content(new):
@@ -149,7 +161,7 @@ def _digest(path: Path, *, sized: bool = False) -> str:
         if content is not None and (
             b"<testsuites" in content[:200] or b"<coverage" in content[:200]
         ):
-            return "report"
+            return _OUTPUT
         digest = f"{size} bytes" if content is None else _as_blob(content)
         return f"{digest}:{size}" if sized else digest
     return ""

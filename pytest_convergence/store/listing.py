@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from pytest_convergence.commits.git import git, names_in
 
@@ -77,6 +78,19 @@ def modules_from_elsewhere(root: Path) -> list[str]:
         and not file.startswith(known)
         and "-packages" not in file
     ]
+
+
+def open_for_writing(root: Path) -> set[str]:
+    """Such as the file that this process's output was sent to."""
+    import psutil
+
+    files = psutil.Process().open_files()
+    return {relative(Path(each.path), root.resolve()) for each in files if _only_writes(each)}
+
+
+def _only_writes(file: Any) -> bool:
+    """Only Linux tells the mode. Elsewhere, pytest holds the standard streams among the first."""
+    return file.mode in ("w", "a") if hasattr(file, "mode") else 0 < file.fd < 10
 
 
 def relative(path: Path, root: Path) -> str:

@@ -13,7 +13,6 @@ import pytest
 import yaml
 
 from pytest_convergence.cli.main import main as convergence
-from pytest_convergence.github.action.environment import Environment
 from pytest_convergence.github.action.steps import main as step
 from tests.github.project import BROKEN, EVAL, FILES, GOOD, git, tasks
 from tests.github.runner import REPOSITORY, Runner
@@ -39,53 +38,91 @@ def in_process(script, variables):
 
 @pytest.fixture
 def runner(tmp_path, monkeypatch):
-    runner, run = Runner(tmp_path, in_process), Environment.run
-    runner.base_runs = 0
-
-    def without_installing(self, command):
-        if command[1:3] == ["-m", "venv"]:
-            runner.base_runs += 1
-            return Path(command[3]).symlink_to(sys.prefix) or 0
-        return 0 if command[1:3] == ["-m", "pip"] else run(self, command)
-
-    monkeypatch.setattr(Environment, "run", without_installing)
+    runner = Runner(tmp_path, in_process)
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     monkeypatch.setenv("PYTEST_ADDOPTS", "-p convergence")
     return runner
 
 
+def report(outcome):
+    return json.loads(Path(outcome.report).with_suffix(".json").read_text())
+
+
 def compared_tasks(outcome):
-    report = json.loads(Path(outcome.report).with_suffix(".json").read_text())
-    return report["comparisons"][0]["tasks"]
+    return report(outcome)["comparisons"][0]["tasks"]
 
 
-def test_a_push_saves_the_baseline_and_the_history_for_a_pull_request(project, runner, github):
+def test_a_push_saves_its_trials_and_the_history_for_a_pull_request(project, runner, github):
     project.push(FILES)
     pushed = runner.run()
     assert (pushed.green, pushed.verdict) == (True, "none") and not github.comments
-    project.propose({"app.py": BROKEN})
+    project.propose({"app.py": GOOD + "# tidied"})
     outcome = runner.run()
-    assert (outcome.green, outcome.verdict, runner.base_runs) == (False, "worse", 0)
-    assert len(github.bodies()) == 1
+    assert outcome.green and len(github.bodies()) == 1
+    assert [report(outcome)["trials"][key] for key in ("run", "reused")] == [14, 14]
     history = runner.artifacts["convergence-default"] / "history.jsonl"
     assert len(history.read_text().splitlines()) == 2
 
-    # The saved run does not fit new evals, so they run against the base's code.
+    # New tasks have no saved trials, so they run on the base's code.
     project.propose({"app.py": BROKEN, "evals/tasks.csv": tasks(20)})
     outcome = runner.run()
-    assert (outcome.verdict, runner.base_runs, compared_tasks(outcome)) == ("worse", 1, 20)
-    assert "edits the evals (`evals/tasks.csv`)" in github.bodies()[0]
+    assert (outcome.green, outcome.verdict, compared_tasks(outcome)) == (False, "worse", 20)
+    assert report(outcome)["run"]["against"]["changed_evals"] == ["evals/tasks.csv"]
 
 
-def test_code_beside_the_evals_stays_the_bases_own(project, runner, github):
+def test_saved_trials_are_not_used_under_another_grader(project, runner):
+    project.push(FILES | {"grader.py": ""})
+    runner.run(eval_files="grader.py")
+    project.propose({"grader.py": "KIND = True"})
+    assert report(runner.run(eval_files="grader.py"))["trials"]["reused"] == 0
+
+
+def test_code_beside_the_evals_is_the_bases_own_once_it_is_listed(project, runner, capfd):
     project.push(FILES | {"app.py": None, "evals/app.py": GOOD})
-    edited = EVAL.replace("2 * int", "1 * 2 * int")
-    project.propose({"evals/app.py": BROKEN, "evals/test_app.py": edited})
+    project.propose({"evals/app.py": BROKEN})
+    assert runner.run().verdict == "not-verified"
+    assert "`system_files`" in capfd.readouterr().err
+    settings = FILES["convergence.yaml"] + "system_files: [evals/app.py]"
+    project.propose({"evals/app.py": BROKEN, "convergence.yaml": settings})
+    assert runner.run().verdict == "worse"
+
+
+def test_a_container_job_and_a_failed_upload_leave_a_gate_green(project, runner, monkeypatch):
+    project.push(FILES)
+    project.propose({"README.md": "changed"})
+    git(project.workspace, "fetch", "--depth=1", "origin", project.main)
+    monkeypatch.setenv("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1")
+    monkeypatch.setattr(runner, "upload_artifact", lambda **_: False)
+    assert runner.run().green
+
+
+def test_the_base_gets_its_own_commit_of_a_submodule(project, runner, tmp_path):
+    library = tmp_path / "library"
+    git(tmp_path, "init", "--initial-branch=main", library)
+    commits = []
+    for text in (GOOD, BROKEN):
+        (library / "app.py").write_text(text)
+        git(library, "add", ".")
+        git(library, "commit", "-m", "change")
+        commits.append(git(library, "rev-parse", "HEAD"))
+    files = ["-c", "protocol.file.allow=always"]
+    git(project.origin, *files, "submodule", "add", library.as_uri(), "library")
+    git(project.origin / "library", "checkout", commits[0])
+    inner = EVAL.replace("from app", "from library.app")
+    project.push(FILES | {"app.py": None, "evals/test_app.py": inner})
+    git(project.origin / "library", "checkout", commits[1])
+    project.propose({})
+    git(project.workspace, *files, "submodule", "update", "--init", "--depth=1")
+    assert runner.run().verdict == "worse"
+
+
+@pytest.mark.parametrize(("private", "kept"), [(True, True), (False, False)])
+def test_answers_are_cached_only_for_a_private_repository(project, runner, private, kept):
+    project.push(FILES)
+    project.job.started_by("push", repository={"full_name": "a/b", "private": private})
     outcome = runner.run()
-    assert (outcome.verdict, compared_tasks(outcome)) == ("worse", 14)
-    assert "system under test: `evals/app.py`" in github.bodies()[0]
-    assert project.job.summary.read_text().count("### Gates") == 1
-    assert git(project.workspace, "worktree", "list").count("\n") == 0
+    assert ("steps.plan.outputs.answers-key" in runner.values) == kept
+    assert report(outcome)["run"]["withhold_transcripts"] != kept
 
 
 def test_the_base_keeps_its_params_and_gets_its_own_pythonpath(project, runner, monkeypatch):
@@ -96,23 +133,13 @@ def test_the_base_keeps_its_params_and_gets_its_own_pythonpath(project, runner, 
     assert runner.run().verdict == "worse"
 
 
-def test_a_base_that_reaches_into_the_checkout_is_not_verified(project, runner, github, capfd):
-    leak = f"import sys; sys.path.insert(0, {str(project.workspace)!r})"
-    project.push(FILES | {"evals/conftest.py": leak})
-    project.propose({"app.py": BROKEN})
-    outcome = runner.run()
-    assert (outcome.green, outcome.verdict) == (False, "not-verified")
-    assert "app.py`, which is the pull request's" in capfd.readouterr().out
-    assert "Not verified" in github.bodies()[0] and not runner.caches
-
-
 def test_a_new_eval_of_new_code_leaves_the_others_compared(project, runner, github):
     project.push(FILES)
     new = {"extra.py": GOOD, "evals/test_extra.py": EVAL.replace("from app", "from extra")}
     project.propose(new | {"app.py": BROKEN})
     outcome = runner.run()
     assert (outcome.verdict, compared_tasks(outcome)) == ("worse", 14)
-    assert "not compared" in github.bodies()[0]
+    assert len(report(outcome)["run"]["against"]["unmatched"]) == 14
 
 
 def test_a_new_folder_of_evals_may_have_a_conftest_that_needs_new_code(project, runner):
@@ -147,7 +174,8 @@ def test_a_repair_of_the_base_is_told_how_to_pass(project, runner, capfd):
     project.push({"convergence.yaml": "seedz: 1"})
     project.propose(FILES)
     assert not runner.run().green
-    assert re.search("In the base commit .*`seedz`.* set `base`", capfd.readouterr().out)
+    out, err = capfd.readouterr()
+    assert "`seedz`" in err and "set `base`" in out
     assert runner.run(base=sound).green
 
 
@@ -199,8 +227,8 @@ def test_two_arms_in_a_subfolder_pass_where_the_token_cannot_write(project, runn
     project.propose({})
     github.read_only = True
     outcome = runner.run(arms="weak, strong", gate="promote", working_directory="sub")
-    assert (outcome.green, outcome.verdict, runner.base_runs) == (True, "better", 0)
-    assert "### Gates" in project.job.summary.read_text() and not github.comments
+    assert (outcome.green, outcome.verdict) == (True, "better")
+    assert "strong" in project.job.summary.read_text() and not github.comments
 
 
 def test_shards_are_merged_and_a_missing_one_blocks(project, runner, github):
@@ -213,10 +241,17 @@ def test_shards_are_merged_and_a_missing_one_blocks(project, runner, github):
     assert (merged.green, merged.verdict, compared_tasks(merged)) == (True, "better", 14)
 
 
+def test_a_comparison_with_the_base_can_be_sharded(project, runner):
+    project.push(FILES)
+    project.propose({"app.py": BROKEN})
+    assert all(runner.run(shard=shard).green for shard in ("1/2", "2/2"))
+    assert runner.run(merge="true").verdict == "worse"
+
+
 def test_evals_that_skip_without_a_secret_are_not_green_nor_a_baseline(project, runner):
     project.push(FILES | {"evals/test_app.py": EVAL.replace("assert", "pytest.skip(); assert")})
     assert not runner.run().green
-    assert not any("baseline" in key for key in runner.caches)
+    assert not any("trials" in key for key in runner.caches)
 
 
 @pytest.mark.parametrize(
@@ -233,7 +268,6 @@ def test_evals_that_skip_without_a_secret_are_not_green_nor_a_baseline(project, 
         ({"eval_files": "graderz.py"}, "`graderz.py`, where git tracks no file"),
         ({"base": "HEAD"}, "the base commit itself"),
         ({"base": "absent"}, "`git fetch` failed"),
-        ({"shard": "1/2"}, "two arms"),
         ({"install": "false"}, "`install` command failed"),
         ({"arms": "a,b", "args": "--collect-only"}, "no result"),
     ],
