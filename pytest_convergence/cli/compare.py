@@ -50,9 +50,14 @@ def add_input_options(parser: argparse.ArgumentParser) -> None:
         metavar="A,B",
         help="the arms to take, the control first; with one file for each arm, their names",
     )
+    parser.add_argument(
+        "--rows",
+        metavar="PATH",
+        help="where the rows are: a dotted path in JSON, or a sheet's name",
+    )
     for option, metavar, purpose in (
         ("--column", "FIELD=NAME", "read a field from a column of another name: task=question_id"),
-        ("--scorer", "NAME", "the scorer of Inspect, or the metric of lm-eval, that decides"),
+        ("--scorer", "NAME", "which of a tool's scorers, metrics or rewards decides"),
         ("--filter", "NAME", "the filter of lm-eval to take"),
     ):
         parser.add_argument(option, action="append", default=[], metavar=metavar, help=purpose)
@@ -68,6 +73,7 @@ def input_choices(args: argparse.Namespace) -> Choices:
     return Choices(
         arms=tuple(args.arms or ()),
         columns=columns,
+        rows=args.rows,
         scorers=tuple(args.scorer),
         filters=tuple(args.filter),
     )
@@ -97,7 +103,9 @@ def _compare(args: argparse.Namespace) -> int:
         )
     if first_run:
         choices = dataclasses.replace(choices, arms=choices.arms[1:], one_arm_each=True)
-    trials, found = read_trials(paths[1:] if first_run else paths, settings, choices, hooks)
+    trials, found, settings = read_trials(
+        paths[1:] if first_run else paths, settings, choices, hooks
+    )
 
     if first_run:
         note = f"There is no control at {quoted(paths[0])}, so nothing was compared."

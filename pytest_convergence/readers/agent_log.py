@@ -2,29 +2,26 @@
 
 from __future__ import annotations
 
-import codecs
 import math
-import os
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pytest_convergence.errors import InputError
 from pytest_convergence.model.rows import trial_from_row
 from pytest_convergence.model.trials import Trial, tool_name
 from pytest_convergence.readers.files import (
-    MAX_LINE_CHARS,
     check_regular,
     check_size,
     encoding_of,
     json_values,
-    line_too_long,
+    lines_from_end,
     lines_of,
     parse_json,
     records,
 )
 
-_BLOCK = 1 << 16
 _LIST_OF_RUNS = re.compile(rb"(\xef\xbb\xbf)?\s*\[\s*\{")
 _AS_THEY_ARE = ("task_type", "orchestrated")
 _NUMBERS = ("score", "output_bytes", "search_rounds", "total_search_chars")
@@ -40,8 +37,9 @@ class Window(NamedTuple):
 def last_runs(path: Path, count: int, wanted: Callable[[dict[str, Any]], bool]) -> Window:
     """The last `count` runs that are `wanted`. A line that is no usable run counts as damaged."""
     runs: list[Trial] = []
-    damaged, problem, out_of_ten = 0, "", False
+    seen, damaged, problem, out_of_ten = 0, 0, "", False
     for record in _records_from_end(path):
+        seen += 1
         try:
             if not isinstance(record, dict):
                 raise ValueError("Each must be a run, as JSON.")
@@ -52,6 +50,10 @@ def last_runs(path: Path, count: int, wanted: Callable[[dict[str, Any]], bool]) 
             damaged, problem = damaged + 1, problem or str(error)
         if len(runs) == count:
             break
+    if seen and damaged == seen:
+        raise InputError(
+            f"No line of {path} is a run. {problem} Give a log of one run on each line."
+        )
     return Window(runs[::-1], damaged, problem, out_of_ten)
 
 
@@ -100,19 +102,8 @@ def _records_from_end(path: Path) -> Iterator[Any]:
 
 
 def _lines_from_end(path: Path) -> Iterator[bytes | str]:
-    if not encoding_of(path).startswith("utf-8"):
-        # PowerShell writes UTF-16, in which a line feed's byte is also part of other characters.
-        check_size(path)
-        yield from reversed(list(lines_of(path)))
-        return
-    with path.open("rb") as file:
-        position = file.seek(0, os.SEEK_END)
-        rest = b""  # the end of a line whose start has not been read yet
-        while position:
-            size = min(position, max(_BLOCK, len(rest)))
-            position = file.seek(position - size)
-            rest, *lines = (file.read(size) + rest).splitlines(keepends=True) or [b""]
-            yield from reversed(lines)
-            if len(rest) > MAX_LINE_CHARS:
-                raise line_too_long(path)
-        yield rest.removeprefix(codecs.BOM_UTF8)
+    if encoding_of(path).startswith("utf-8"):
+        return lines_from_end(path)
+    # PowerShell writes UTF-16, in which a line feed's byte is also part of other characters.
+    check_size(path)
+    return reversed(list(lines_of(path)))

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import sys
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -29,23 +30,39 @@ _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_ZSTANDARD)
 _PIECE = 4096
 
 
+def check_unpacked_size(path: Path) -> None:
+    if zipfile.is_zipfile(path):
+        with _opened(path) as archive:
+            _check_sizes(path, archive.infolist())
+
+
 def json_members(path: Path, wanted: Callable[[str], object]) -> Iterator[tuple[str, Any]]:
     """The name and value of each wanted member. Of two with one name, the later one counts."""
+    with _opened(path) as archive:
+        members = {m.filename: m for m in archive.infolist() if wanted(m.filename)}
+        _check_sizes(path, members.values())
+        for name, member in members.items():
+            if member.compress_type not in _METHODS:
+                raise ValueError(f"{quoted(name)} is compressed in an unknown way")
+            with archive.open(member) as file:
+                yield name, parse_json(b"".join(iter(partial(file.read, _PIECE), b"")))
+
+
+def _check_sizes(path: Path, members: Iterable[zipfile.ZipInfo]) -> None:
+    sizes = [member.file_size for member in members]
+    allowed = max(ALWAYS_ALLOWED_BYTES, MAX_RATIO * path.stat().st_size)
+    if sum(sizes) > allowed or max(sizes, default=0) > MAX_MEMBER_BYTES:
+        raise InputError(
+            f"{path} unpacks to {sum(sizes):,} bytes. The limits are {allowed:,} in all "
+            f"and {MAX_MEMBER_BYTES:,} for one part. Export its scores as CSV."
+        )
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
     try:
         with zipfile.ZipFile(path) as archive:
-            members = {m.filename: m for m in archive.infolist() if wanted(m.filename)}
-            sizes = [member.file_size for member in members.values()]
-            allowed = max(ALWAYS_ALLOWED_BYTES, MAX_RATIO * path.stat().st_size)
-            if sum(sizes) > allowed or max(sizes, default=0) > MAX_MEMBER_BYTES:
-                raise InputError(
-                    f"{path} unpacks to {sum(sizes):,} bytes. The limits are {allowed:,} in all "
-                    f"and {MAX_MEMBER_BYTES:,} for one sample. Export its scores as a table."
-                )
-            for name, member in members.items():
-                if member.compress_type not in _METHODS:
-                    raise ValueError(f"{quoted(name)} is compressed in an unknown way")
-                with archive.open(member) as file:
-                    yield name, parse_json(b"".join(iter(partial(file.read, _PIECE), b"")))
+            yield archive
     except InputError:
         raise
     except (zipfile.BadZipFile, ZstdError, zlib.error, EOFError, RuntimeError, ValueError) as error:

@@ -13,11 +13,12 @@ from pytest_convergence.text import encodable, quoted
 
 _BLANKS = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "null", "none"})
 # A spreadsheet saves its booleans in the language that it runs in.
-_TRUE = "true t yes y 1 1.0 1,0 ✓ ✔ ✅ pass passed ok correct success"
-_TRUE += " wahr vrai verdadero verdadeiro vero waar prawda истина"
-_FALSE = "false f no n 0 0.0 0,0 ✗ ✘ ❌ fail failed miss missed incorrect failure"
-_FALSE += " falsch faux falso onwaar fałsz ложь"
-_FLAGS = dict.fromkeys(_TRUE.split(), True) | dict.fromkeys(_FALSE.split(), False)
+_TRUE = "true wahr vrai verdadero verdadeiro vero waar prawda истина"
+_FALSE = "false falsch faux falso onwaar fałsz ложь"
+BOOLEANS = dict.fromkeys(_TRUE.split(), True) | dict.fromkeys(_FALSE.split(), False)
+_YES = "t yes y 1 1.0 1,0 ✓ ✔ ✅ pass passed ok correct success"
+_NO = "f no n 0 0.0 0,0 ✗ ✘ ❌ fail failed miss missed incorrect failure"
+_FLAGS = BOOLEANS | dict.fromkeys(_YES.split(), True) | dict.fromkeys(_NO.split(), False)
 
 _SPELLINGS = {
     mark: re.compile(
@@ -84,6 +85,15 @@ def as_number(text: str, decimal: str | None = ".") -> float | None:
 
 def is_number(text: str) -> bool:
     return bool(_readings(text))
+
+
+def is_flag(value: Any) -> bool:
+    """Whether `as_flag` takes it."""
+    return is_blank(value) or _folded(str(value)) in _FLAGS
+
+
+def is_value(text: str) -> bool:
+    return is_flag(text) or is_number(text)
 
 
 def decimal_marks(cells: Iterable[str]) -> set[str]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -12,12 +11,11 @@ from msgspec.structs import replace
 
 from pytest_convergence.errors import InputError
 from pytest_convergence.model.run import Run
-from pytest_convergence.model.settings import Settings
+from pytest_convergence.model.settings import MetricRule, Settings
 from pytest_convergence.model.trials import Trial
 from pytest_convergence.readers.arms import Pick, pick_from_each, pick_from_one
-from pytest_convergence.readers.files import where
-from pytest_convergence.readers.marks import settle_marks
-from pytest_convergence.readers.source import Choices, Source
+from pytest_convergence.readers.pairing import Arm, pair_tasks, refuse_duplicates
+from pytest_convergence.readers.source import Choices, Source, digest
 from pytest_convergence.text import counted, quoted
 
 if TYPE_CHECKING:
@@ -27,20 +25,7 @@ if TYPE_CHECKING:
 class Loaded(NamedTuple):
     trials: list[Trial]
     run: Run  # its arms, the control first; whether it can be trusted; notes on the files
-
-
-class _Arm(NamedTuple):
-    name: str
-    trials: list[Trial]
-    sources: list[Source]
-
-    def place_of(self, trial: Trial) -> str:
-        return next(
-            where(source.path, place)
-            for source in self.sources
-            for each, place in zip(source.trials, source.places, strict=True)
-            if each is trial
-        )
+    settings: Settings  # those given, and what the files' authors gate on
 
 
 def read_trials(
@@ -64,7 +49,7 @@ def read_trials(
     whole = len(paths) == 1 and not choices.one_arm_each
     saved = read[0][0].saved if whole else None
     if whole:
-        order = saved.arms if saved else tuple(settings.arms)
+        order = read[0][0].order or tuple(settings.arms)
         picks = pick_from_one(paths[0], list(grouped[0]), choices.arms, order, len(read[0]))
     else:
         picks = pick_from_each(paths, [list(arms) for arms in grouped], choices.arms)
@@ -74,47 +59,60 @@ def read_trials(
     same = saved if saved and (saved.arms == names or not choices.arms) else None
     arms = [_renamed(grouped[pick.path][pick.found], pick, fresh=bool(same)) for pick in picks]
     sources = list({id(source): source for arm in arms for source in arm.sources}.values())
-    settle_marks(sources)
+    _settle_marks(sources)
     for arm in arms:
-        _refuse_duplicates(arm)
+        refuse_duplicates(arm)
     notes = [f"{quoted(source.path)}: {note}" for source in sources for note in source.notes]
-    notes += _keep_to_equal_tasks(arms)
+    changed, too_many = _keep_to_equal_tasks(arms, settings)
+    if changed and not too_many:
+        notes.append(f"Not compared, for differing in content between the arms: {changed}.")
 
     run = Run(arms=names)
     if same:
         run = replace(same, source="compare", shard=None, code={}, ladder=None)
     cut = next(filter(None, (_cut(source, as_it_ran=bool(same)) for source in sources)), None)
+    if too_many and not cut:
+        cut = f"the arms differ in the input, answer or checks of {changed}"
     trials = [trial for arm in arms for trial in arm.trials]
-    return Loaded(trials, replace(run, cut=cut, notes=tuple(dict.fromkeys(notes))))
+    run = replace(run, cut=cut, notes=tuple(dict.fromkeys(notes)))
+    return Loaded(trials, run, _with_own_figures(settings, sources))
+
+
+def _with_own_figures(settings: Settings, sources: Sequence[Source]) -> Settings:
+    rules = {name: MetricRule(better="higher") for source in sources for name in source.gating}
+    headline = next((source.headline for source in sources if source.headline), None)
+    return replace(settings, metrics=rules | settings.metrics, primary=settings.primary or headline)
 
 
 def _name_benchmarks(sources: Sequence[Source]) -> None:
     for source in sources:
         for trial in source.trials if source.benchmark else ():
-            trial.task, trial.slice = f"{source.benchmark}/{trial.task}", (str(source.benchmark),)
+            trial.task = f"{source.benchmark}/{trial.task}"
+            trial.slice = (str(source.benchmark), *trial.slice)
+            trial.fingerprint = trial.fingerprint and digest([source.benchmark, trial.fingerprint])
 
 
-def _by_arm(sources: Sequence[Source]) -> dict[str, _Arm]:
-    arms: dict[str, _Arm] = {}
+def _by_arm(sources: Sequence[Source]) -> dict[str, Arm]:
+    arms: dict[str, Arm] = {}
     for source in sources:
         trials = defaultdict(list)
         for trial in source.trials:
             trials[trial.arm].append(trial)
         for name, own in trials.items():
-            arm = arms.setdefault(name, _Arm(name, [], []))
+            arm = arms.setdefault(name, Arm(name, [], []))
             arm.trials.extend(own)
             arm.sources.append(source)
     return arms
 
 
-def _renamed(arm: _Arm, pick: Pick, *, fresh: bool) -> _Arm:
+def _renamed(arm: Arm, pick: Pick, *, fresh: bool) -> Arm:
     """Trials that confirmed a break were chosen by one comparison, and would bias any other."""
     trials = arm.trials if fresh else [trial for trial in arm.trials if not trial.confirmation]
     if not trials:
         raise InputError(f"{arm.sources[0].path} has only trials with `confirmation` set.")
     for trial in trials if pick.name != pick.found else ():
         trial.arm = pick.name
-    return _Arm(pick.name, trials, arm.sources)
+    return Arm(pick.name, trials, arm.sources)
 
 
 def _cut(source: Source, *, as_it_ran: bool) -> str | None:
@@ -124,58 +122,40 @@ def _cut(source: Source, *, as_it_ran: bool) -> str | None:
     return cut and f"in {quoted(source.path, 300)}, {cut}"
 
 
-def _refuse_duplicates(arm: _Arm) -> None:
-    import numpy as np
+def _keep_to_equal_tasks(arms: Sequence[Arm], settings: Settings) -> tuple[str, bool]:
+    """Take from the control each task that changed, so that it counts as lacking a partner.
 
-    key = attrgetter("task", "seed")
-    if np.diff(np.sort(np.fromiter(map(hash, map(key, arm.trials)), np.int64))).all():
-        return
-    seen: dict[tuple[str, int], Trial] = {}
-    for trial in arm.trials:
-        if (earlier := seen.setdefault(key(trial), trial)) is not trial:
-            cure = (
-                "Remove the copy, or tell the two apart by `arm` or `seed` (--column arm=NAME or "
-                "--column seed=NAME says which column that is)."
-                if len(arm.sources) == 1
-                else "A folder must hold one run: name the files to compare, or move the others."
-            )
-            raise InputError(
-                f"{arm.place_of(trial)}: a duplicate of {arm.place_of(earlier)}. Task "
-                f"{quoted(trial.task)} occurs twice in arm {quoted(arm.name)} with seed "
-                f"{trial.seed}. {cure}"
-            )
-
-
-def _keep_to_equal_tasks(arms: Sequence[_Arm]) -> list[str]:
-    """Take from the control each task that changed, so that it counts as lacking a partner."""
+    Returns how many did, in words, and whether that is too many to compare the rest.
+    """
     control, *candidates = arms
-    tasks = {trial.task: trial.fingerprint for trial in control.trials}
-    changed: set[str] = set()
-    for candidate in candidates:
-        differing = {
-            trial.task
-            for trial in candidate.trials
-            if trial.fingerprint and tasks.get(trial.task) not in (None, trial.fingerprint)
-        }
-        changed |= differing
-        if not any(t.task in tasks and t.task not in differing for t in candidate.trials):
-            left, right = (
-                f"{quoted(arm.name)} has {quoted(first.task)} at {arm.place_of(first)}"
-                for arm in (control, candidate)
-                for first in arm.trials[:1]
-            )
-            why = (
-                "the tasks that share a name differ in content"
-                if differing
-                else "no name is shared"
-            )
-            raise InputError(
-                f"The arms have no task in common: {why}. For example, {left}, and {right}. "
-                "Run both arms on the same version of the same tasks."
-            )
+    pairings = [pair_tasks(control, candidate) for candidate in candidates]
+    changed = {task for tasks, _ in pairings for task in tasks}
     if not changed:
-        return []
-    control.trials[:] = [trial for trial in control.trials if trial.task not in changed]
-    return [
-        f"Not compared, for differing in content between the arms: {counted(len(changed), 'task')}."
-    ]
+        return "", False
+    # With no task left there would be no control to report on.
+    control.trials[:] = [t for t in control.trials if t.task not in changed] or control.trials
+    shares = (len(tasks) / (len(tasks) + equal) for tasks, equal in pairings)
+    return counted(len(changed), "task"), max(shares) >= min(settings.max_error_rate + 1e-9, 1)
+
+
+def _settle_marks(sources: Sequence[Source]) -> None:
+    """Decide what the scores mean, for all arms together so that they mean the same in each.
+
+    Marks of 0, a half and 1 are wrong, partly right and right. Any others are a scale with no pass
+    mark, so every trial passes and the score is the primary metric. A score that only repeats the
+    pass mark is dropped.
+    """
+    scored = [(s, t) for s in sources if s.scoring for t in s.trials if t.score is not None]
+    graded = {trial.score for _, trial in scored} <= {0, 0.5, 1}
+    for source, trial in scored:
+        if source.scoring == "alone" and graded and trial.score != 1 and trial.passed:
+            trial.passed, trial.outcome = False, "missed"
+    settings = sources[0].settings
+    wanted = settings.primary == "score" or "score" in settings.metrics
+    if (
+        not wanted
+        and all(s.scoring for s in sources)
+        and all(t.score == t.passed for _, t in scored)
+    ):
+        for _, trial in scored:
+            trial.score = None

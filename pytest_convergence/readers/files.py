@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import codecs
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -16,6 +18,7 @@ from pytest_convergence.text import quoted
 
 MAX_LINE_CHARS = 100_000_000
 MAX_DOCUMENT_BYTES = 500_000_000  # of a file that has to be parsed in one piece
+_BLOCK = 1 << 16
 
 # A row, and where it stands in its file: a line number, or words such as "entry 3".
 Place = int | str
@@ -52,11 +55,26 @@ def lines_of(path: Path) -> Iterator[str]:
     with open_text(path) as file:
         for line in iter(partial(file.readline, MAX_LINE_CHARS), ""):
             if len(line) == MAX_LINE_CHARS:
-                raise line_too_long(path)
+                raise _line_too_long(path)
             yield line
 
 
-def line_too_long(path: Path) -> InputError:
+def lines_from_end(path: Path) -> Iterator[bytes]:
+    """The lines of a UTF-8 file, the last first. Only as much is read as is asked for."""
+    with path.open("rb") as file:
+        position = file.seek(0, os.SEEK_END)
+        rest = b""  # the end of a line whose start has not been read yet
+        while position:
+            size = min(position, max(_BLOCK, len(rest)))
+            position = file.seek(position - size)
+            rest, *lines = (file.read(size) + rest).splitlines(keepends=True) or [b""]
+            yield from reversed(lines)
+            if len(rest) > MAX_LINE_CHARS:
+                raise _line_too_long(path)
+        yield rest.removeprefix(codecs.BOM_UTF8)
+
+
+def _line_too_long(path: Path) -> InputError:
     return InputError(
         f"{path} has a line of over {MAX_LINE_CHARS:,} characters. "
         "Write one row on each line, and shorten the longest texts."
@@ -108,6 +126,11 @@ def json_values(path: Path) -> Iterator[tuple[int, Any]]:
     for number, line in lines:
         if not line.isspace():
             yield number, _parsed(line, path, number)
+
+
+def json_document(path: Path) -> Any:
+    """What a tool wrote beside its results, or an empty mapping if that file is not there."""
+    return next(json_values(path), (1, {}))[1] if path.is_file() else {}
 
 
 def records(path: Path, values: Iterator[tuple[int, Any]]) -> Iterator[Located]:

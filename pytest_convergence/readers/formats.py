@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pytest_convergence.errors import InputError
-from pytest_convergence.model.rows import plain
 from pytest_convergence.model.settings import Settings
-from pytest_convergence.readers import inspect_ai, junit, lm_eval, promptfoo, saved, swebench, tidy
+from pytest_convergence.model.values import plain
+from pytest_convergence.readers import saved
 from pytest_convergence.readers.files import (
     Located,
     check_regular,
@@ -20,16 +20,32 @@ from pytest_convergence.readers.files import (
     where,
 )
 from pytest_convergence.readers.source import Choices, Source
+from pytest_convergence.readers.tables import documents, inputs
+from pytest_convergence.readers.tools import (
+    deepeval,
+    harbor,
+    inspect_ai,
+    junit,
+    lm_eval,
+    promptfoo,
+    pydantic_evals,
+    swebench,
+    terminal_bench,
+)
 from pytest_convergence.text import encodable
 
 if TYPE_CHECKING:
     import pluggy
 
+# Tools that write one JSON document. Each has `recognises(document)` and `read(source, document)`.
+_TOOLS = (inspect_ai, promptfoo, terminal_bench, harbor, deepeval, pydantic_evals, swebench)
 _JSON = (".json", ".jsonl", ".ndjson")
 _TABLES = (".csv", ".tsv")
-_NOT_TEXT = (".xlsx", ".xls", ".ods", ".numbers", ".parquet", ".gz")
-# Tools that write one file for each benchmark or suite of a run.
-_IN_FOLDERS = ("*.eval", "????-??-??T*.json", "samples_*.jsonl", "*/samples_*.jsonl", "*.xml")
+# What a tool leaves in the folder of a run. The first that matches counts.
+_IN_FOLDERS = (
+    *("*.eval", "????-??-??T*.json", "samples_*.jsonl", "*/samples_*.jsonl", "*.xml"),
+    *("result.json", "results.json"),
+)
 _BESIDE_JUNIT = ("failsafe-summary.xml", "testng-results.xml", "testng-failed.xml", "coverage.xml")
 
 
@@ -40,89 +56,91 @@ def read_path(
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
     name = encodable(path.resolve().name if path.is_dir() else path.stem)
-    sources = list(_sources(Source(path, settings, name), choices, hooks))
+    sources = list(_sources(Source(path, settings, choices, name), hooks))
     # Among many suites, one may be empty, but not for having broken off.
     for source in sources:
         if not source.trials and (source.cut or not any(each.trials for each in sources)):
             why = f", because {source.cut}" if source.cut else ""
             raise InputError(f"{source.path} holds no trials{why}. Check the run that wrote it.")
+    if sources[0].path != path:
+        lm_eval.check_whole(sources)
     return [source for source in sources if source.trials]
 
 
-def _sources(source: Source, choices: Choices, hooks: pluggy.HookRelay | None) -> Iterator[Source]:
+def _sources(source: Source, hooks: pluggy.HookRelay | None) -> Iterator[Source]:
     path = source.path
     if hooks and (rows := hooks.pytest_convergence_read(path=path)) is not None:
-        tidy.read_records(source, _own_rows(path, rows), choices)
+        inputs.read_records(source, list(_own_rows(path, rows)).copy)
     elif folder := saved.open_run(path):
         saved.read(source, folder)
     elif files := _files_behind(path):
         for file in files:
-            yield from _sources(Source(file, source.settings, source.arm), choices, hooks)
+            yield from _sources(Source(file, source.settings, source.choices, source.arm), hooks)
         return
     else:
-        _read_file(source, choices)
+        _read_file(source)
     yield source
 
 
 def _files_behind(path: Path) -> list[Path]:
     if not path.is_dir():
-        return lm_eval.samples_beside(path) if path.match("results_*.json") else []
+        return lm_eval.samples_beside(path)
     for pattern in _IN_FOLDERS:
         if files := sorted(
             f for f in path.glob(pattern) if f.is_file() and f.name not in _BESIDE_JUNIT
         ):
             return files
-    raise InputError(
-        f"{path} is a folder, but holds no saved run, Inspect logs, lm-eval samples or JUnit XML. "
-        "Name the files in it."
-    )
+    raise InputError(f"{path} is a folder, but holds no run that I know. Name the files in it.")
 
 
-def _read_file(source: Source, choices: Choices) -> None:
+def _read_file(source: Source) -> None:
     path, suffix = source.path, source.path.suffix.lower()
     check_regular(path)
-    if suffix in _NOT_TEXT:
+    if suffix in (".numbers", ".gz"):
         raise InputError(f"{path} is not text. Unpack it, or save it as CSV, in UTF-8.")
+    if suffix in inputs.WORKBOOKS:
+        return inputs.read_workbook(source)
+    if suffix == ".parquet":
+        return inputs.read_parquet(source)
     if suffix in (".eval", ".zip"):
-        return inspect_ai.read_archive(source, choices)
+        return inspect_ai.read_archive(source)
     if suffix == ".xml":
         return junit.read(source)
     with open_text(path) as file:
         start = file.read(1000).lstrip()[:1]
     if suffix in _JSON or (suffix not in _TABLES and start in ("{", "[")):
-        return _read_json(source, choices)
-    return junit.read(source) if start == "<" else tidy.read_table(source, choices)
+        return _read_json(source)
+    return junit.read(source) if start == "<" else inputs.read_table(source)
 
 
-def _read_json(source: Source, choices: Choices) -> None:
-    values = json_values(source.path)
+def _read_json(source: Source) -> None:
+    path, choices = source.path, source.choices
+    values = json_values(path)
     head = list(islice(values, 2))
     if len(head) == 1 and isinstance(document := head[0][1], dict):
-        if inspect_ai.recognises(document):
-            return inspect_ai.read_json(source, document, choices)
-        if summary := promptfoo.summary_in(document):
-            return promptfoo.read_summary(source, summary)
-        if swebench.recognises(document):
-            return swebench.read(source, document)
+        tool = next((tool for tool in _TOOLS if tool.recognises(document)), None)
+        if tool and not choices.rows:
+            tool.read(source, document)
+            return
         if lm_eval.is_summary(document):
-            raise lm_eval.no_samples(source.path)
-        head = [(1, _rows_within(document))]
-    found = records(source.path, chain(head, values))
-    first = next(found, None)
-    if first is None:
-        return None
-    found = chain([first], found)
-    if lm_eval.recognises(first[1]) and not choices.columns:
-        return lm_eval.read(source, found, choices)
-    if promptfoo.is_result(first[1]):
-        return promptfoo.read(source, found)
-    return tidy.read_records(source, found, choices)
+            raise lm_eval.no_samples(path)
+        if not lm_eval.is_sample(document) and not promptfoo.is_result(document):
+            documents.read(source, document)
+            return
+    if choices.rows:
+        documents.read_each(source, [value for _, value in chain(head, values)])
+        return
 
+    def rows() -> Iterator[Located]:
+        return records(path, iter(head) if len(head) < 2 else json_values(path))
 
-def _rows_within(document: dict[str, Any]) -> Any:
-    """The list of rows in `{"trials": [...]}` and the like, else the document as the only row."""
-    keys = [k for k in ("trials", "rows", "results", "data") if isinstance(document.get(k), list)]
-    return document[keys[0]] if len(keys) == 1 else document
+    _, first = next(rows(), (0, {}))
+    if lm_eval.is_sample(first) and "task" not in choices.columns:
+        lm_eval.read(source, rows())
+    elif promptfoo.is_result(first):
+        promptfoo.read_results(source, rows())
+    else:
+        inputs.read_records(source, rows)
 
 
 def _own_rows(path: Path, rows: Iterable[Any]) -> Iterator[Located]:

@@ -29,8 +29,8 @@ def open_run(path: Path) -> RunFolder | None:
 
 def read(source: Source, folder: RunFolder) -> None:
     run = source.saved = folder.run
-    source.path = folder.path / TRIALS
-    trials = [trial for trial, _ in stored_trials(source.path)]
+    source.path, source.order = folder.path / TRIALS, run.arms
+    trials = [trial for trial, _ in stored_trials(source.path, format_1=folder.format == 1)]
     order = {arm: index for index, arm in enumerate(run.arms)}
     for index in sorted(range(len(trials)), key=lambda each: order.get(trials[each].arm, 0)):
         trials[index].reused = True

@@ -12,12 +12,12 @@ from typing import Any, Literal, TypeVar
 import msgspec
 
 from pytest_convergence.errors import InputError
-from pytest_convergence.model.rows import trial_from_row
+from pytest_convergence.model.rows import batches, trials_from_rows
 from pytest_convergence.model.run import Run
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.model.trials import Trial
-from pytest_convergence.readers.files import Place, where
-from pytest_convergence.text import listed, quoted
+from pytest_convergence.readers.files import Located, Place, where
+from pytest_convergence.text import counted, listed, quoted
 
 T = TypeVar("T")
 
@@ -28,6 +28,7 @@ class Choices:
 
     arms: tuple[str, ...] = ()  # the control first
     columns: Mapping[str, str] = field(default_factory=dict)  # our field: the file's column
+    rows: str | None = None  # a dotted path in JSON, or a workbook's sheet
     scorers: tuple[str, ...] = ()
     filters: tuple[str, ...] = ()
     one_arm_each: bool = False  # read even a single path as one arm, as several paths are
@@ -39,6 +40,7 @@ class Source:
 
     path: Path
     settings: Settings
+    choices: Choices
     arm: str  # for trials that name none: the name of the file, or of the folder that was given
     trials: list[Trial] = field(default_factory=list)
     places: list[Place] = field(default_factory=list)  # of each trial, for messages
@@ -47,33 +49,66 @@ class Source:
     benchmark: str | None = None  # tells apart the files of a folder, whose task ids overlap
     # Whether `score` is all that the tool says of a trial, or stands beside its pass mark.
     scoring: Literal["alone", "beside"] | None = None
+    pairs_by_content: bool = False  # a fingerprint identifies a task better than its name does
+    gating: tuple[str, ...] = ()  # further figures that the file's author judges by; more is better
+    headline: str | None = None  # the one of them that takes the place of the pass rate
+    order: tuple[str, ...] = ()  # of its arms, where the file or its layout gives one
     saved: Run | None = None  # the facts of a run of our own
 
-    def add(self, place: Place, row: Mapping[str, Any]) -> None:
+    def add(self, rows: Iterable[Located]) -> None:
+        for batch in batches(rows):
+            trials = iter(
+                trials_from_rows([row for _, row in batch], primary=self.settings.primary)
+            )
+            for place, _ in batch:
+                try:
+                    self.trials.append(next(trials))
+                except InputError as error:
+                    raise InputError(f"{where(self.path, place)}: {error}") from None
+                self.places.append(place)
+
+    def check_count(self, stated: int | None, found: int, noun: str) -> None:
+        """A file with fewer than it says was cut short. One with more is not understood."""
+        if stated and found < stated:
+            self.cut = self.cut or f"the file holds {found:,} of {counted(stated, noun)}"
+        elif stated:
+            self.check_figure(f"the number of {noun}s", stated, found)
+
+    def check_figure(self, name: str, stated: float | None, *found: float) -> None:
+        """Refuse a file whose own figure is none of those that follow from what we read in it.
+
+        A file that was cut short is known to differ, and is never verified.
+        """
+        if stated is None or stated != stated or self.cut:
+            return
+        decimals = next((n for n in range(2, 6) if round(stated, n) == stated), 6)
+        tolerance = max(0.501 * 10.0**-decimals, 1e-9 * abs(stated))
+        if not any(abs(value - stated) <= tolerance for value in found):
+            raise InputError(
+                f"{self.path} contradicts itself, or is not what I take it for: it gives {name} "
+                f"as {stated:g}, and its results come to {found[0]:g}. Write the file again, or "
+                "export its results as a table with one row for each trial."
+            )
+
+    def shaped(self, value: Any, kind: type[T], what: str, place: Place | None = None) -> T:
+        """The parts of another tool's JSON that we read, with their types checked."""
         try:
-            self.trials.append(trial_from_row(row, primary=self.settings.primary))
-        except InputError as error:
-            raise InputError(f"{where(self.path, place)}: {error}") from None
-        self.places.append(place)
+            return msgspec.convert(value, kind, strict=False)
+        except (msgspec.ValidationError, UnicodeError) as error:
+            here = where(self.path, place) if place else self.path
+            raise InputError(f"{here} cannot be read as {what}: {error}.") from None
 
-
-def shaped(value: Any, kind: type[T], source: object, what: str) -> T:
-    """The parts of another tool's JSON that we read, with their types checked."""
-    try:
-        return msgspec.convert(value, kind, strict=False)
-    except (msgspec.ValidationError, UnicodeError) as error:
-        raise InputError(f"{source} cannot be read as {what}: {error}.") from None
-
-
-def pick(offered: Iterable[str], chosen: Sequence[str], path: Path, noun: str) -> str:
-    """The user's choice among a file's scorers or filters. With only one, none is needed."""
-    names = list(offered)
-    for name in chosen or (names if len(names) == 1 else ()):
-        if name in names:
-            return name
-    problem = f"has no {noun} {quoted(chosen[0])}" if chosen else f"has several {noun}s"
-    more = " Repeat the option where files differ." if chosen else ""
-    raise InputError(f"{path} {problem}. Pick one with --{noun}: {listed(names, 40)}.{more}")
+    def pick(self, offered: Iterable[str], chosen: Sequence[str], noun: str) -> str:
+        """The user's choice among a file's scorers or filters. With only one, none is needed."""
+        names = list(offered)
+        for name in chosen or (names if len(names) == 1 else ()):
+            if name in names:
+                return name
+        problem = f"has no {noun} {quoted(chosen[0])}" if chosen else f"has several {noun}s"
+        more = " Repeat the option where files differ." if chosen else ""
+        raise InputError(
+            f"{self.path} {problem}. Pick one with --{noun}: {listed(names, 40)}.{more}"
+        )
 
 
 def digest(value: Any) -> str:

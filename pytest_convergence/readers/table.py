@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import csv
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -33,9 +33,15 @@ class DelimitedFile:
     and its cells by `columns`; it raises `InputError` where a row does not fit the header.
     """
 
-    def __init__(self, path: Path, expected: Collection[str]) -> None:
+    def __init__(
+        self,
+        path: Path,
+        expected: Collection[str],
+        lines: Callable[[], Iterator[str]] | None = None,  # in place of the file's own
+    ) -> None:
         self.path = path
-        self.header_line, self.separator, header = _find_header(path, expected)
+        self._lines = lines or partial(lines_of, path)
+        self.header_line, self.separator, header = _find_header(path, self._lines(), expected)
         self._header = header
         self.names = [name.strip() for name in header]  # as written; blank where unnamed
         self.columns = [column_key(name) for name in header]
@@ -56,7 +62,7 @@ class DelimitedFile:
         """Each row's first line and its cells as they stand, one for each column."""
         # The default limit is below the size of a long answer, and is the whole process's.
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARS))
-        lines = islice(lines_of(self.path), self.header_line, None)
+        lines = islice(self._lines(), self.header_line, None)
         reader = csv.reader(
             map(_quote_stray, lines) if self.separator == "\t" else lines,
             delimiter=self.separator,
@@ -129,10 +135,12 @@ class _Header(NamedTuple):
     named: int
 
 
-def _find_header(path: Path, expected: Collection[str]) -> tuple[int, str, list[str]]:
+def _find_header(
+    path: Path, lines: Iterator[str], expected: Collection[str]
+) -> tuple[int, str, list[str]]:
     wanted = {column_key(name) for name in expected}
     candidates = []
-    for number, line in enumerate(islice(lines_of(path), _LINES_BEFORE_HEADER), 1):
+    for number, line in enumerate(islice(lines, _LINES_BEFORE_HEADER), 1):
         for separator in _SEPARATORS:
             with suppress(csv.Error):
                 cells = next(

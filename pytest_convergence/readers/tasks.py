@@ -84,7 +84,9 @@ def without_entries(path: Path, ids: Collection[str]) -> bytes:
     if suffix in _YAML:
         import yaml
 
-        return yaml.safe_dump(_shaped(read_yaml(path), kept), sort_keys=False).encode()
+        return yaml.safe_dump(
+            _shaped(read_yaml(path, as_written=True), kept), sort_keys=False
+        ).encode()
     if suffix == ".json":
         return json.dumps(_shaped(next(json_values(path))[1], kept), indent=2).encode() + b"\n"
     if suffix in _JSON:
@@ -105,7 +107,7 @@ def _entries(path: Path) -> Iterator[Located]:
         return ((line, _Row(zip(names, row.values(), strict=True))) for line, row in found)
     if suffix not in _YAML + _JSON:
         raise InputError(f"{path} is no task file. Save it as YAML, JSON, JSONL, CSV or TSV.")
-    values = [(1, read_yaml(path))] if suffix in _YAML else list(json_values(path))
+    values = [(1, read_yaml(path, as_written=True))] if suffix in _YAML else list(json_values(path))
     if values in ([], [(1, None)]):
         raise InputError(f"{path} is empty. It needs a list of tasks.")
     return records(path, ((line, v["tasks"] if _is_wrapper(v) else v) for line, v in values))

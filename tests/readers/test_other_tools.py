@@ -76,8 +76,9 @@ def test_a_sample_that_is_logged_again_replaces_the_earlier_one():
 def test_other_datasets_with_the_same_ids_are_not_paired(write):
     other = inspect_log(["C"], model="b")
     other["samples"][0]["target"] = "y"
-    message = refusal(write("a.json", inspect_log(["I"])), write("b.json", other))
-    assert "differ in content" in message
+    assert (
+        "arms differ" in read(write("a.json", inspect_log(["I"])), write("b.json", other)).run.cut
+    )
 
 
 def test_a_folder_of_logs_is_one_arm_with_a_slice_for_each_benchmark(tmp_path):

@@ -11,7 +11,7 @@ import pytest
 from pytest_convergence.model.rows import trial_from_row
 from pytest_convergence.model.run import Run
 from pytest_convergence.model.settings import Settings
-from pytest_convergence.readers import agent_log
+from pytest_convergence.readers import files
 from pytest_convergence.store.folder import RunFolder
 from tests.support import rows_of
 
@@ -58,17 +58,22 @@ def test_a_collapse_warns_and_fails_only_a_check(write, command):
 
 
 def test_the_filter_comes_before_the_window(write, command):
-    rare = [collapsed(number) | {"task_type": "survey"} for number in range(5)]
+    rare = [collapsed(number) | {"task_type": "survey"} for number in range(15)]
     write("runs.jsonl", [*rare, *map(healthy, range(30))])
     ended = command("supervise", "--json", "--task-type", "Survey")
-    assert (ended.json["runs_analyzed"], statuses(ended)) == (5, ["warn"] * 4)
+    assert (ended.json["runs_analyzed"], statuses(ended)) == (15, ["warn"] * 4)
 
 
-@pytest.mark.parametrize("content", ["", "not json\n" * 5, '{"run_id": 1}\n' * 5])
+@pytest.mark.parametrize("content", ["", '{"run_id": 1}\n' * 5])
 def test_a_log_without_any_signal_fails_a_check(write, command, content):
     write("runs.jsonl", content)
     assert statuses(command("supervise", "--json")) == ["unknown"] * 4
     assert (command("supervise").code, command("supervise", "--check").code) == (0, 1)
+
+
+def test_a_file_in_which_no_line_is_a_run_is_refused(write, command):
+    ended = command("supervise", write("log.tsv", "step\tloss\n1\t0.5\n"))
+    assert (ended.code, "No line of log.tsv is a run" in ended.err) == (2, True)
 
 
 def test_a_signal_that_the_settings_name_must_be_known(write, command):
@@ -108,7 +113,7 @@ def test_damaged_lines_are_counted_and_quirks_are_not_damage(write, command):
 
 
 def test_the_judges_scale_is_ten_even_where_all_scores_are_low(write, command):
-    write("runs.jsonl", [{"wiggum_scores": [score]} for score in (0.2, 0.5, 0.9)])
+    write("runs.jsonl", [{"wiggum_scores": [score]} for score in (0.2, 0.5, 0.9) * 6])
     signal = command("supervise", "--json").json["signals"]["score_variance"]
     assert (signal["status"], signal["threshold"]) == ("warn", 0.5)
 
@@ -126,7 +131,7 @@ def test_the_judges_scale_is_ten_even_where_all_scores_are_low(write, command):
 def test_a_log_reads_the_same_however_it_is_saved_or_split(write, command, monkeypatch, save):
     text = write("runs.jsonl", list(map(healthy, range(9)))).read_text()
     expected = command("supervise", "--json").json
-    monkeypatch.setattr(agent_log, "_BLOCK", 7)
+    monkeypatch.setattr(files, "_BLOCK", 7)
     assert command("supervise", write("other.jsonl", save(text)), "--json").json == expected
 
 

@@ -1,29 +1,46 @@
-"""What each column of a results table may hold, and how its texts become values."""
+"""What each column of a results table may hold, and how its cells become values."""
 
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from pytest_convergence.errors import InputError
+from pytest_convergence.model.rows import OPTIONAL_FIELDS
 from pytest_convergence.model.trials import BUILT_IN_FLAGS
 from pytest_convergence.readers import cells
-from pytest_convergence.readers.files import parse_json
+from pytest_convergence.readers.files import Place, parse_json
 from pytest_convergence.readers.table import trimmed
 from pytest_convergence.text import quoted
 
-_MARKERS = {"critical", "heldout", "confirmation", "reused", "orchestrated"}
+MARK = "\0mark"  # the field of an arm's own column, which holds passes or scores
+_MARKERS = {"critical", "heldout", "confirmation", "reused", "orchestrated", "transient"}
 _NAMES = {"task", "cluster", "task_type", "model", "judge", "fingerprint", "behaviour"}
 _AMOUNTS = {"score", "cost_usd", "tokens", "latency_ms", "search_rounds", "total_search_chars"}
 _COUNTS = {"seed", "retries", "output_bytes"}
-_OUTCOMES = {
+_TEXTS = {"output", "message", "input", "reason", "url"}
+_LABELS = {"expected", "predicted"}
+OUTCOMES = {
     **dict.fromkeys(("errored", "error", "timeout", "crash", "crashed"), "errored"),
     **dict.fromkeys(("void", "skip", "skipped"), "void"),
 }
 _MOST_REMEMBERED = 100_000
 _TEXTS_THAT_SETTLE = 50
+
+
+class Batch(NamedTuple):
+    """Some rows of a file, as they stand in it."""
+
+    places: Sequence[Place]
+    cells: dict[str, Sequence[Any]]  # by the column's title
+
+
+def title_key(title: str) -> str:
+    """`Cost (USD)`, `costUsd` and `cost_usd` are one column."""
+    return re.sub(r"[_()\[\]]", "", cells.column_key(title))
 
 
 class Column(dict[str, Any]):
@@ -48,8 +65,23 @@ class Column(dict[str, Any]):
             self[text] = value
         return value
 
-    def of_texts(self, texts: Sequence[str]) -> list[Any]:
-        """The values of a table's cells."""
+    def read(self, values: Sequence[Any]) -> list[Any]:
+        """The cells' values. Those of JSON have their types already, unless they are text."""
+        kinds = set(map(type, values))
+        if self.field in _TEXTS and type(values) is list:
+            return values
+        if kinds == {str}:
+            return self._of_texts(values)
+        if self.field in _NAMES or self.field == "arm":
+            return list(map(cells.as_name, values))
+        if self.field == "passed" and float in kinds:
+            return [self[v] if type(v) is str else cells.as_flag(v) for v in values]
+        if self._convert == self._own:
+            self.numbers += len(values) if kinds & {int, float, bool} else 0
+            self.texts += bool(kinds & {dict, list})
+        return [self[v] if type(v) is str else v for v in values] if str in kinds else list(values)
+
+    def _of_texts(self, texts: Sequence[str]) -> list[Any]:
         if self._decimal == "." and (self.field in _AMOUNTS or self.numbers > _TEXTS_THAT_SETTLE):
             # Measurements seldom repeat, and are nearly always written as a program writes them.
             with suppress(ValueError):
@@ -60,40 +92,31 @@ class Column(dict[str, Any]):
             return [text.strip() or None for text in texts]
         return list(map(self.__getitem__, texts))
 
-    def of_json(self, values: list[Any]) -> list[Any]:
-        """The values of JSON, which have their types already, unless they are stored as text."""
-        kinds = set(map(type, values))
-        if self.field == "output":
-            return values
-        if kinds == {str}:
-            return self.of_texts(values)
-        if self.field in _NAMES or self.field == "arm":
-            return list(map(cells.as_name, values))
-        if self.field == "passed" and float in kinds:
-            return list(map(cells.as_flag, values))
-        self.numbers += len(values) if kinds & {int, float, bool} else 0
-        return [self[v] if type(v) is str else v for v in values] if str in kinds else values
-
     def _converter(self) -> Callable[[str], Any]:
         groups: list[tuple[Iterable[str], Callable[[str], Any]]] = [
             (_NAMES, cells.as_name),
-            (_MARKERS, lambda text: bool(cells.as_flag(text))),
-            (BUILT_IN_FLAGS, cells.as_flag),
+            ({*_MARKERS, "judge_failed"}, lambda text: bool(cells.as_flag(text))),
+            (BUILT_IN_FLAGS, self._number_or_flag),
             (_AMOUNTS, self._number),
             (_COUNTS, self._count),
+            (_TEXTS, trimmed),
+            (_LABELS, lambda text: cells.BOOLEANS.get(text.strip().lower(), trimmed(text))),
             (["arm"], self._label),
             (["slice"], lambda text: tuple(filter(None, map(self._label, _listed(text))))),
-            (["passed"], lambda text: _OUTCOMES.get(text.strip().lower()) or cells.as_flag(text)),
+            (["passed"], lambda text: OUTCOMES.get(text.strip().lower()) or cells.as_flag(text)),
+            ([MARK], lambda text: OUTCOMES.get(text.strip().lower()) or self._number_or_flag(text)),
             (["outcome"], _outcome),
             (["scores"], self._scores),
             (["tool_calls"], lambda text: _listed(text) if text.strip() else None),
-            (["output", "message"], trimmed),
-            (["metrics"], lambda text: None),
+            ({*OPTIONAL_FIELDS, "metrics"}, _json_or_text),
         ]
         return next((convert for fields, convert in groups if self.field in fields), self._own)
 
     def _number(self, text: str) -> float | None:
         return cells.as_number(text, self._decimal)
+
+    def _number_or_flag(self, text: str) -> float | bool | None:
+        return self._number(text) if cells.is_number(text) else cells.as_flag(text)
 
     def _count(self, text: str) -> int | None:
         with suppress(ValueError):
@@ -112,19 +135,15 @@ class Column(dict[str, Any]):
         return name and self._spellings.setdefault(name.casefold(), name)
 
     def _own(self, text: str) -> float | bool | None:
-        if self.texts > _TEXTS_THAT_SETTLE:
+        if self.texts > _TEXTS_THAT_SETTLE and not self._required:
             return None
-        try:
-            value = self._number(text)
-        except InputError as no_number:
-            try:
-                value = cells.as_flag(text)
-            except InputError:
-                if self._required or cells.is_number(text):
-                    raise no_number from None
-                self.texts += 1
-                self.first_text = self.first_text or text
-                return None
+        if not cells.is_value(text):
+            if self._required:
+                return self._number(text)  # which says what is wrong
+            self.texts += 1
+            self.first_text = self.first_text or text
+            return None
+        value = self._number_or_flag(text)
         self.numbers += value is not None
         return value
 
@@ -132,12 +151,16 @@ class Column(dict[str, Any]):
 def _outcome(text: str) -> str | None:
     if cells.is_blank(text):
         return None
-    return _OUTCOMES.get(text.strip().lower()) or ("passed" if cells.as_flag(text) else "missed")
+    return OUTCOMES.get(text.strip().lower()) or ("passed" if cells.as_flag(text) else "missed")
+
+
+def _json_or_text(text: str) -> Any:
+    with suppress(ValueError):
+        return parse_json(text)
+    return text
 
 
 def _listed(text: str) -> list[Any]:
     """A cell that holds several values: as JSON, or separated by `;` or `|`."""
-    if text.lstrip().startswith("["):
-        with suppress(ValueError):
-            return list(parse_json(text))
-    return cells.as_names(text)
+    values = _json_or_text(text) if text.lstrip().startswith("[") else text
+    return values if isinstance(values, list) else cells.as_names(text)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import Any
 
 from msgspec import Struct
 
 from pytest_convergence.errors import InputError
-from pytest_convergence.readers.source import Source, shaped
-from pytest_convergence.text import counted, quoted
+from pytest_convergence.readers.source import Source
+from pytest_convergence.text import quoted
 
 _WHAT = "a SWE-bench report"
 # `submitted_ids` is not among them: it may name instances that the run did not cover.
@@ -28,6 +29,13 @@ _ENDINGS = {
     "generated": _UNRESOLVED,
     "resolved": ("passed", None),
 }
+
+
+class _Totals(Struct):
+    total_instances: int = 0
+    pending_instances: int = 0
+    resolved_instances: int | None = None
+    unresolved_instances: int | None = None
 
 
 class _Instance(Struct):
@@ -50,16 +58,18 @@ def read(source: Source, report: dict[str, Any]) -> None:
     if _has_lists(report):
         rows = _listed_rows(source, report)
     else:
-        instances = shaped(report, dict[str, _Instance | bool], source.path, _WHAT)
+        instances = source.shaped(report, dict[str, _Instance | bool], _WHAT)
         rows = {name: _row(instance) for name, instance in instances.items()}
     for instance, row in rows.items():
         owner, found, _ = instance.partition("__")
-        task = {"task": instance, "arm": source.arm, "slice": owner if found else None}
-        source.add(f"instance {quoted(instance)}", task | row)
+        row |= {"task": instance, "arm": source.arm, "slice": owner if found else None}
+    source.add((f"instance {quoted(instance)}", row) for instance, row in rows.items())
 
 
 def _has_lists(report: dict[str, Any]) -> bool:
-    return "resolved_ids" in report or isinstance(report.get("resolved"), list)
+    ids = report.get("resolved_ids", report.get("resolved"))
+    # A file that also has results of its own is another benchmark's, with the same summary.
+    return isinstance(ids, list) and "results" not in report and all(type(i) is str for i in ids)
 
 
 def _listed_rows(source: Source, report: dict[str, Any]) -> dict[str, dict[str, Any]]:
@@ -68,17 +78,30 @@ def _listed_rows(source: Source, report: dict[str, Any]) -> dict[str, dict[str, 
             f"{source.path} lists the resolved instances of SWE-bench, but not the unresolved. "
             "Give the report that `run_evaluation` writes, or per_instance_details.json."
         )
-    rows = {
-        instance: {"outcome": outcome, "message": message}
-        for key, (outcome, message) in _ENDINGS.items()
+    lists = {
+        key: source.shaped(report.get(key, ()), list[str], _WHAT)
+        for key in _ENDINGS
         if key.endswith("_ids") == ("resolved_ids" in report)
-        for instance in shaped(report.get(key, ()), list[str], source.path, _WHAT)
     }
-    total = shaped(report.get("total_instances", 0), int, source.path, _WHAT)
-    if report.get("pending_instances"):
+    judged = Counter(lists.get("resolved_ids", []) + lists.get("unresolved_ids", []))
+    if twice := [instance for instance, count in judged.items() if count > 1]:
+        raise InputError(
+            f"{source.path} is not {_WHAT}, since it lists {quoted(twice[0])} more than once. "
+            "Export its results as a table with one row for each attempt."
+        )
+    rows = {
+        instance: dict(zip(("outcome", "message"), _ENDINGS[key], strict=True))
+        for key, instances in lists.items()
+        for instance in instances
+    }
+    totals = source.shaped(report, _Totals, _WHAT)
+    if totals.pending_instances:
         source.cut = "some instances are still pending"
-    elif len(rows) < total:
-        source.cut = f"the report lists {len(rows):,} of {counted(total, 'instance')}"
+    source.check_count(totals.total_instances, len(rows), "instance")
+    resolved = len(lists.get("resolved_ids") or lists.get("resolved", ()))
+    source.check_figure("`resolved_instances`", totals.resolved_instances, resolved)
+    unresolved = len(lists.get("unresolved_ids", ()))
+    source.check_figure("`unresolved_instances`", totals.unresolved_instances, unresolved)
     return rows
 
 

@@ -1,0 +1,103 @@
+"""Make sure that two trials of one name are of one task."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from operator import attrgetter
+from typing import NamedTuple
+
+from pytest_convergence.errors import InputError
+from pytest_convergence.model.trials import Trial
+from pytest_convergence.readers.files import where
+from pytest_convergence.readers.source import Source, digest
+from pytest_convergence.text import quoted
+
+
+class Arm(NamedTuple):
+    name: str
+    trials: list[Trial]
+    sources: list[Source]
+
+    def place_of(self, trial: Trial) -> str:
+        return next(
+            where(source.path, place)
+            for source in self.sources
+            for each, place in zip(source.trials, source.places, strict=True)
+            if each is trial
+        )
+
+
+def may_have_duplicates(trials: Sequence[Trial]) -> bool:
+    import numpy as np
+
+    hashes = np.fromiter(map(hash, map(attrgetter("task", "arm", "seed"), trials)), np.int64)
+    return not np.diff(np.sort(hashes)).all()
+
+
+def refuse_duplicates(arm: Arm) -> None:
+    seen: dict[tuple[str, int], Trial] = {}
+    for trial in arm.trials if may_have_duplicates(arm.trials) else ():
+        if (earlier := seen.setdefault((trial.task, trial.seed), trial)) is not trial:
+            cure = (
+                "Remove the copy. If the two are repeats, give each its own `seed`."
+                if len(arm.sources) == 1
+                else "A folder must hold one run: name the files to compare, or move the others."
+            )
+            raise InputError(
+                f"{arm.place_of(trial)}: a duplicate of {arm.place_of(earlier)}. Task "
+                f"{quoted(trial.task)} occurs twice in arm {quoted(arm.name)} with seed "
+                f"{trial.seed}. {cure}"
+            )
+
+
+def pair_tasks(control: Arm, candidate: Arm) -> tuple[set[str], int]:
+    """Give the candidate's tasks the names that they have in the control.
+
+    Returns the tasks whose content differs, and how many are equal.
+    """
+    ours, theirs, by_content = _contents(control, candidate)
+    if by_content and (names := _names_by_content(ours, theirs)):
+        for trial in candidate.trials:
+            trial.task = names.get(trial.task, trial.task)
+        theirs = {names.get(task, task): content for task, content in theirs.items()}
+    common = set(map(attrgetter("task"), control.trials)).intersection(
+        map(attrgetter("task"), candidate.trials)
+    )
+    if not common:
+        left, right = (
+            f"{quoted(arm.name)} has {quoted(arm.trials[0].task)} at {arm.place_of(arm.trials[0])}"
+            for arm in (control, candidate)
+        )
+        raise InputError(
+            f"The arms have no task in common. For example, {left}, and {right}. "
+            "Run both arms on the same version of the same tasks."
+        )
+    changed = {task for task, content in theirs.items() if ours.get(task, content) != content}
+    return changed, len(common - changed)
+
+
+def _contents(*arms: Arm) -> tuple[dict[str, str], dict[str, str], bool]:
+    """What defines each task in the two arms, and whether that alone can tell which task it is."""
+    ours, theirs = ({t.task: t.fingerprint for t in arm.trials if t.fingerprint} for arm in arms)
+    if ours or theirs:
+        return ours, theirs, all(s.pairs_by_content for arm in arms for s in arm.sources)
+    inputs = [{(t.task, t.input, t.expected) for t in arm.trials if t.input} for arm in arms]
+    ours, theirs = ({task: digest(content) for task, *content in each} for each in inputs)
+    # An `input` that varies by seed, or in most tasks by arm, holds the prompt under test.
+    steady = len(ours) + len(theirs) == sum(map(len, inputs))
+    alike = set(ours.values()) & set(theirs.values())
+    usable = steady and 2 * len(alike) >= len(set(ours.values()))
+    return (ours, theirs, True) if usable else ({}, {}, False)
+
+
+def _names_by_content(ours: dict[str, str], theirs: dict[str, str]) -> dict[str, str]:
+    """New names for their tasks. Ids are often mere positions, which a shuffle moves."""
+    free = defaultdict(list)
+    for task, content in reversed(ours.items()):
+        if theirs.get(task) != content:
+            free[content].append(task)
+    moved = {task: content for task, content in theirs.items() if ours.get(task) != content}
+    names = {task: free[content].pop() for task, content in moved.items() if free[content]}
+    displaced = moved.keys() & set(names.values()) - names.keys()
+    return names | {task: f"{task} #{digest(moved[task])[:8]}" for task in displaced}

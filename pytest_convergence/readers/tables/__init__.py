@@ -1,0 +1,1 @@
+"""Results as rows and columns, from any kind of file."""

@@ -1,0 +1,75 @@
+"""What to tell someone whose file lacks a column: only options that would work on it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+from pytest_convergence.readers.cells import is_blank, is_flag, is_value
+from pytest_convergence.readers.nested import at_path, leaves
+from pytest_convergence.readers.tables.columns import OUTCOMES, Batch
+from pytest_convergence.readers.tables.repeats import names_repeats
+from pytest_convergence.text import listed
+
+OWN_READER = "Export one row for each trial as CSV, or add a `pytest_convergence_read` hook."
+_ROWS_SEEN = 50
+_MOST_LISTED = 30
+
+
+def for_task(batch: Batch) -> str:
+    titles = [t for t, cells in flat(batch) if all(map(_is_name, cells))]
+    if not titles:
+        return OWN_READER
+    return f"Say which one it is with --column task=NAME: {listed(titles, _MOST_LISTED)}."
+
+
+def for_marks(batch: Batch, taken: Collection[str], *, has_arms: bool) -> str:
+    """`taken` are the titles that stand for something else."""
+    columns = {t: cells for t, cells in flat(batch) if t not in taken}
+    columns = {t: cells for t, cells in columns.items() if not names_repeats(t)}
+    filled = {t: cells for t, cells in columns.items() if not all(map(is_blank, cells))}
+    judged = {t: [c for c in filled[t] if str(c).strip().lower() not in OUTCOMES] for t in filled}
+    flags = [t for t, cells in judged.items() if all(map(is_flag, cells))]
+    marks = [t for t, cells in judged.items() if all(is_value(str(c)) for c in cells)]
+    ways = [
+        f"Say which one it is with --column passed=NAME: {listed(flags, _MOST_LISTED)}."
+        * any(flags)
+    ]
+    if scores := [title for title in marks if title not in flags]:
+        ways.append(f"For a score, give --column score=NAME: {listed(scores, _MOST_LISTED)}.")
+    if sum(title in batch.cells for title in marks) > 1 and not has_arms:
+        ways.append("If each arm has a column, name those with --arms, the control first.")
+    return " ".join(filter(None, ways)) or OWN_READER
+
+
+def for_rows(document: Any) -> str:
+    """For JSON that is no list of rows."""
+    found = leaves(document) if isinstance(document, dict) else ()
+    paths = [path for path, value in found if _is_rows(value)]
+    if not paths:
+        return OWN_READER
+    return (
+        f"If a list in it has a row for each trial, name it with --rows: {listed(paths, 20)}. "
+        "Then --column FIELD=NAME reads a field from a key, which may be nested: a.b."
+    )
+
+
+def flat(batch: Batch) -> Iterator[tuple[str, Sequence[Any]]]:
+    """The first cells of each column, and of each dotted path into one that holds mappings."""
+    for title, column in batch.cells.items():
+        cells = column[:_ROWS_SEEN]
+        paths = dict.fromkeys(
+            p for cell in cells if isinstance(cell, dict) for p, _ in leaves(cell)
+        )
+        if not paths:
+            yield title, cells
+        for path in paths:
+            yield f"{title}.{path}", [at_path(cell, path) for cell in cells]
+
+
+def _is_rows(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(row, dict) for row in value)
+
+
+def _is_name(cell: Any) -> bool:
+    return cell not in (None, "") and not isinstance(cell, list | dict | bool)
