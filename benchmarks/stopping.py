@@ -1,115 +1,17 @@
 """What `--early-stop` saves and what it gets wrong, on replays of published results."""
 
 import argparse
-from collections import defaultdict
-from functools import cache
-from itertools import permutations
 from statistics import fmean
-from typing import NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
 
-from benchmarks.common import published, show
-from benchmarks.replay import ARMS, on_every_core, play
-from pytest_convergence.model.settings import Settings
-from pytest_convergence.model.trials import Task
+from benchmarks.common import show
+from benchmarks.replay import on_every_core
 from pytest_convergence.text import percent
+from tests.schedule.replays import KINDS, SEEDS, one_replay, replays, results
+from tests.schedule.simulation import USUAL, Change, simulate
 
-SEEDS = {"livecodebench.csv": 3, "swebench_verified.csv": 1}
-SPLIT, MIXED = "tie: one arm, its seeds split", "tie: two arms, mixed task by task"
-CLOSE, MIDDLING, CLEAR = "close: under 5 points", "5 to 10 points", "clear: 10 points or more"
-KINDS = (SPLIT, MIXED, CLOSE, MIDDLING, CLEAR)
-MOST_SEEDS = 160
-
-
-class Results(NamedTuple):
-    tasks: list[Task]
-    passes: np.ndarray  # by arm, task and seed
-
-
-class Replay(NamedTuple):
-    file: str
-    gate: str
-    kind: str
-    control: int
-    candidate: int
-    number: int
-
-
-class Outcome(NamedTuple):
-    full: bool  # whether the full run passes
-    early: bool
-    share: float  # of the full run's trials, confirmation included
-    share_with_baseline: float | None
-
-
-@cache
-def results(file):
-    """On the tasks that every arm has."""
-    rows = published(file)
-    if not rows:
-        return None
-    arms, slices = defaultdict(lambda: defaultdict(list)), {}
-    for row in rows:
-        arms[row["arm"]][row["task"]].append(row["passed"] == "1")
-        slices[row["task"]] = row["slice"]
-    names = sorted(set.intersection(*map(set, arms.values())))
-    tasks = [Task(name=str(index), slice=(slices[name],)) for index, name in enumerate(names)]
-    return Results(tasks, np.array([[arms[arm][name] for name in names] for arm in sorted(arms)]))
-
-
-def draws(replay):
-    """By arm, task and seed. Past the published seeds, a task's own results are drawn again."""
-    rng = np.random.default_rng([replay.control, replay.candidate, replay.number])
-    passes = results(replay.file).passes
-    control, candidate = rng.permuted(passes[[replay.control, replay.candidate]], axis=2)
-    if replay.kind == MIXED:
-        swapped = rng.random((len(control), 1)) < 0.5
-        control, candidate = np.where(swapped, [candidate, control], [control, candidate])
-    rates = np.mean([control, candidate], axis=2, keepdims=True)
-    first = np.split(control, 2, axis=1) if replay.kind == SPLIT else [control, candidate]
-    return np.append(first, rng.random((2, len(control), MOST_SEEDS)) < rates, axis=2)
-
-
-def one_replay(replay):
-    passes, tasks, seeds = draws(replay).tolist(), results(replay.file).tasks, SEEDS[replay.file]
-    # A file with one seed has no fresh ones to confirm on.
-    settings = Settings(gate=replay.gate, seeds=seeds, confirm=None if seeds > 1 else False)
-
-    def run(*, early_stop, baseline=False):
-        return play(
-            tasks,
-            replace(settings, early_stop=early_stop),
-            lambda key: passes[ARMS.index(key.arm)][int(key.task)][key.seed - 1],
-            baseline=baseline,
-            order_seed=hash(replay[3:]),
-        )
-
-    full, early = run(early_stop=False), run(early_stop=True)
-    # Under `promote` a baseline changes no decision, so a sample of the replays is enough.
-    saved = replay.gate == "promote" and hash(replay[3:]) % 3 == 0
-    return Outcome(
-        full.passed,
-        early.passed,
-        early.trials.run / full.trials.run,
-        run(early_stop=True, baseline=True).trials.run / full.trials.run if saved else None,
-    )
-
-
-def replays(file, gate, repeats, arms=None):
-    """Every ordered pair of arms so many times, and half as many ties of each kind."""
-    passes = results(file).passes
-    arms = arms or range(len(passes))
-    rates = passes.mean(axis=(1, 2))
-    for number, (control, candidate) in enumerate([*permutations(arms, 2)] * repeats):
-        gap = round(abs(rates[control] - rates[candidate]), 9)
-        kind = CLOSE if gap < 0.05 else MIDDLING if gap < 0.1 else CLEAR
-        yield Replay(file, gate, kind, control, candidate, number)
-        if control < candidate:
-            yield Replay(file, gate, MIXED, control, candidate, number)
-        elif SEEDS[file] > 1:
-            yield Replay(file, gate, SPLIT, control, control, number)
+SUITES = {"20 steady": np.ones(20), "50, 15 flaky": USUAL, "200, 60 flaky": np.tile(USUAL, 4)}
 
 
 def by_kind(jobs):
@@ -168,11 +70,45 @@ def show_no_regression(jobs):
     )
 
 
+def with_stored_answers(job):
+    """Whether it passes and the calls sent, in full and then stopping early."""
+    suite, share, factor, number = job
+    rates = SUITES[suite]
+    touched = np.random.default_rng(number).permutation(len(rates)) < share * len(rates)
+    change = Change(rates, np.where(touched, factor * rates, rates), touched)
+    runs = (
+        simulate(change, np.random.default_rng([2, number]), stored=[1, number], early_stop=early)
+        for early in (False, True)
+    )
+    return [value for result, calls in runs for value in (result.passed, calls)]
+
+
+def show_stored(runs):
+    changes = {
+        "a fifth, harmless": (0.2, 1),
+        "a fifth, halved": (0.2, 0.5),
+        "all, harmless": (1, 1),
+    }
+
+    def cell(suite, change):
+        outcomes = on_every_core(with_stored_answers, [(suite, *change, n) for n in range(runs)])
+        full, full_calls, early, early_calls = np.mean(outcomes, axis=0)
+        return f"{early_calls / full_calls:.0%} ({1 - early:.0%}, {1 - full:.0%})"
+
+    show(
+        f"With stored answers: calls against a full run's (blocked early, in full); {runs} runs",
+        ["Tasks", *changes],
+        [[suite, *(cell(suite, change) for change in changes.values())] for suite in SUITES],
+    )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=2, help="of each pair, under `promote`")
     parser.add_argument("--arms", type=int, help="use only the first so many arms of each file")
+    parser.add_argument("--runs", type=int, default=200, help="with stored answers")
     args = parser.parse_args()
+    show_stored(args.runs)
     for file in SEEDS:
         if found := results(file):
             arms = range(len(found.passes))[: args.arms]

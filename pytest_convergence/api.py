@@ -10,10 +10,11 @@ from pytest_convergence.assessment import assess
 from pytest_convergence.errors import InputError
 from pytest_convergence.hooks import load_hooks
 from pytest_convergence.model.result import Result
-from pytest_convergence.model.rows import batches, plain, trials_from_rows
+from pytest_convergence.model.rows import batches, trials_from_rows
 from pytest_convergence.model.run import Run
 from pytest_convergence.model.settings import settings_from
 from pytest_convergence.model.trials import Trial
+from pytest_convergence.model.values import plain
 from pytest_convergence.text import quoted
 
 

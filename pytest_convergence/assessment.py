@@ -7,14 +7,16 @@ from typing import TYPE_CHECKING
 
 from pytest_convergence.gate import RunData, evaluate
 from pytest_convergence.gate.labels import labeller
+from pytest_convergence.gate.preflight import check_margins, too_few_units
 from pytest_convergence.model.result import Result
 from pytest_convergence.model.run import Run
 from pytest_convergence.model.settings import Settings
-from pytest_convergence.model.trials import Loader, Trial, as_is
+from pytest_convergence.model.trials import Loader, Task, Trial, as_is
 from pytest_convergence.redaction.result import TaskNames, redact
 from pytest_convergence.redaction.secrets import Secrets
 from pytest_convergence.report.examples import with_examples
 from pytest_convergence.report.wording import worded
+from pytest_convergence.report.wording.integrity import too_few_to_promote
 
 if TYPE_CHECKING:
     import pluggy
@@ -34,3 +36,9 @@ def assess(
     names = TaskNames(labeller(table.tasks), hidden, table.task_index if hidden else ())
     result = worded(Secrets().scrub(redact(evaluate(data), names)))
     return with_examples(result, trials, load)
+
+
+def plan_warnings(tasks: Sequence[Task], candidates: int, settings: Settings) -> list[str]:
+    """Why this plan could not promote anything. Raises where it could not be judged at all."""
+    check_margins(settings)
+    return list(map(too_few_to_promote, too_few_units(tasks, candidates, settings)))

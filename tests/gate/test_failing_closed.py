@@ -111,7 +111,7 @@ def test_an_unfinished_run_gives_no_verdict(run, cause):
     trials = [trial_from_row(row) for row in rows_of({"a": usual, "b": lambda t, s: True})]
     result = assess(trials, Settings(), run)
     assert (result.verdict, result.passed) == ("not-verified", False)
-    assert cause in result.summary
+    assert cause in f"{result.summary} {result.next_step}"
 
 
 def test_leaving_the_worst_answers_unscored_does_not_slip_through():

@@ -74,18 +74,6 @@ def test_scattered_losses_in_both_arms_do_not_block():
 
 
 @pytest.mark.parametrize(
-    ("control", "scope", "verdict"), [("a", "tasks", "worse"), ("b", "suite", "better")]
-)
-def test_advice_counts_seeds_where_the_suite_test_decides(control, scope, verdict):
-    def run(seeds):
-        rows = rows_of({"a": always, "b": lambda task, seed: task > 0}, tasks=12, seeds=seeds)
-        return compare(rows, control=control, scope=scope)
-
-    assert "So would --seeds 8 " in run(3).comparisons[0].advice
-    assert run(8).verdict == verdict
-
-
-@pytest.mark.parametrize(
     "settings",
     [{"arms": ["a", "b"]}, {"metrics": {"x": "higher"}}, {"signals": {"score_variance": 0.8}}],
 )

@@ -1,7 +1,7 @@
 import pytest
 
-from benchmarks.common import published
 from pytest_convergence import compare
+from tests.published import published
 
 
 @pytest.fixture

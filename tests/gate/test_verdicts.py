@@ -1,9 +1,10 @@
 import pytest
 
 from pytest_convergence import InputError, compare
-from pytest_convergence.gate import plan_warnings
+from pytest_convergence.assessment import plan_warnings
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.model.trials import Task
+from tests.gate.findings import failures
 from tests.support import failed_gates, rows_of
 
 
@@ -98,7 +99,7 @@ def test_a_fall_in_the_pass_rate_gates_under_another_primary():
 
     result = compare(rows_of({"a": scored(1), "b": candidate}), primary="score")
     assert result.verdict == "better"
-    assert "`passed` got worse" in failed_gates(result)["guardrails[b]"]
+    assert failures(result) == {"metric_worse"}
 
 
 def test_a_worse_slice_blocks_a_better_total():
@@ -107,8 +108,9 @@ def test_a_worse_slice_blocks_a_better_total():
 
     result = compare(rows_of({"a": arm(lambda t: t < 10), "b": arm(lambda t: t >= 4)}, tasks=40))
     assert result.verdict == "better"
-    assert "Slice `rare` got worse, from 100% to 0%" in failed_gates(result)["guardrails[b]"]
-    assert "guardrails[b]" in result.summary
+    assert failures(result) == {"slice_worse"}
+    assert result.headline == "Slice `rare` got worse"
+    assert result.summary.startswith("Slice `rare` got worse, from 100% to 0%.")
 
 
 def test_own_metrics_gate_only_once_they_have_a_direction():
@@ -177,10 +179,10 @@ def test_arms_with_different_seed_numbers_are_paired_in_order():
 
 def test_task_rows_put_regressions_first_and_show_changed_behaviour():
     def control(task, seed):
-        return {"passed": task != 1, "output": f"answer  {task}"}
+        return {"passed": task != 1, "output": f"answer {task}"}
 
     def candidate(task, seed):
-        return {"passed": task != 2, "output": "other" if task == seed == 1 else f"answer {task}\n"}
+        return {"passed": task != 2, "output": "other" if task == seed == 1 else f"answer {task}"}
 
     rows = compare(rows_of({"a": control, "b": candidate}, tasks=3)).comparisons[0].rows
     assert [(row.label, row.status, row.changed) for row in rows] == [

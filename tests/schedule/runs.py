@@ -5,14 +5,15 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from benchmarks.replay import ARMS, SAVED, saved_control, trial_of
 from pytest_convergence.assessment import assess
 from pytest_convergence.model.result import Result
-from pytest_convergence.model.run import Run
-from pytest_convergence.model.settings import Settings, checked
-from pytest_convergence.model.trials import Task, stable_fraction
+from pytest_convergence.model.run import Baseline, Run
+from pytest_convergence.model.settings import settings_from
+from pytest_convergence.model.trials import Task, Trial, TrialKey, stable_fraction
 from pytest_convergence.schedule import Planner
 
+ARMS = ("control", "candidate")
+SAVED = Baseline(path="saved", arm="control", run_id="saved")
 VOID = {"passed": False, "outcome": "void"}
 ERRORED = {"passed": False, "outcome": "errored"}
 
@@ -62,11 +63,47 @@ def at_rates(salt=0, **rates):
     return outcome
 
 
+def trial_of(task, key, fields, *, confirmation=False, purpose=None):
+    """`fields` is whether it passed, or the trial's fields."""
+    fields = fields if isinstance(fields, dict) else {"passed": bool(fields)}
+    return Trial(
+        task=key.task,
+        arm=key.arm,
+        seed=key.seed,
+        slice=task.slice,
+        cluster=task.cluster,
+        critical=task.critical,
+        heldout=task.heldout,
+        confirmation=confirmation,
+        purpose=purpose,
+        **{"outcome": "passed" if fields["passed"] else "missed", **fields},
+    )
+
+
+def saved_control(tasks, seeds, outcome):
+    """The control's trials, as a baseline supplies them."""
+    return [
+        replace(trial_of(task, key, outcome(key)), reused=True)
+        for task in tasks
+        for key in (TrialKey(task.name, ARMS[0], seed) for seed in range(1, seeds + 1))
+    ]
+
+
+def play(tasks, settings, outcome, *, baseline=False, order_seed=0):
+    """The result of one run, in which `outcome(key)` says how each trial ends."""
+    run = {"order_seed": order_seed}
+    return _driven(tasks, settings, outcome, run, (), baseline, 1, None).result
+
+
 def drive(
     tasks, outcome, *, run=None, known=(), baseline=False, jobs=1, killed_after=None, **settings
 ):
     """`run` holds fields of the Run. With several jobs, trials end in a shuffled order."""
-    settings = checked(settings, Settings, "test")
+    settings = settings_from(settings, "test")
+    return _driven(tasks, settings, outcome, run, known, baseline, jobs, killed_after)
+
+
+def _driven(tasks, settings, outcome, run, known, baseline, jobs, killed_after):
     run = Run(**{"source": "pytest", "arms": ARMS, **(run or {})})
     trials = list(known)
     if baseline:
@@ -81,8 +118,10 @@ def drive(
         if not running:
             assert planner.remaining == 0
             break
-        key, fresh, _ = running.pop(rng.randrange(len(running)))
-        trials.append(trial_of(named[key.task], key, outcome(key), confirmation=fresh))
+        key, fresh, purpose = running.pop(rng.randrange(len(running)))
+        trials.append(
+            trial_of(named[key.task], key, outcome(key), confirmation=fresh, purpose=purpose)
+        )
         planner.finish(trials[-1])
     run = replace(run, planned=planner.planned, stop=planner.stop)
     return Played(planner, trials, assess(trials, settings, run))

@@ -1,13 +1,14 @@
 from statistics import fmean
 
+import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from benchmarks import breaks
 from pytest_convergence.assessment import assess
 from pytest_convergence.model.run import Run
 from pytest_convergence.model.settings import Settings
 from tests.schedule.runs import ERRORED, VOID, at_rates, chance, drive, suite
+from tests.schedule.simulation import USUAL, broken, simulate
 from tests.support import failed_gates
 
 
@@ -222,11 +223,13 @@ def test_fresh_trials_that_no_round_asks_for_still_count():
 
 @pytest.mark.parametrize("baseline", [False, True])
 def test_the_usual_suite_meets_its_targets(baseline):
-    def measured(change):
-        jobs = [(breaks.Suite("", breaks.USUAL, baseline=baseline), change, n) for n in range(60)]
-        return list(map(fmean, zip(*map(breaks.one_run, jobs), strict=True)))
+    def measured(tasks):
+        rng = np.random.default_rng(1)
+        runs = [simulate(broken(USUAL, tasks), rng, baseline=baseline)[0] for _ in range(60)]
+        extra = (run.trials.confirmation / (300 - run.trials.reused) for run in runs)
+        return fmean(not run.passed for run in runs), fmean(extra)
 
-    (false_blocks, idle_cost), (caught, cost) = measured(breaks.NOTHING), measured(breaks.ONE)
+    (false_blocks, idle_cost), (caught, cost) = measured(0), measured(1)
     assert false_blocks <= 0.05
     assert caught >= 0.95
     assert max(idle_cost, cost) <= 0.25

@@ -2,9 +2,9 @@ from statistics import fmean
 
 import pytest
 
-from benchmarks import stopping
 from pytest_convergence.model.run import HoldoutBudget
 from pytest_convergence.model.trials import stable_fraction
+from tests.schedule import replays
 from tests.schedule.runs import ERRORED, VOID, at_rates, chance, drive, suite
 from tests.support import failed_gates
 
@@ -236,9 +236,9 @@ def test_ties_are_rarely_promoted_and_cost_under_half():
     assert fmean(run.share for run in runs) < 0.5
 
 
-@pytest.mark.parametrize("file", stopping.SEEDS)
+@pytest.mark.parametrize("file", replays.SEEDS)
 def test_replays_of_published_results(data, file):
-    jobs = list(stopping.replays(file, "promote", 1, range(1, 11, 2)))
-    outcomes = list(map(stopping.one_replay, jobs))
+    jobs = list(replays.replays(file, "promote", 1, range(1, 11, 2)))
+    outcomes = list(map(replays.one_replay, jobs))
     assert sum(each.early != each.full for each in outcomes) <= 1
     assert fmean(each.share for each in outcomes) <= 0.4

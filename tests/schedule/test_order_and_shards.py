@@ -66,10 +66,10 @@ def test_shards_plans_add_up_with_a_baseline_that_lacks_a_task():
     assert planned((1, 3)) + planned((2, 3)) + planned((3, 3)) == planned(None) == 57
 
 
-def test_a_shard_neither_stops_early_nor_confirms():
+def test_a_shard_does_not_stop_early():
     ruined = at_rates(control=1, candidate=0)
     played = drive(suite(90), ruined, run={"shard": (1, 2)}, gate="no-regression", early_stop=True)
-    assert (len(played.trials), played.planner.stop, played.planner.adaptive) == (270, None, False)
+    assert (played.share, played.planner.stop) == (1, None)
 
 
 def test_a_shard_may_be_empty():

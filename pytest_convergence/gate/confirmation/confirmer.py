@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import count, islice
@@ -79,13 +79,10 @@ class Confirmer:
         """A trade is not a break: fixed tasks offset broken ones, unless much is lost overall."""
         if self._excused or not (self.broken or self.pooled_worse):
             return False
-        fallen, risen = (
-            sum(suspect.state != "cleared" for suspect in side)
-            for side in (self.fallen, self.risen)
-        )
+        moves = Counter(move for s in (*self.fallen, *self.risen) for _, move in s.differences)
         return (
             self.lopsided
-            or (self.pooled_worse and fallen > _LOPSIDED * risen)
+            or (self.pooled_worse and moves[-1] > _LOPSIDED * moves[1])
             or (
                 (self.pooled_worse or len(self.broken) > len(self.fixed))
                 and self._net_loss >= _NET_LOSS
@@ -147,7 +144,20 @@ class Confirmer:
     @cached_property
     def _net_loss(self) -> float:
         """The larger of the losses in the pass rate and in the primary metric."""
-        return max(-m.sign * self._pairs.measured(m).delta / m.span for m in self._metrics)
+        return max(-metric.sign * self._change(metric) / metric.span for metric in self._metrics)
+
+    def _change(self, metric: Metric) -> float:
+        """Over the suite, with the fresh seeds of the tasks that have any."""
+        measured = self._pairs.measured(metric)
+        tasks, changes = measured.by_task[0], measured.task_differences.copy()
+        planned = np.bincount(measured.pairs.task)
+        for index in np.flatnonzero(np.isin(tasks, list(self.fresh))).tolist():
+            usable = [pair for pair in self.fresh[tasks[index]] if pair.measures(metric)]
+            before, after = _values(usable, metric)
+            if before:
+                total = changes[index] * planned[tasks[index]] + sum(after) - sum(before)
+                changes[index] = total / (planned[tasks[index]] + len(before))
+        return float(changes.mean()) if len(changes) else 0.0
 
     def _with_unfinished(self, metric: Metric) -> Measured:
         """A task that the candidate never finishes may be broken, so it has the worst value."""

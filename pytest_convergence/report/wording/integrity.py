@@ -16,6 +16,18 @@ def _unverified(why: str, next_step: str = "", technical: str = "") -> Wording:
     return Wording(why, NOT_VERIFIED, next_step, technical)
 
 
+def too_few_to_promote(found: Finding) -> str:
+    """This is said before any trial, when there is no result yet."""
+    cure = "change `holdout` or `looks`"
+    if not found.detail:
+        cure = "run with --gate no-regression to block regressions only"
+    units = counted(found.count, f"{found.detail} {found.subject}".strip())
+    return (
+        f"No candidate can be promoted on {units}: that takes at least {found.total}. "
+        f"Add tasks, or {cure}."
+    )
+
+
 @words("sound")
 def _sound(found: Finding, result: Result) -> Wording:
     of_trials = " of trials" if found.detail == "pair" else ""
