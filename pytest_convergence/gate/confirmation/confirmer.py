@@ -72,7 +72,9 @@ class Confirmer:
 
     @property
     def lopsided(self) -> bool:
-        return len(self.broken) > _LOPSIDED * len(self.fixed)
+        # Tasks that rose are rerun last, so it is they that the cap cuts short.
+        cut_short = 0 if self.room else sum(s.state == "open" and s.seeds > 0 for s in self.risen)
+        return len(self.broken) > _LOPSIDED * (len(self.fixed) + cut_short)
 
     @property
     def worse(self) -> bool:

@@ -99,15 +99,16 @@ def _decision(result: Result) -> tuple[str, str, str]:
     if result.verdict == "not-verified":
         first = explain(failures[0], result)
         return first.title, first.why, first.next_step
-    outcome = _outcome(comparison, result)
     if not failures:
+        outcome = _outcome(comparison, result)
         return outcome.title, outcome.why, outcome.next_step
     if any(found.kind in ("loss", "breaks") for found in failures):
         failures = [found for found in failures if found.kind != "drop"]
     wordings = [explain(found, result) for found in failures]
     whys = [each.why for each in wordings[:_IN_THE_SUMMARY]]
-    if not any(found.kind in _STATE_THE_VERDICT for found in failures[:_IN_THE_SUMMARY]):
-        whys.append(claim(comparison, result) if comparison else outcome.why)
+    stated = any(found.kind in _STATE_THE_VERDICT for found in failures[:_IN_THE_SUMMARY])
+    if comparison and comparison.verdict in ("better", "worse") and not stated:
+        whys.append(claim(comparison, result))
     title = wordings[0].title
     if comparison and failures[0].kind in ("loss", "not_better"):
         title = with_cost(title, comparison)
