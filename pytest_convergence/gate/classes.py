@@ -66,14 +66,21 @@ class Classes:
             np.array(correct, float),
         )
 
+    def any_scored(self, rows: Ints, tasks: Ints) -> bool:
+        return bool((self.expected[self._held(rows, tasks)] != NO_CLASS).any())
+
     def predictions(self, measure: str, rows: Ints, tasks: Ints, correct: Floats) -> Predictions:
-        """These rows' answers. A worst case may add rows, and its `correct` overrules theirs."""
-        rows = np.where(rows < len(self.expected), rows, self.labelled_row[tasks])
+        """These rows' answers. Where `correct` overrules them, as in a worst case, it holds."""
+        rows = self._held(rows, tasks)
         expected = self.expected[rows]
         assumed = np.where(correct >= 1, expected, _wrong(expected, len(self.scored)))
         predicted = np.where(correct == self.correct[rows], self.predicted[rows], assumed)
         weights = 1 / np.bincount(tasks)[tasks]
         return Predictions(expected, predicted, weights, len(self.scored), measure)
+
+    def _held(self, rows: Ints, tasks: Ints) -> Ints:
+        """A worst case adds rows for absent trials, which take their task's labels."""
+        return np.where(rows < len(self.expected), rows, self.labelled_row[tasks])
 
 
 def _label(text: str | None) -> str | None:

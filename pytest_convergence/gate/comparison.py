@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from pytest_convergence.gate import account, integrity, levels
+from pytest_convergence.gate import account, integrity, levels, preference
 from pytest_convergence.gate.confirmation import Confirmer, judge_confirmation
 from pytest_convergence.gate.data import ArmData, RunData
 from pytest_convergence.gate.estimates import TIE, estimate, scale
@@ -125,6 +125,7 @@ class Contrast(ArmData):
             *integrity.problems_of_arm(table, self.control, integrity.unmatched(table, run)),
             *integrity.problems_of_arm(table, self.arm),
             *integrity.other_judge(table, run, self.arm),
+            *preference.problems(self.pairs),
         ]
         found = found or list(integrity.pairing_problems(self.pairs, self.control, self.arm, run))
         if found or not self.worse:

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pytest_convergence.gate import advice, integrity, levels
+from pytest_convergence.gate import integrity, levels, preference
+from pytest_convergence.gate.advice import Adviser
 from pytest_convergence.gate.comparison import Contrast
 from pytest_convergence.gate.estimates import (
     TIE,
@@ -32,7 +33,7 @@ def describe(contrast: Contrast, *, passed: bool) -> Comparison:
     moved = measured["passed"].task_differences
     arms = contrast.control, contrast.candidate
     rows, omitted = task_rows(contrast.pairs, arms, measured, contrast.candidates)
-    deciding = contrast.evidence.measured
+    deciding, adviser = contrast.evidence.measured, Adviser(contrast)
     return Comparison(
         control=contrast.control,
         candidate=contrast.candidate,
@@ -47,7 +48,7 @@ def describe(contrast: Contrast, *, passed: bool) -> Comparison:
         metrics=metrics,
         pass_k=every_seed_estimate(contrast.shown),
         noise_floor=floor_of(deciding, primary) if len(deciding.pairs) else None,
-        detectable=advice.detectable(contrast.evidence),
+        detectable=adviser.detectable,
         cost=_cost_of_success(contrast.shown),
         # Visible tasks only: a small slice would give a held-out task's result away.
         slices={
@@ -61,11 +62,12 @@ def describe(contrast: Contrast, *, passed: bool) -> Comparison:
         rows_omitted=omitted,
         margin=_margin(contrast),
         possible_loss=_possible_loss(contrast) if passed else None,
-        findings=tuple(_findings(contrast)),
+        preference=preference.tally(contrast.shown),
+        findings=tuple(_findings(contrast, adviser)),
     )
 
 
-def _findings(contrast: Contrast) -> Iterator[Finding]:
+def _findings(contrast: Contrast, adviser: Adviser) -> Iterator[Finding]:
     primary, verdict, evidence = contrast.primary, contrast.verdict, contrast.evidence
     on_all = contrast.measured[primary.name]
     yield from _tests(on_all if contrast.worse else evidence.measured)
@@ -94,7 +96,7 @@ def _findings(contrast: Contrast) -> Iterator[Finding]:
         yield Finding(kind="repeatable_gain", fails=False)
     # Under a margin the question is another, and the margin's own finding says what is missing.
     if verdict == "inconclusive" and not ahead and primary.name not in contrast.margins:
-        yield Finding(kind="advice", fails=False, detail=advice.advise(evidence))
+        yield adviser.advice
 
     arms = contrast.control, contrast.candidate
     unpaired, _ = integrity.unpaired_tasks(contrast.pairs, *arms, contrast.run)

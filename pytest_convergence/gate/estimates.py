@@ -7,13 +7,13 @@ import math
 import numpy as np
 
 from pytest_convergence.gate import levels
-from pytest_convergence.gate.pairs import Measured, Pairs
+from pytest_convergence.gate.pairs import Measured, MeasuredClasses, Pairs
 from pytest_convergence.gate.table import Metric
 from pytest_convergence.model.result import Change, Estimate
+from pytest_convergence.stats.classification import bootstrap_interval
 from pytest_convergence.stats.intervals import DRAWS, Shape, paired_interval
 from pytest_convergence.stats.rates import noise_floor
 from pytest_convergence.stats.signflip import SignFlip
-from pytest_convergence.text import number, percent, points
 
 TIE = 0.05  # of the scale
 _SLICE_DRAWS = 2_000
@@ -29,8 +29,13 @@ def estimate(measured: Measured, metric: Metric, *, draws: int = DRAWS) -> Estim
             control=None, candidate=None, better=better, rate=metric.rate, gating=gating
         )
     base, delta = float(control.mean()), measured.delta
-    shape: Shape = "rate" if metric.binary else "score" if metric.bounds else "amount"
-    interval = paired_interval(*measured.by_unit, shape=shape, span=metric.span, draws=draws)
+    if isinstance(measured, MeasuredClasses):
+        interval = bootstrap_interval(measured.before, measured.after, measured.pairs.units)
+    else:
+        shape: Shape = (
+            "rate" if metric.binary or metric.k else "score" if metric.bounds else "amount"
+        )
+        interval = paired_interval(*measured.by_unit, shape=shape, span=metric.span, draws=draws)
     return Estimate(
         control=base,
         candidate=float(candidate.mean()),
@@ -77,14 +82,6 @@ def floor_of(measured: Measured, metric: Metric) -> float:
     if metric.rate:
         return noise_floor(float(control.mean()), units)
     return float(control.std(ddof=1)) / math.sqrt(units) if len(control) > 1 else 0.0
-
-
-def level_text(value: float, metric: Metric) -> str:
-    return percent(value) if metric.rate else number(value)
-
-
-def change_text(value: float, metric: Metric, *, signed: bool = False) -> str:
-    return points(value, signed=signed) if metric.rate else number(value, signed=signed)
 
 
 def agreeing_with_test(

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from pytest_convergence.gate import account, integrity, levels
+from pytest_convergence.gate import account, integrity, levels, pass_k
 from pytest_convergence.gate.data import RunData
-from pytest_convergence.gate.pairs import Measured, Pairs
-from pytest_convergence.gate.table import PASSED, VOID, Metric, TrialTable
+from pytest_convergence.gate.pairs import Measured, MeasuredClasses, Pairs
+from pytest_convergence.gate.table import EVEN, PASSED, VOID, Metric, TrialTable
 from pytest_convergence.model.result import Finding
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.stats.betting import (
@@ -160,10 +161,23 @@ def _sweeps(measured: Measured, metric: Metric, planned: int) -> tuple[Sweeps, f
     """The gains as shares of the range, and what share of it a gain of 1 stands for."""
     table, pairs = measured.pairs.table, measured.pairs
     gains = metric.sign * (measured.candidate - measured.control) / (_span(metric) or 1)
-    units, seeds, sizes = table.unit[pairs.task], table.seed[pairs.control], None
+    seeds, unit = table.seed[pairs.control], 1.0
+    if metric.k:
+        (starts, before), (_, after) = (
+            pass_k.in_groups(metric.values[rows], pairs.task, metric.k)
+            for rows in (pairs.control, pairs.candidate)
+        )
+        pairs, gains, planned = pairs.where(starts), after - before, max(1, planned // metric.k)
+        seeds = np.arange(len(pairs)) - np.searchsorted(pairs.task, pairs.task)
+    elif isinstance(measured, MeasuredClasses):
+        unit = max(measured.before.leverage, measured.after.leverage, float(np.abs(gains).max()))
+    elif metric.name == "preference" and table.prefers:
+        unit = EVEN
+    units, sizes = table.unit[pairs.task], None
     if table.clustered:
         cells, cell = np.unique(np.column_stack([units, seeds]), axis=0, return_inverse=True)
         gains = np.bincount(cell.ravel(), gains) / np.bincount(cell.ravel())
         units, seeds = cells.T
         sizes = np.bincount(table.unit[measured.by_task[0]])[units].astype(float)
-    return Sweeps.of(gains, units, seeds, planned=planned, sizes=sizes), 1.0
+    sweeps = Sweeps.of(gains / unit, units, seeds, planned=planned, sizes=sizes)
+    return dataclasses.replace(sweeps, seeds_each=metric.k or 1), unit

@@ -9,6 +9,7 @@ import numpy as np
 
 from pytest_convergence.gate.table import Metric, TrialTable, grouped_means
 from pytest_convergence.stats import Flags, Floats, Ints
+from pytest_convergence.stats.classification import Predictions, swap_test
 from pytest_convergence.stats.signflip import SignFlip, sign_flip
 
 
@@ -40,6 +41,17 @@ class Pairs:
     def task(self) -> Ints:
         return self.table.task[self.control]
 
+    @cached_property
+    def units(self) -> Ints:
+        """Each pair's task or cluster, numbered from 0."""
+        return np.unique(self.table.unit[self.task], return_inverse=True)[1]
+
+    @cached_property
+    def cells(self) -> Ints:
+        """Each pair's unit and seed as one number, from 0."""
+        seeds, seed = np.unique(self.table.seed[self.control], return_inverse=True)
+        return np.unique(self.units * len(seeds) + seed, return_inverse=True)[1]
+
     def where(self, chosen: Flags | Ints) -> Pairs:
         return Pairs(self.table, self.control[chosen], self.candidate[chosen])
 
@@ -57,7 +69,18 @@ class Pairs:
         return self.where(self.table.heldout[self.task])
 
     def measured(self, metric: Metric) -> Measured:
-        return self.between(metric.values[self.control], metric.values[self.candidate])
+        if not metric.whole:
+            return self.between(metric.values[self.control], metric.values[self.candidate])
+        pairs = self.where(metric.known(self.candidate, self.task))
+        pairs = pairs.where(metric.known(pairs.control, pairs.task))
+        sides = pairs.control, pairs.candidate
+        if not metric.classes or not len(pairs):
+            return MeasuredByTask(pairs, *(metric.of(rows, pairs.task) for rows in sides))
+        before, after = (
+            metric.classes.predictions(metric.name, rows, pairs.task, metric.values[rows])
+            for rows in sides
+        )
+        return MeasuredClasses(pairs, before.pseudo_values(), after.pseudo_values(), before, after)
 
     def between(self, control: Floats, candidate: Floats) -> Measured:
         """These values, one for each pair, without the pairs in which either is unknown."""
@@ -112,13 +135,48 @@ class Measured:
             return self.task_test
         if not table.clustered:
             return sign_flip(_difference(self.control, self.candidate))
-        seeds, seed = np.unique(table.seed[self.pairs.control], return_inverse=True)
-        units = table.unit[self.pairs.task] * len(seeds) + seed
-        return sign_flip(_summed(units, self.control, self.candidate))
+        return sign_flip(_summed(self.pairs.cells, self.control, self.candidate))
 
     @property
     def promotion_test(self) -> SignFlip:
         return self.suite_test if self.pairs.table.settings.scope == "suite" else self.task_test
+
+
+class MeasuredByTask(Measured):
+    """Every pair holds its task's value, so the seeds are no further evidence."""
+
+    @cached_property
+    def suite_test(self) -> SignFlip:
+        return self.task_test
+
+
+@dataclass(frozen=True)
+class MeasuredClasses(Measured):
+    """Precision, recall or F1. The values are pseudo-values, and the tests swap real answers."""
+
+    before: Predictions
+    after: Predictions
+
+    @cached_property
+    def task_differences(self) -> Floats:
+        """In the share of right answers, since a task has no F1 of its own."""
+        correct = self.pairs.table.metrics[self.before.measure].values
+        plain = self.pairs.between(correct[self.pairs.control], correct[self.pairs.candidate])
+        return plain.task_differences
+
+    @cached_property
+    def by_unit(self) -> tuple[Floats, Floats]:
+        return Measured(self.pairs, self.control, self.candidate).by_unit
+
+    @cached_property
+    def task_test(self) -> SignFlip:
+        return swap_test(self.before, self.after, self.pairs.units)
+
+    @cached_property
+    def suite_test(self) -> SignFlip:
+        if self.pairs.cells.max() == self.pairs.units.max():
+            return self.task_test
+        return swap_test(self.before, self.after, self.pairs.cells)
 
 
 def comparable_seeds(table: TrialTable, left: Ints, right: Ints) -> tuple[Ints, Ints]:

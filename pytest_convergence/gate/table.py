@@ -13,17 +13,16 @@ from typing import Any, get_args
 import numpy as np
 
 from pytest_convergence.errors import InputError
+from pytest_convergence.gate import pass_k
+from pytest_convergence.gate.classes import Classes
 from pytest_convergence.gate.labels import labeller
 from pytest_convergence.model.metrics import BUILT_IN_FLAGS, FIELD_METRICS
 from pytest_convergence.model.settings import Settings, check_limits, check_range
-from pytest_convergence.model.trials import (
-    Outcome,
-    Trial,
-    is_heldout,
-)
+from pytest_convergence.model.trials import Outcome, Trial, is_heldout
 from pytest_convergence.redaction.result import HIDDEN_LABEL as HIDDEN_LABEL
 from pytest_convergence.signals import score_range
 from pytest_convergence.stats import Flags, Floats, Ints
+from pytest_convergence.stats.classification import MEASURES
 from pytest_convergence.text import quoted
 
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
@@ -31,6 +30,8 @@ PASSED, MISSED, ERRORED, VOID = range(4)
 MAX_ARMS = 200
 MAX_METRICS = 200
 MAX_SLICES = 5_000
+MAX_CLASSES = 1_000  # beyond which labels are taken for free text, unless the settings ask for F1
+EVEN = 0.5  # the preference for the control, and in a tie
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,25 @@ class Metric:
     bounds: tuple[float, float] | None
     span: float  # of its bounds, or else of its values
     worst: float
-    whole: bool = False  # a figure of a set of trials, such as F1; `values` is only its basis
+    k: int = 0  # of pass^k, whose `values` say which trials passed
+    classes: Classes | None = None  # of precision, recall or F1, whose `values` say which are right
+
+    @property
+    def whole(self) -> bool:
+        """Whether it is a figure of a set of trials, of which `values` are only the basis."""
+        return bool(self.k or self.classes)
+
+    def known(self, rows: Ints, tasks: Ints) -> Flags:
+        """Which of these rows count. Without a scored class among them, none does."""
+        known: Flags = ~np.isnan(self.values[rows])
+        return known & self.classes.any_scored(rows[known], tasks[known]) if self.classes else known
+
+    def of(self, rows: Ints, tasks: Ints) -> Floats:
+        """A value for each of these known rows, such that the mean over tasks is the metric."""
+        values = self.values[rows]
+        if self.classes and len(rows):
+            return self.classes.predictions(self.name, rows, tasks, values).pseudo_values()
+        return pass_k.chances(values, tasks, self.k) if self.k else values
 
 
 class TrialTable:
@@ -81,11 +100,13 @@ class TrialTable:
             booleans |= {name} if boolean else set()
         if "latency_ms" in columns and not self.replayed.all():
             columns["latency_ms"][self.replayed] = np.nan  # timed on another day
-        scored = "score" in columns and not (self.outcome == MISSED).any()
-        self.primary = settings.primary or ("score" if scored else "passed")
+        self.prefers = self._even_out_control(columns.get("preference"))
+        default = "preference" if self.prefers else "score" if "score" in columns else "passed"
+        self.primary = settings.primary or ("passed" if (self.outcome == MISSED).any() else default)
+        derived = {m.name: m for m in self._derived(columns) if m.name not in columns}
         self.metrics = {
-            name: self._metric(name, columns.get(name), name in booleans)
-            for name in dict.fromkeys([self.primary, "passed", *columns])
+            name: derived.get(name) or self._metric(name, columns.get(name), name in booleans)
+            for name in dict.fromkeys([self.primary, "passed", *columns, *derived])
         }
 
     @cached_property
@@ -110,9 +131,48 @@ class TrialTable:
 
     def task_means(self, rows: Ints, metric: str) -> tuple[Ints, Floats]:
         """The tasks that measured this metric in these rows, and each one's mean."""
-        values = self.metrics[metric].values[rows]
-        known = ~np.isnan(values)
-        return grouped_means(self.task[rows][known], values[known])
+        rows = rows[self.metrics[metric].known(rows, self.task[rows])]
+        return grouped_means(self.task[rows], self.metrics[metric].of(rows, self.task[rows]))
+
+    def repeats_itself(self, arm: str) -> bool:
+        """Whether every task gave one output on all its seeds."""
+        written = [t for t in self.trials_of(arm) if t.behaviour and t.output_bytes is not None]
+        outputs = {(trial.task, trial.behaviour) for trial in written}
+        return len(written) > len(outputs) == len({task for task, _ in outputs})
+
+    def _even_out_control(self, preference: Floats | None) -> bool:
+        """Give the control its half of each judged task. False: no judge compared the arms."""
+        if preference is None or len(self.rows) < 2:
+            return False
+        control = next(iter(self.rows.values()))
+        if (np.nan_to_num(preference[control], nan=EVEN) != EVEN).any():
+            return False  # the user's own metric of this name
+        judged = ~np.isnan(preference)
+        judged[len(control) :] |= self.outcome[len(control) :] == ERRORED
+        rows = control[np.isin(self.task[control], self.task[judged])]
+        preference[rows[self.outcome[rows] != VOID]] = EVEN
+        return True
+
+    def _derived(self, columns: Mapping[str, Floats]) -> Iterator[Metric]:
+        """Each pass^k that the settings name, and the measures of recorded classes."""
+        for name, k in pass_k.named_in(self.settings).items():
+            planned = np.array([trial.purpose != "margin" for trial in self.trials], dtype=bool)
+            seeds = [
+                int(np.bincount(self.task[r[planned[r]]]).max(initial=0))
+                for r in self.rows.values()
+            ]
+            k, values = k or max(1, min(seeds)), columns.get("passed", np.zeros(0)).copy()
+            for rows, most in zip(self.rows.values(), seeds, strict=True):
+                values[rows if most < k else []] = np.nan
+            check_limits(name, self.settings.rule(name), (0, 1))
+            yield Metric(name, values, 1, True, False, (0.0, 1.0), span=1, worst=0, k=k)
+        classes = Classes.of(self.trials, self.task)
+        for name in MEASURES if classes else ():
+            named = name == self.settings.primary or name in self.settings.metrics
+            if classes and name not in columns and (named or len(classes.scored) <= MAX_CLASSES):
+                check_limits(name, self.settings.rule(name), (0, 1))
+                values = np.where(self.outcome == VOID, np.nan, classes.correct)
+                yield Metric(name, values, 1, False, False, (0.0, 1.0), 1, 0, classes=classes)
 
     def _refuse_duplicates(self, arm: Ints) -> None:
         same = (np.diff(arm) == 0) & (np.diff(self.task) == 0) & (np.diff(self.seed) == 0)
@@ -149,7 +209,8 @@ class TrialTable:
         values = np.full(len(self.task), np.nan) if values is None else values
         known = values[~np.isnan(values)]
         least, most = (float(known.min()), float(known.max())) if len(known) else (0.0, 0.0)
-        bounds = (0.0, 1.0) if rate else self.settings.declared_range(name)
+        judged = name == "preference" and self.prefers
+        bounds = (0.0, 1.0) if rate or judged else self.settings.declared_range(name)
         if rate:
             check_limits(name, self.settings.rule(name), (0, 1))
         if len(known):
@@ -161,7 +222,10 @@ class TrialTable:
         worst = high if sign < 0 else low
         binary = bool(((known == 0) | (known == 1)).all()) and (rate or most == 1)
         if name in (self.primary, "score") and len(known):
-            values[self.outcome == ERRORED] = worst
+            errored = self.outcome == ERRORED
+            if judged:  # the control's half does not depend on how it did
+                errored[next(iter(self.rows.values()))] = False
+            values[errored] = worst
         return Metric(name, values, sign, rate, binary, bounds, high - low, worst)
 
 

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from pytest_convergence.errors import InputError
-from pytest_convergence.gate.estimates import TIE, change_text, level_text
+from pytest_convergence.gate.estimates import TIE
 from pytest_convergence.gate.power.sizing import Goal, largest_change
 from pytest_convergence.gate.power.suite import SuiteModel, size_of_fix
-from pytest_convergence.gate.wording import metric_name
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.power.pilot import Pilot
+from pytest_convergence.report.wording.base import change_text, metric_name, value_text
 from pytest_convergence.stats.variance import VarianceComponents
 from pytest_convergence.text import counted, number, percent, points, quoted
 
@@ -49,7 +49,9 @@ def assume(pilot: Pilot | None, stated: Stated, settings: Settings) -> Assumptio
     suite = _starting_point(pilot, stated, settings).sized(tasks=stated.tasks, seeds=stated.seeds)
     _refuse_unusable(suite, pilot, stated)
     notes = [_describe(pilot)] if pilot else []
-    knows_noise = bool(pilot and pilot.repeated) or stated.flaky is not None
+    knows_noise = (
+        bool(pilot and pilot.repeated and suite.seeds_are_units) or stated.flaky is not None
+    )
     if stated.flaky is not None:
         suite = _with_flaky(suite, stated.flaky)
     elif not knows_noise and suite.primary == "passed":
@@ -62,7 +64,7 @@ def assume(pilot: Pilot | None, stated: Stated, settings: Settings) -> Assumptio
             f"Assumed: {percent(share)} of the tasks pass half of the time. Measure it with a "
             "pilot of 2 or more seeds, or state it with --flaky."
         )
-    if not knows_noise:
+    if not knows_noise and suite.seeds_are_units:
         notes.append("A pilot with one seed cannot tell what more seeds would add.")
     if stated.differ is not None:
         differing = stated.differ / suite.cluster_size
@@ -174,12 +176,12 @@ def _describe(pilot: Pilot) -> str:
     tasks, control, _ = measured.by_task
     text = (
         f"From a pilot of {counted(len(tasks), 'task')} and {counted(pilot.suite.seeds, 'seed')}: "
-        f"{metric_name(primary)} is {level_text(float(control.mean()), primary)} in "
+        f"{metric_name(primary.name)} is {value_text(float(control.mean()), primary.rate)} in "
         f"{quoted(pilot.arms[0])}"
     )
     if not pilot.suite.compared:
         return f"{text}."
-    change = change_text(measured.delta, primary, signed=True)
+    change = change_text(measured.delta, primary.rate, signed=True)
     return f"{text}, and {quoted(pilot.arms[1])} changes it by {change}."
 
 

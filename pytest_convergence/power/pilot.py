@@ -88,7 +88,7 @@ class Pilot:
                 np.arange(len(same)), table.task_means(table.rows[arm], table.primary)[0]
             )
         groups = {"always_pass": same & (most == 1), "never_pass": same & (most == 0)}
-        if table.primary != "passed":
+        if table.primary != "passed" and not self.primary.k:
             groups = {"same_value": same}
         mask = Secrets().mask
         return {

@@ -56,6 +56,7 @@ class Sweeps:
     values: Floats
     weights: Floats  # a column, with a mean of 1
     planned: int  # the sweeps before the first look
+    seeds_each: int = 1  # the seeds that one sweep takes
 
     @classmethod
     def of(
@@ -158,7 +159,7 @@ def margin_status(
     noise = math.sqrt(sweeps.history.variance[-1] / sweeps.history.pairs[-1])
     loss = sweeps.loss if sweeps.loss > _BEYOND_NOISE * noise else min(sweeps.loss, 0) - noise
     needed = _seeds_needed(sweeps, margin, level, loss)
-    if sweeps.values.shape[1] >= cap or needed is None or needed > cap:
+    if needed is None or needed > cap:
         return "out-of-reach"
     return "open"
 
@@ -173,18 +174,13 @@ def judge_margin(
     ('within', 'open')
     """
     status = margin_status(sweeps, margin, level=level, cap=cap)
-    seeds = sweeps.values.shape[1]
+    seeds = sweeps.values.shape[1] * sweeps.seeds_each
     if status == "within":
         return MarginTest(status, sweeps.loss, _bound(sweeps, level, 0, margin), seeds, seeds)
     needed = _seeds_needed(sweeps, margin, level, sweeps.loss)
     if needed and seeds == 1:
         needed += 1  # a longer run opens with a lower stake than a lone sweep does
-    return MarginTest(status, sweeps.loss, _bound(sweeps, level, margin, 1), seeds, needed)
-
-
-def largest_loss(sweeps: Sweeps, *, level: float = LEVEL) -> float:
-    """The smallest margin that these trials would pass."""
-    return _bound(sweeps, level, 0, 1)
+    return MarginTest(status, sweeps.loss, _bound(sweeps, level, min(margin, 1), 1), seeds, needed)
 
 
 def seeds_to_pass(tasks: int, variance: float, margin: float, *, level: float = LEVEL) -> int:
@@ -206,7 +202,8 @@ def _seeds_needed(sweeps: Sweeps, margin: float, level: float, loss: float) -> i
     missing = -math.log(level) - sweeps.evidence(margin)
     if missing > growth * _MOST_SEEDS:
         return None
-    return int(sweeps.values.shape[1]) + (math.ceil(missing / growth) if missing > 0 else 1)
+    more = math.ceil(missing / growth) if missing > 0 else 1
+    return (int(sweeps.values.shape[1]) + more) * sweeps.seeds_each
 
 
 def _bound(sweeps: Sweeps, level: float, low: float, high: float) -> float:

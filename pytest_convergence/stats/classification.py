@@ -62,7 +62,8 @@ class Predictions:
         """The measure, for each set of totals along the last axis."""
         hits, predicted, expected = np.split(totals, 3, axis=-1)
         share, present = MEASURES[self.measure], expected > 1e-9
-        ratios = hits.round(9) / np.maximum(share * predicted + (1 - share) * expected, 1e-9)
+        counts = np.maximum(share * predicted + (1 - share) * expected, 1e-9)
+        ratios = np.where(hits > 1e-9, hits, 0) / counts
         scores: Floats = (ratios * present).sum(axis=-1) / np.maximum(present.sum(axis=-1), 1)
         return scores
 
@@ -83,7 +84,7 @@ class Predictions:
         """
         answer, column, _ = self._terms
         influence = np.bincount(answer, self._slopes[column], len(self.expected))
-        return influence.astype(float) + float(self.score(self.totals))
+        return np.asarray(influence + self.score(self.totals), dtype=float)
 
     @property
     def leverage(self) -> float:
@@ -113,7 +114,10 @@ def swap_test(control: Predictions, candidate: Predictions, units: Ints) -> Sign
     if len(signs) < 2 or not sign:
         return SignFlip(1.0, sign, len(signs))
     found = permutation_test(
-        (signs,), difference, permutation_type="samples", **_resampling(len(signs))
+        (signs,),
+        difference,
+        permutation_type="samples",
+        **_resampling(len(signs) + control.classes),
     )
     return SignFlip(float(found.pvalue), sign, len(signs))
 
@@ -137,7 +141,10 @@ def bootstrap_interval(
         )
 
     low, high = bootstrap(
-        (np.arange(count),), difference, method="percentile", **_resampling(4 * count)
+        (np.arange(count),),
+        difference,
+        method="percentile",
+        **_resampling(4 * (count + control.classes)),
     ).confidence_interval
     # Resampling cannot imagine an answer unlike those it saw, so allow for two such tasks.
     unseen = 2 * max(control.leverage, candidate.leverage) / count

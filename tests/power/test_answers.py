@@ -2,6 +2,7 @@ import random
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from pytest_convergence.cli.main import main
@@ -9,7 +10,8 @@ from pytest_convergence.model.rows import trial_from_row
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.power.assumptions import Stated
 from pytest_convergence.power.pilot import Pilot
-from pytest_convergence.power.plan import make_plan
+from pytest_convergence.power.plan import LOOP_HOLDOUT, certifiable_gain, make_plan
+from tests.stats import margins
 from tests.support import ROOT, rows_of
 
 STATED = "--tasks 60 --pass-rate 50%"
@@ -211,3 +213,22 @@ def test_a_gain_is_explained_where_less_is_better():
     settings = Settings(primary="cost_usd")
     pilot = Pilot.of(list(map(trial_from_row, rows)), ["a"], settings)
     assert any("a gain lowers it" in note for note in make_plan(pilot, Stated(), settings).notes)
+
+
+def test_a_margin_is_priced_as_runs_turn_out(plan):
+    assert plan(STATED)["margin"] is None
+    found = plan("--tasks 50 --pass-rate 65% --flaky 30% --cost 0.01 --margin 5%")["margin"]
+    rng, rates = np.random.default_rng(0), np.repeat([1, 0.5, 0], [25, 15, 10])
+    seeds = [margins.run(rates, rates, rates >= 0, rng)[1] for _ in range(100)]
+    assert found["typical"]["seeds"] == pytest.approx(np.mean(seeds), rel=0.2)
+    assert max(seeds) <= found["most"]["seeds"] == pytest.approx(found["most"]["cost_usd"])
+
+
+def test_the_loop_is_promised_the_gain_that_the_plan_shows(plan, pilot):
+    rows = rows_of(dict.fromkeys("ab", lambda task, seed: task % 2 == 0), tasks=100)
+    control = [trial_from_row(row) for row in rows if row["arm"] == "a"]
+    gain = certifiable_gain(control, Settings(holdout=LOOP_HOLDOUT))
+    assert plan(pilot(rows))["loop"] == {"holdout": 0.4, "gain": gain}
+    assert gain > certifiable_gain(control, Settings(holdout=LOOP_HOLDOUT, looks=1))
+    Path("convergence.yaml").write_text("holdout: 0")
+    assert plan("pilot.csv")["loop"] is None

@@ -3,12 +3,14 @@ import random
 
 import pytest
 
-from benchmarks.common import published
 from pytest_convergence import InputError, compare
+from pytest_convergence.assessment import assess
+from pytest_convergence.model.rows import trial_from_row
+from pytest_convergence.model.run import Run
+from pytest_convergence.model.settings import Settings
+from tests.signals.pipelines import HEALTHY, WORDS, fired_and_failed, unchanged_rows
 from tests.support import failed_gates, rows_of
 
-_letters = random.Random(0)
-WORDS = ["".join(_letters.choices("abcdefghijklmnoprstuvwy", k=3 + n % 6)) for n in range(3_000)]
 MODES = ["promote", "no-regression", "none"]
 
 
@@ -68,10 +70,10 @@ def test_each_collapse_fires_its_signal_and_fails_the_run(kind, gate):
 @pytest.mark.parametrize("gate", MODES)
 @pytest.mark.parametrize("name", ["alpaca_eval_outputs.jsonl", "cruxeval_samples.jsonl"])
 def test_no_signal_fails_on_healthy_published_outputs(data, name, gate):
-    result = compare(published(name), gate=gate)
-    assert not [
-        g for g in failed_gates(result) if g.split("[")[0] in result.signals[result.run.arms[0]]
-    ]
+    result = compare(
+        list(map(json.loads, (data / name).read_text("utf-8").splitlines())), gate=gate
+    )
+    assert all(g.passed for g in result.gates if g.kind in result.signals[g.arm])
     assert all(arm["content_similarity"].status == "ok" for arm in result.signals.values())
 
 
@@ -87,9 +89,10 @@ def test_unchanged_json_and_a_kind_judge_only_warn_on_a_pull_request():
     fired = [name for name, signal in result.signals["b"].items() if signal.status == "warn"]
     assert fired == ["score_variance", "output_size_cv", "content_similarity"]
     assert result.passed
-    reason = failed_gates(compare(rows))["content_similarity[b]"]
-    assert "fired too" in reason
-    assert "content_similarity: false" in reason
+    for gate in MODES:
+        [warning] = [g for g in compare(rows, gate=gate).gates if g.kind == "content_similarity"]
+        assert warning.passed and warning.findings[0].detail == "in_both"
+        assert "content_similarity: false" in warning.reason
 
 
 def test_a_signal_that_the_settings_name_is_strict():
@@ -161,3 +164,60 @@ def test_a_judge_on_a_narrow_scale_is_pointed_to_score_range():
     rows = rows_of({"a": lambda task, seed: {"score": 4 + task % 3 // 2}})
     assert "`score_range`" in failed_gates(compare(rows))["score_variance[a]"]
     assert compare(rows, score_range=(1, 5)).passed
+
+
+@pytest.mark.parametrize("name", HEALTHY)
+def test_a_healthy_pipeline_is_seldom_blamed_however_small_the_run(name):
+    rng = random.Random(0)
+    sizes = [(3, 1), (3, 3), (5, 1), (8, 1)] * 25
+    results = (compare(unchanged_rows(HEALTHY[name], *size, rng), gate="none") for size in sizes)
+    assert sum(fired_and_failed(result)[1] for result in results) <= 2
+
+
+def test_three_close_scores_are_too_few_to_tell():
+    result = compare(rows_of({"a": lambda task, seed: {"score": 7 + task / 4}}, tasks=3))
+    signal = result.signals["a"]["score_variance"]
+    assert (signal.status, signal.n, result.passed) == ("unknown", 9, True)
+
+
+@pytest.mark.parametrize("size", [(4, 3), (8, 1)])
+@pytest.mark.parametrize("kind", COLLAPSES)
+def test_a_collapse_is_caught_on_a_small_suite(kind, size):
+    name, fields = COLLAPSES[kind]
+    rows = rows_of({"a": healthy, "b": with_fields(fields)}, tasks=size[0], seeds=size[1])
+    assert f"{name}[b]" in failed_gates(compare(rows, gate="no-regression"))
+
+
+def spread(deviation):
+    return lambda task, seed: {"score": 7 + deviation * (-1) ** task}
+
+
+@pytest.mark.parametrize(
+    ("first", "control", "candidate", "gate", "cause"),
+    [
+        (None, 0.52, 0.47, "promote", "crossed"),
+        (None, 0.52, 0.47, "no-regression", "slight"),
+        (None, 0.4, 0.35, "promote", "in_both"),
+        (None, 0.4, 0.15, "no-regression", "worse"),
+        (0.45, 0.4, 0.35, "promote", "in_both"),
+        (0.45, 0.25, 0.21, "promote", "drift"),
+        (0.6, 0.48, 0.44, "promote", "drift"),
+        (1.0, 0.48, 0.44, "no-regression", "drift"),
+        (1.0, 0.3, 0.3, "promote", "in_both"),
+    ],
+)
+def test_who_is_to_blame(first, control, candidate, gate, cause):
+    trials = map(trial_from_row, rows_of({"a": spread(control), "b": spread(candidate)}))
+    run = Run(first_signals={"score_variance": first} if first else {})
+    result = assess(list(trials), Settings(gate=gate), run)
+    [found] = [g.findings[0] for g in result.gates if g.kind == "score_variance"]
+    assert (found.detail, found.fails) == (cause, cause in ("crossed", "worse", "drift"))
+
+
+def test_the_alike_outputs_are_named_unless_held_out():
+    def twins(task, seed):
+        output = prose("same", 100 + task // 2) if task < 4 else prose((task, seed))
+        return {"passed": True, "output": output, "heldout": task < 2}
+
+    signal = compare(rows_of({"a": twins}, seeds=1)).signals["a"]["content_similarity"]
+    assert signal.examples == (("t002", 1), ("t003", 1))

@@ -73,3 +73,11 @@ def test_similarity_is_indel_or_difflib_on_request():
     rule = {"content_similarity": SignalRule(method="difflib")}
     signal = signals_of([{"output": first}, {"output": second}], signals=rule)["content_similarity"]
     assert signal.value == difflib.SequenceMatcher(None, first, second).ratio()
+
+
+def test_a_size_and_tool_calls_are_no_text():
+    logged = {"output_bytes": 900, "tool_calls": ["web_search"]}
+    assert signals_of([logged] * 20)["content_similarity"].status == "unknown"
+    mixed = [row for text in ("abc", "xyz", "123") for row in (logged, logged, {"output": text})]
+    signal = signals_of(mixed)["content_similarity"]
+    assert (signal.value, signal.n) == (0, 2)

@@ -4,7 +4,7 @@ import math
 import numpy as np
 import pytest
 
-from pytest_convergence.stats.betting import Sweeps, judge_margin, largest_loss, seeds_to_pass
+from pytest_convergence.stats.betting import Sweeps, judge_margin, seeds_to_pass
 from tests.stats.margins import MIXED, lose, run
 
 
@@ -93,5 +93,5 @@ def test_steady_fixes_and_breaks_are_not_taken_for_noise():
 
 
 def test_without_any_difference_the_bound_is_within_twice_the_rule_of_three():
-    assert 3 / 300 <= largest_loss(sweeps_of(np.zeros((100, 3)))) < 6 / 300
+    assert 3 / 300 <= judge_margin(sweeps_of(np.zeros((100, 3))), 0.05).largest_loss < 6 / 300
     assert seeds_to_pass(20, 0, 0.05) == run(*[np.ones(20)] * 3, np.random.default_rng(0))[1]

@@ -60,14 +60,14 @@ def chance_of_promotion(suite: SuiteModel, gain: float) -> float:
 
 def chance_of_finding_fall(suite: SuiteModel, fall: float) -> float:
     """How often a fall spread evenly over the suite is blocked, before any confirmation."""
-    pairs = suite.units() * suite.seeds
+    pairs = suite.units() * suite.repeats
     totals = _lost_passes(suite, fall, pairs) if suite.binary else _pair_totals(suite, fall, pairs)
     return share_blocked(suite, totals, suite.units())
 
 
 def share_blocked(suite: SuiteModel, falls: SimulatedRuns, units: int) -> float:
     """The share of these runs that the suite test or `max_drop` blocks."""
-    alpha, pairs = levels.REGRESSION / (suite.arms - 1), units * suite.seeds
+    alpha, pairs = levels.REGRESSION / (suite.arms - 1), units * suite.repeats
     found = falls.significant(alpha) & (pairs >= fewest_units(alpha))
     too_far = falls.sums >= suite.settings.max_drop * suite.scale * pairs * (1 - 1e-9)
     return float(np.mean(found | (too_far & (falls.sums > 0))))
@@ -77,7 +77,7 @@ def _chance_of_win(
     suite: SuiteModel, gain: float, share: float, alpha: float, *, floor: bool = True
 ) -> float:
     tasks, on_pairs = suite.units(share), suite.settings.scope == "suite"
-    units = tasks * suite.seeds if on_pairs else tasks
+    units = tasks * suite.repeats if on_pairs else tasks
     if units < fewest_units(alpha):
         return 0.0
     totals = (_pair_totals if on_pairs else _task_totals)(suite, gain, units)

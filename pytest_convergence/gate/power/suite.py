@@ -28,6 +28,7 @@ class SuiteModel:
 
     primary: str = "passed"
     binary: bool = True  # the primary metric is only ever 0 or 1
+    seeds_are_units: bool = True  # of the suite test; pass^k has one value for a task
     scale: float = 1  # what a hundred points are
     largest_fall: float
     largest_gain: float
@@ -49,6 +50,11 @@ class SuiteModel:
     @property
     def trials(self) -> int:
         return self.tasks * self.seeds * self.arms
+
+    @property
+    def repeats(self) -> int:
+        """The suite test's units in each task."""
+        return self.seeds if self.seeds_are_units else 1
 
     def units(self, share: float = 1) -> int:
         """The tasks in this share of the suite, a cluster counting as one."""
@@ -93,6 +99,7 @@ def fit_suite(pairs: Pairs) -> SuiteModel | None:
         cluster_size=cluster_size,
         primary=primary.name,
         binary=primary.binary,
+        seeds_are_units=not primary.k,
         scale=scale(measured, primary) or 1,
         largest_fall=largest_fall,
         largest_gain=largest_gain,
@@ -114,14 +121,12 @@ def size_of_fix(largest_gain: float, flakiness: float) -> float:
 
 def _fit_difference(measured: Measured, *, binary: bool) -> tuple[VarianceComponents, float]:
     """The variance of one unit's paired difference, and its standard error."""
-    table, pairs = measured.pairs.table, measured.pairs
-    sums, sizes = measured.by_unit
+    pairs, (sums, sizes) = measured.pairs, measured.by_unit
     size = float(sizes.mean())
-    seeds, seed = np.unique(table.seed[pairs.control], return_inverse=True)
-    unit = np.unique(table.unit[pairs.task], return_inverse=True)[1]
-    cells, cell = np.unique(unit * len(seeds) + seed, return_inverse=True)
-    units = cells // len(seeds)
-    fit = split_variance(np.bincount(cell, measured.candidate - measured.control) / size, units)
+    units = np.zeros(pairs.cells.max() + 1, dtype=np.intp)
+    units[pairs.cells] = pairs.units
+    by_cell = np.bincount(pairs.cells, measured.candidate - measured.control) / size
+    fit = split_variance(by_cell, units)
 
     squares = (sums / size - (0 if binary else measured.delta)) ** 2
     # Half a pseudo-task, as for the interval: arms that always agreed may yet differ.

@@ -142,11 +142,6 @@ def heldout_sentences(held: HeldOut, result: Result) -> Iterator[str]:
         yield f"Looks left: {held.looks_left} of {budget.looks_allowed}."
 
 
-@words("advice")
-def _advice(found: Finding, result: Result) -> Wording:
-    return Wording(found.detail)
-
-
 @words("broken")
 def _broken(found: Finding, result: Result) -> Wording:
     tasks = counted(found.count, "task")

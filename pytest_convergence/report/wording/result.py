@@ -16,6 +16,7 @@ from pytest_convergence.report.wording.comparison import (
     tests_used,
     with_cost,
 )
+from pytest_convergence.report.wording.preference import preference_sentence
 from pytest_convergence.text import counted, listed, quoted
 
 _IN_A_REASON = 5
@@ -56,7 +57,7 @@ def _failures(result: Result, arm: str) -> list[Finding]:
 def _comparison(comparison: Comparison, result: Result) -> Comparison:
     confirmation, margin = comparison.confirmation, comparison.margin
     cost, held, findings = comparison.cost, comparison.heldout, comparison.findings
-    failures = _failures(result, comparison.candidate)
+    judged, failures = comparison.preference, _failures(result, comparison.candidate)
     breaks = [found for found in failures if found.kind == "breaks"]
     if comparison.verdict == "not-verified":
         summary = _in_full(failures[:1], result)
@@ -74,6 +75,7 @@ def _comparison(comparison: Comparison, result: Result) -> Comparison:
         confirmation=confirmation
         and replace(confirmation, sentence=_in_full(confirmation.findings, result)),
         margin=margin and replace(margin, sentence=_in_full(margin.findings, result)),
+        preference=judged and replace(judged, sentence=preference_sentence(judged)),
         heldout=held and replace(held, sentence=" ".join(heldout_sentences(held, result))),
         notes=tuple(explain(found, result).why for found in findings if found.kind in _NOTES),
     )

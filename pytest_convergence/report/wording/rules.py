@@ -234,8 +234,3 @@ def _not_rechecked(found: Finding, result: Result) -> Wording:
         NOT_VERIFIED,
         "Run again with --fresh.",
     )
-
-
-@words("signal")
-def _signal(found: Finding, result: Result) -> Wording:
-    return Wording(found.detail, "A sign of collapse")
