@@ -245,14 +245,14 @@ def detach_from_parent(config: pytest.Config, temporary: Path | None) -> None:
         plugin.pytest_configure(config)
 
 
-def diversion(config: pytest.Config, plugin: object, keep: object) -> Callable[[], None]:
-    """What a forked process calls to leave the hooks of `plugin` to it and `keep` alone.
+def diversion(config: pytest.Config, plugin: object) -> Callable[[], None]:
+    """What a forked process calls to leave the hooks of `plugin` to it and the runner's.
 
     The plugin is registered here, once, since that touches memory which each worker would copy.
     """
 
     def stays(other: object) -> bool:
-        return other in (plugin, keep) or hasattr(other, "RUNS_IN_WORKERS")
+        return other is plugin or hasattr(other, "RUNS_IN_WORKERS")
 
     manager = config.pluginmanager
     manager.register(plugin)

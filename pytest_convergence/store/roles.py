@@ -36,20 +36,23 @@ class FileRoles:
         self._folders = {_own_folder(root, name) for name in test_files} - {None}
 
     def of(self, name: str) -> Role:
-        if name == SETTINGS_FILE or is_listed(name, self._settings.system_files):
+        """The longer of two entries wins, and only its very name gives a test to the system."""
+        for_system = _longest_entry(name, self._settings.system_files)
+        for_evals = _longest_entry(name, self._settings.eval_files)
+        if name in (SETTINGS_FILE, for_system):
             return "system"
         if name in self._tests:
             return "test"
-        if is_listed(name, self._settings.eval_files):
+        if len(for_evals) > len(for_system):
             return "shared"
         path = PurePosixPath(name)
         beside = any(str(folder) in self._folders for folder in path.parents if folder.name != "..")
         beside = beside and (not name.startswith("../") or "." not in self._folders)
         if path.name == "conftest.py" and (beside or str(path.parent) in self._parents):
             return "shared"
-        if not beside or path.name in _CONFIGURATION:
-            return "system"
-        return "test" if _TEST_FILE.fullmatch(path.name) else "unclear"
+        if beside and _TEST_FILE.fullmatch(path.name):
+            return "test"
+        return "system" if for_system or not beside or path.name in _CONFIGURATION else "unclear"
 
     def refuse_unclear(self, changed: Iterable[str], since: str) -> None:
         """A kinder grader would pass for a better system, and a shared prompt for no change."""
@@ -73,9 +76,13 @@ def _own_folder(root: Path, test_file: str) -> str | None:
 
 def is_listed(name: str, patterns: Iterable[str]) -> bool:
     """A pattern names files, or folders with all that is in them."""
-    for pattern in patterns:
-        plain = posixpath.normpath(pattern.replace("\\", "/"))
-        for form in {plain, plain.replace("**/", "")}:
-            if name == form or fnmatchcase(name, form) or fnmatchcase(name, f"{form}/*"):
-                return True
-    return False
+    return bool(_longest_entry(name, patterns))
+
+
+def _longest_entry(name: str, patterns: Iterable[str]) -> str:
+    plain = (posixpath.normpath(pattern.replace("\\", "/")) for pattern in patterns)
+    forms = (form for each in plain for form in (each, each.replace("**/", "")))
+    matching = (
+        f for f in forms if name == f or fnmatchcase(name, f) or fnmatchcase(name, f"{f}/*")
+    )
+    return max(matching, key=len, default="")

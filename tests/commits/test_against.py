@@ -41,8 +41,13 @@ def test_a_worse_prompt_is_blocked_and_an_unrelated_edit_passes(repo):
 
 @pytest.mark.parametrize(
     ("options", "variables"),
-    [("--jobs 3", {}), (f"{XDIST} -n 2", {}), ("--jobs 2", {"CONVERGENCE_NO_FORK": "1"})],
-    ids=["jobs", "xdist", "spawned"],
+    [
+        ("--jobs 3", {}),
+        ("--overlap 8", {}),
+        (f"{XDIST} -n 2", {}),
+        ("--jobs 2", {"CONVERGENCE_NO_FORK": "1"}),
+    ],
+    ids=["jobs", "overlap", "xdist", "spawned"],
 )
 def test_it_runs_in_parallel(repo, options, variables):
     repo.start()

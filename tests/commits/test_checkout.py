@@ -11,8 +11,10 @@ from pytest_convergence.commits.changes import changes_since
 from pytest_convergence.commits.checkout import Checkout
 from pytest_convergence.commits.dependencies import changed_dependencies
 from pytest_convergence.errors import InputError
+from pytest_convergence.model.settings import Settings
 from pytest_convergence.model.trials import ModelCall, Trial
 from pytest_convergence.plugin.against.judges import judged_differently
+from pytest_convergence.store.roles import FileRoles
 from tests.commits.repository import git
 
 
@@ -140,3 +142,18 @@ def test_judges_requests_reveal_a_grader(first, second, same_output, reveals):
 
     pair = trial(first, "x"), trial(second, "x" if same_output else "y")
     assert judged_differently(*pair) is reveals
+
+
+def test_a_folder_under_system_files_does_not_take_the_evals_with_it(tmp_path):
+    system = ("evals", "evals/test_own.py")
+    settings = Settings(eval_files=("evals/judge.py", "*.yaml"), system_files=system)
+    roles = FileRoles(tmp_path, settings, ["evals/test_a.py", "evals/test_own.py"], [])
+    names = ["test_a.py", "conftest.py", "judge.py", "prompt.txt", "test_own.py"]
+    assert [roles.of(f"evals/{name}") for name in names] == [
+        "test",
+        "shared",
+        "shared",
+        "system",
+        "system",
+    ]
+    assert roles.of("convergence.yaml") == "system"

@@ -74,7 +74,7 @@ class Project:
         """Run pytest: in this process, unless asked otherwise or it starts workers."""
         words = shlex.split(arguments)
         out = self.path / out if out else self.out
-        if process or {"--jobs", "-n"} & set(words):
+        if process or {"--jobs", "-n", "--overlap"} & set(words):
             return Run(self.pytester.runpytest_subprocess(*words, timeout=120), out)
         return Run(self.pytester.runpytest_inprocess(*words, no_reraise_ctrlc=True), out)
 

@@ -252,9 +252,11 @@ def test_workers_that_collect_different_tasks_are_refused(project):
     assert "collected different" in run.output
 
 
-def test_a_run_that_mostly_waited_suggests_jobs(project, monkeypatch):
+def test_a_run_that_mostly_waited_suggests_what_fits_its_evals(project, monkeypatch):
     monkeypatch.setattr("pytest_convergence.plugin.session.terminal._WAITING_SECONDS", 0.2)
     project.eval("time.sleep(0.05)", tasks=1)
+    assert "--overlap 6" in project.run().output
+    project.eval("time.sleep(0.05)", tasks=1, fixtures="monkeypatch")
     assert "--jobs 6" in project.run().output
     project.eval("pass", tasks=1)
-    assert "--jobs" not in project.run().output
+    assert "waiting" not in project.run().output

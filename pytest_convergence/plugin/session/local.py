@@ -32,6 +32,8 @@ class LocalRun:
         self._session, experiment = session, self._experiment
         config, settings = experiment.config, experiment.evals.settings
         if config.pluginmanager.has_plugin("dsession"):
+            if settings.overlap > 1:
+                experiment.terminal.warn("Under -n the trials do not overlap. Drop -n to let them.")
             return
         # Without an alarm, as on Windows, only a worker can be stopped.
         wanted = max(settings.jobs, settings.overlap) > 1 or (
@@ -90,7 +92,7 @@ class LocalRun:
             runner.run(runner.prepare(job))
             self._raise_if_stopped()
         if not is_debugging(experiment.config):
-            experiment.hint = stopwatch.waiting_hint(coordinator.ended)
+            experiment.hint = stopwatch.waiting_hint(self._session.items, coordinator.ended)
 
     def _raise_if_stopped(self) -> None:
         session = self._session

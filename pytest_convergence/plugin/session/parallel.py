@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from pytest_convergence.plugin.collect.catalog import Catalog
+from pytest_convergence.plugin.collect.catalog import Catalog, Job
 from pytest_convergence.plugin.collect.evals import Evals
+from pytest_convergence.plugin.collect.slots import SLOT
 from pytest_convergence.plugin.coordinator import Coordinator
+from pytest_convergence.plugin.execute.obstacles import obstacle
 from pytest_convergence.plugin.execute.runner import Runner
 from pytest_convergence.plugin.session.terminal import Terminal
 from pytest_convergence.plugin.workers.forking import forking_is_on, why_not_fork
@@ -19,9 +21,12 @@ from pytest_convergence.plugin.workers.pool import Group, Pool
 from pytest_convergence.plugin.workers.processes import Keeper
 from pytest_convergence.plugin.workers.server import Server
 from pytest_convergence.plugin.workers.starting import Command, Forker, Spawner
+from pytest_convergence.text import counted
 
 if TYPE_CHECKING:
     from pytest_convergence.plugin.against.control import Control
+
+_MOST_FORKED, _MOST_SPAWNED = 64, 8  # workers that --overlap starts unasked
 
 
 class Parallel:
@@ -37,22 +42,31 @@ class Parallel:
 
             self.control = Control(evals, self._keeper, terminal.tell)
         if not forking_is_on():
-            self._spawner.start_early(min(settings.jobs, os.cpu_count() or 1))
+            arms = len(evals.arms) - bool(self.control or config.option.convergence_baseline)
+            needed = max(arms, 1) if settings.overlap > 1 else settings.jobs
+            self._spawner.start_early(min(needed, os.cpu_count() or 1))
 
     def run(
         self, coordinator: Coordinator, catalog: Catalog, runner: Runner, check: Callable[[], None]
     ) -> None:
         """Run the plan. `check` raises if the run is to stop."""
-        settings, control = self._evals.settings, self.control
-        groups = dict.fromkeys(
-            self._evals.arms, Group(self._starter(catalog, runner), settings.jobs)
-        )
-        if control:
-            groups[self._evals.arms[0]] = Group(control.spawner, settings.jobs)
-            coordinator.check = partial(control.check_trial, coordinator)
-        with Pool(
-            self._session, coordinator, lambda job: groups[job.collected.arm], settings.jobs
-        ) as pool:
+        settings, arms = self._evals.settings, self._evals.arms
+        size = settings.jobs
+        if size == 1:  # for the trials that cannot overlap
+            size = min(settings.overlap, _MOST_FORKED if forking_is_on() else _MOST_SPAWNED)
+        apart = dict.fromkeys(arms, Group(self._starter(catalog, runner), size))
+        if self.control:
+            apart[arms[0]] = Group(self.control.spawner, size)
+            coordinator.check = partial(self.control.check_trial, coordinator)
+        together = {a: Group(g.starter, 1, settings.overlap, apart=g) for a, g in apart.items()}
+        overlapping = self._overlapping_tasks() if settings.overlap > 1 else set()
+
+        def group_for(job: Job) -> Group:
+            task, arm, _ = job.collected
+            return (together if task in overlapping else apart)[arm]
+
+        limit = max(settings.jobs, settings.overlap)
+        with Pool(self._session, coordinator, group_for, limit) as pool:
             while pool.step():
                 check()
         check()
@@ -63,10 +77,22 @@ class Parallel:
             self.control.close()
         self._keeper.close()
 
+    def _overlapping_tasks(self) -> set[str]:
+        slotted = (item for item in self._session.items if isinstance(item, pytest.Function))
+        items = {item.stash[SLOT].key.task: item for item in slotted if SLOT in item.stash}
+        obstacles = {task: found for task, item in items.items() if (found := obstacle(item))}
+        if obstacles:
+            self._terminal.tell(
+                f"{counted(len(obstacles), 'task')} cannot overlap because of "
+                f"{' and '.join(list(dict.fromkeys(obstacles.values()))[:3])}, so each such trial "
+                "has a process to itself, as under --jobs."
+            )
+        return items.keys() - obstacles.keys()
+
     def _starter(self, catalog: Catalog, runner: Runner) -> Forker | Spawner:
-        if not (obstacle := why_not_fork(self._session.config)):
+        if not (unsafe := why_not_fork(self._session.config)):
             return Forker(Server(self._session, runner, catalog), self._keeper)
         if forking_is_on():
-            self._terminal.tell(f"Each worker starts as a new pytest, because {obstacle}.")
+            self._terminal.tell(f"Each worker starts as a new pytest, because {unsafe}.")
         self._spawner.expect(catalog)
         return self._spawner

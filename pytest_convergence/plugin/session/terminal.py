@@ -13,6 +13,7 @@ from typing import Any
 import pytest
 
 from pytest_convergence.plugin.configuration import is_debugging
+from pytest_convergence.plugin.execute.obstacles import hint_option
 from pytest_convergence.report.escape import terminal_line, terminal_text
 from pytest_convergence.schedule import Planner
 from pytest_convergence.text import dollars, duration, percent
@@ -106,14 +107,14 @@ class Stopwatch:
     def __init__(self) -> None:
         self._wall, self._cpu = time.monotonic(), _cpu_seconds()
 
-    def waiting_hint(self, trials: int) -> str | None:
+    def waiting_hint(self, items: Iterable[pytest.Item], trials: int) -> str | None:
         wall = time.monotonic() - self._wall
         waited = wall - (_cpu_seconds() - self._cpu)
         if trials < 2 or waited < _WAITING_SECONDS or waited < _WAITING_SHARE * wall:
             return None
         return (
             f"The trials spent {percent(round(waited / wall, 2))} of their {duration(wall)} "
-            f"waiting. --jobs {min(trials, 16)} runs that many at once."
+            f"waiting. {hint_option(items, trials)} runs that many at once."
         )
 
 

@@ -12,7 +12,6 @@ import pytest
 
 from pytest_convergence.model.trials import TrialKey
 from pytest_convergence.plugin.collect.catalog import Catalog
-from pytest_convergence.plugin.redacting import Redactor
 
 if TYPE_CHECKING:
     Channel = Connection[Any, Any]
@@ -49,7 +48,7 @@ class Outbox:
     """Takes the place of the terminal, JUnit and other listeners, which stay in the parent."""
 
     def __init__(self, config: pytest.Config) -> None:
-        self._config, self._redactor = config, Redactor.of(config)
+        self._config = config
         self.events: list[tuple[str, Any]] = []
 
     def send(self, parent: Channel) -> None:
@@ -63,14 +62,12 @@ class Outbox:
         self.events.append(("finish", (nodeid, location)))
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        self._redactor.pytest_runtest_logreport(report)
         data = self._config.hook.pytest_report_to_serializable(config=self._config, report=report)
         self.events.append(("report", data))
 
     def pytest_warning_recorded(
         self, warning_message: warnings.WarningMessage, nodeid: str
     ) -> None:
-        self._redactor.pytest_warning_recorded(warning_message)
         warning, kind = warning_message, warning_message.category
         where = warning.filename, warning.lineno
         self.events.append(("warning", (nodeid, str(warning.message), kind.__name__, *where)))

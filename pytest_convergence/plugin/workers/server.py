@@ -29,7 +29,7 @@ class Server:
         self._indices = catalog.indices()
         self._files = forking.files_to_reopen(session.config)
         self._outbox = Outbox(session.config)
-        self._divert = private.diversion(session.config, self._outbox, keep=runner)
+        self._divert = private.diversion(session.config, self._outbox)
         runner.limit_time(expendable=True)
         runner.warm_up()
 
@@ -90,6 +90,11 @@ class Server:
                 outbox.events.append(("stop", reason))
             outbox.send(parent)
 
+        if role.kind == "overlap":
+            from pytest_convergence.plugin.execute.overlap import run_overlapping
+
+            run_overlapping(runner, self._jobs(parent), done)
+            return
         for job in self._jobs(parent):
             runner.run(runner.prepare(job))
             done(job)
