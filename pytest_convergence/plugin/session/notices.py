@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pytest_convergence.gate.preflight import plan_warnings
+from pytest_convergence.assessment import plan_warnings
 from pytest_convergence.model.trials import Trial
 from pytest_convergence.plugin.coordinator import Coordinator
 from pytest_convergence.plugin.session.terminal import Terminal
