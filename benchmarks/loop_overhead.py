@@ -18,7 +18,7 @@ import yaml
 
 from benchmarks.common import show
 from pytest_convergence.cli.main import main as convergence
-from pytest_convergence.loop import commands, workspace
+from pytest_convergence.loop.running import commands, slot
 
 ROUNDS = 6
 # Files in the repository, and tasks of the eval.
@@ -86,10 +86,10 @@ def measure(files, tasks):
         write_project(Path(folder), files, tasks)
         os.sync()
         marks, output = [(time.perf_counter(), 0.0)], Output()
-        with patch.object(workspace, "run_command", timed), contextlib.redirect_stdout(output):
+        with patch.object(slot, "run_command", timed), contextlib.redirect_stdout(output):
             convergence(["loop", str(Path(folder, "loop.yaml"))])
         marks.append((time.perf_counter(), sum(in_commands.values())))
-    assert output.getvalue().count(": kept.") == 1, output.getvalue()
+    assert "Round 3 (improve): kept." in output.getvalue(), output.getvalue()
     own = [clock - inside for clock, inside in marks]
     first, *rounds, end = (after - before for before, after in pairwise(own))
     return rounds, first + end

@@ -1,67 +1,12 @@
 """How often does a search through 30 candidates promote a worthless one, or find a real one?
 
-Each task has its own chance of a pass. A candidate shifts every task's chance at random, and only
-the real one shifts them upward on average. Every run draws fresh trials for both arms.
+tests/history/searches.py describes the candidates.
 """
 
-import tempfile
 from itertools import product
-from pathlib import Path
-
-import numpy as np
 
 from benchmarks.common import show
-from pytest_convergence.assessment import assess
-from pytest_convergence.gate.evaluate import contrasts_of
-from pytest_convergence.gate.table import TrialTable
-from pytest_convergence.history import append_run, with_history
-from pytest_convergence.model.run import Run
-from pytest_convergence.model.settings import Settings
-from pytest_convergence.model.trials import Task, Trial, is_heldout
-
-CANDIDATES = 30
-SEEDS = 3
-HOLDOUT = 0.3
-GAIN = 0.1
-REAL = "real"
-
-
-def search(rng, size, *, ladder, real=False, tuned=False, holdout=HOLDOUT):
-    """The candidates that one search promotes. A `tuned` one gains 15 points on visible tasks."""
-    tag = rng.integers(10**9)
-    tasks = [Task(name=f"eval.py::test[{tag}-{n}]") for n in range(size)]
-    hidden = [is_heldout(t.name, cluster=None, pinned=False, holdout=holdout) for t in tasks]
-    chances = rng.beta(0.8, 0.8, size)
-    settings = Settings(holdout=holdout if ladder else 0)
-    position = rng.integers(CANDIDATES) if real else None
-    promoted = []
-    with tempfile.TemporaryDirectory() as folder:
-        history = Path(folder, "history.jsonl")
-        for index in range(CANDIDATES):
-            name = REAL if index == position else f"worthless-{index}"
-            gains = GAIN if name == REAL else 0.15 * tuned * ~np.array(hidden)
-            arms = {"control": chances, name: _shifted(rng, chances, gains)}
-            trials = _trials(rng, tasks, arms)
-            run = Run(id=name, arms=tuple(arms), fingerprint="one eval")
-            if ladder:
-                run = with_history(history, run, settings, tasks)
-            [contrast] = contrasts_of(TrialTable(trials, run.arms, settings), run.arms, [], run)
-            # A run that takes no look can neither promote nor spend, so its report is not built.
-            if ladder and not contrast.evidence.withheld:
-                result = assess(trials, settings, run)
-                append_run(history, result, run, settings, tasks, trials)
-                promoted += [name] * result.passed
-            elif contrast.evidence.better and all(gate.passed for gate in contrast.gates()):
-                promoted.append(name)
-    return promoted
-
-
-def rates(searches, size, **kind):
-    """The shares of searches that promote a worthless candidate, and that promote the real one."""
-    rng = np.random.default_rng([size, searches])
-    found = [search(rng, size, **kind) for _ in range(searches)]
-    false = sum(any(name != REAL for name in promoted) for promoted in found)
-    return false / searches, sum(REAL in promoted for promoted in found) / searches
+from tests.history.searches import CANDIDATES, HOLDOUT, rates
 
 
 def main(scale=1.0):
@@ -72,13 +17,13 @@ def main(scale=1.0):
     ):
         counts = [max(1, int(scale * count)) for count in (searches // 4, searches)]
         shares = [
-            rates(count, 100, ladder=ladder, **kind)[0]
-            for count, ladder in zip(counts, (False, True), strict=True)
+            rates(count, 100, held_out=held_out, **kind)[0]
+            for count, held_out in zip(counts, (False, True), strict=True)
         ]
         rows.append([label, *(f"{s:.1%} of {n}" for s, n in zip(shares, counts, strict=True))])
     show(
         f"Searches of {CANDIDATES} worthless candidates that promote any (100 tasks, 3 seeds)",
-        ["candidates", "plain gate", f"ladder, holdout {HOLDOUT}"],
+        ["candidates", "plain gate", f"holdout {HOLDOUT}"],
         rows,
     )
 
@@ -86,9 +31,9 @@ def main(scale=1.0):
     for size, (label, kind) in product(
         (100, 300, 600),
         (
-            ("plain gate", {"ladder": False}),
-            ("ladder, holdout 0.3", {"ladder": True}),
-            ("ladder, holdout 0.5", {"ladder": True, "holdout": 0.5}),
+            ("plain gate", {"held_out": False}),
+            ("holdout 0.3", {"held_out": True}),
+            ("holdout 0.5", {"held_out": True, "holdout": 0.5}),
         ),
     ):
         false, found = rates(searches, size, real=True, **kind)
@@ -98,22 +43,6 @@ def main(scale=1.0):
         ["tasks", "gate", "found", "also promoted a worthless one"],
         rows,
     )
-
-
-def _shifted(rng, chances, gains):
-    """Chances that differ task by task, and by `gains` on average."""
-    room = np.minimum(chances, 1 - chances)
-    moved = chances + room * rng.uniform(-0.6, 0.6, len(chances))
-    return moved + gains * (1 - moved) / (1 - chances.mean())
-
-
-def _trials(rng, tasks, arms):
-    return [
-        Trial(task=task.name, arm=arm, seed=seed, passed=ok, outcome="passed" if ok else "missed")
-        for arm, chances in arms.items()
-        for seed in range(1, SEEDS + 1)
-        for task, ok in zip(tasks, (rng.random(len(tasks)) < chances).tolist(), strict=True)
-    ]
 
 
 if __name__ == "__main__":

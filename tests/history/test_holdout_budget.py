@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from benchmarks.search import REAL, rates, search
 from pytest_convergence import compare
 from pytest_convergence.history.standings import champions
 from pytest_convergence.model.run import Stop
 from tests.history.project import is_pinned, none_pinned, strong, tuned, weak
+from tests.history.searches import REAL, rates, search
 from tests.support import failed_gates, rows_of
 
 WINNER = {"control": weak, "candidate": strong}
@@ -199,9 +199,9 @@ def test_the_champion_changes_only_when_it_is_the_one_beaten(project):
 
 
 def test_searches_of_worthless_candidates_rarely_promote():
-    assert rates(40, 60, ladder=True)[0] <= 0.05
-    assert rates(20, 60, ladder=False)[0] >= 0.2
+    assert rates(40, 60, held_out=True)[0] <= 0.05
+    assert rates(20, 60, held_out=False)[0] >= 0.2
 
 
 def test_a_search_finds_a_real_gain():
-    assert search(np.random.default_rng(0), 600, ladder=True, real=True) == [REAL]
+    assert search(np.random.default_rng(0), 600, held_out=True, real=True) == [REAL]

@@ -1,6 +1,7 @@
 """Whole loops on drawn trials: the loop's rules, its stalls, the gate and the history, without git.
 
-A system is each task's chance of a pass. Every trial is drawn anew, so no call is shared.
+A system is each task's chance of a pass. No call is shared between arms. The champion's planned
+seeds are replayed, as stored answers would be, and all other trials are drawn anew.
 """
 
 import tempfile
@@ -101,7 +102,8 @@ class Loop:
         self.best, self.kept, self.certified = world.start, set(), None
         self.looks, self.looks_left, self.looked_at = 0, SETTINGS.looks, set()
         self.trials = SEEDS * len(world.start)
-        self.means = self.reference = draw(rng, world.start, SEEDS)[self.seen].mean(axis=1)
+        self.planned = draw(rng, world.start[self.seen], SEEDS)
+        self.means = self.reference = self.planned.mean(axis=1)
 
     def run(self):
         config = Config(goal="g", eval=Eval())
@@ -134,7 +136,8 @@ class Loop:
         tried, drawn = np.clip(self.best + self.world.changes[index], 0, 1), []
 
         def measure(seeds):
-            drawn.append([draw(self.rng, each[self.seen], seeds) for each in (self.best, tried)])
+            before = draw(self.rng, self.best[self.seen], seeds) if drawn else self.planned
+            drawn.append([before, draw(self.rng, tried[self.seen], seeds)])
             self.trials += 2 * drawn[-1][0].size
             return drawn[-1]
 
@@ -146,6 +149,7 @@ class Loop:
             wins = assess(_trials(tasks, fresh), settings).passed
         if wins:
             self.best, self.kept = tried, self.kept | {index}
+            self.planned = drawn[0][1]
             self.means = np.hstack([after for _, after in drawn]).mean(axis=1)
         return wins, gain.size
 
