@@ -8,7 +8,6 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO
 
 import msgspec
 from filelock import FileLock
@@ -16,13 +15,13 @@ from filelock import FileLock
 from pytest_convergence.errors import InputError
 from pytest_convergence.history.entries import FORMAT, Entry
 from pytest_convergence.model.settings import Settings
+from pytest_convergence.readers.files import lines_from_end
 from pytest_convergence.store.files import NewerFormatError, decode_stored
 
 NAME = "history.jsonl"
 _BOM = b"\xef\xbb\xbf"
 _LINE_START = b'{"format":'
 _NUMBER_PARTS = (b"-", b"+", b".", b"e")  # a cut after one of these reads as a bad number
-_BLOCK = 1 << 16
 
 
 def history_path(settings: Settings, root: Path) -> Path:
@@ -61,8 +60,8 @@ def read(path: Path) -> Iterator[Entry]:
 
 def last(path: Path, count: int, *, suite: str | None) -> list[Entry]:
     """A suite's newest runs, the oldest first. The file is read from its end, as far as needed."""
-    with suppress(FileNotFoundError), path.open("rb") as file:
-        own = (entry for entry in decoded(_backwards(file), path) if entry.suite == suite)
+    with suppress(FileNotFoundError):
+        own = (entry for entry in decoded(lines_from_end(path), path) if entry.suite == suite)
         return list(islice(own, count))[::-1]
     return []
 
@@ -94,16 +93,6 @@ def _is_torn(line: bytes) -> bool:
             "truncated" in str(error) or line.endswith(_NUMBER_PARTS)
         )
     return False
-
-
-def _backwards(file: BinaryIO) -> Iterator[bytes]:
-    start, rest = file.seek(0, os.SEEK_END), b""
-    while start:
-        size = min(max(_BLOCK, len(rest)), start)
-        start = file.seek(start - size)
-        rest, *lines = (file.read(size) + rest).split(b"\n")
-        yield from reversed(lines)
-    yield rest
 
 
 @cache

@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
+from pytest_convergence.assessment import plan_warnings
 from pytest_convergence.conclude import conclude
-from pytest_convergence.gate import levels, plan_warnings
+from pytest_convergence.gate import levels
 from pytest_convergence.history import with_history
 from pytest_convergence.loop.evals import diagnosis, trials
 from pytest_convergence.loop.evals.base import (

@@ -44,9 +44,8 @@ class Suite:
         self.alone = lru_cache(1)(self._alone)
         base = self.base_run()
         self.tasks, written = base.tasks, base.settings
-        self.holds_out_by_default = bool(state.default_holdout) and not (
-            written.holdout or any(task.heldout for task in self.tasks)
-        )
+        pinned, default = any(task.heldout for task in self.tasks), state.default_holdout
+        self.holds_out_by_default = bool(default) and not pinned and written.holdout in (0, default)
         self.primary = TrialTable(base.journal.trials, base.run.arms, written).primary
         self.sign = -1 if written.direction(self.primary) == "lower" else 1
         self.settings = replace(
@@ -86,9 +85,8 @@ class Suite:
                 raise flaw.ending() from None
             if state.default_holdout is None:
                 defaults = {"holdout": LOOP_HOLDOUT}
-                state.default_holdout = load_settings(
-                    self.slot.whole.cwd, defaults=defaults
-                ).holdout
+                holdout = load_settings(self.slot.whole.cwd, defaults=defaults).holdout
+                state.default_holdout = holdout if holdout != run.settings.holdout else 0
             state.base_run, state.eval_seconds = run.path.name, ran.seconds
             state.eval_usd = cost_of(run.journal)
             self.workspace.save()
