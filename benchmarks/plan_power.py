@@ -8,106 +8,29 @@ as a user states the change to plan for.
 import argparse
 from collections import defaultdict
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 
-from benchmarks.common import published, show
-from benchmarks.replay import ARMS, play
-from pytest_convergence.gate.evaluate import contrasts_of
+from benchmarks.common import show
 from pytest_convergence.gate.power import sizing
-from pytest_convergence.gate.table import TrialTable
-from pytest_convergence.model.run import Run
 from pytest_convergence.model.settings import Settings
-from pytest_convergence.model.trials import Task, Trial
-from pytest_convergence.power.assumptions import Stated, assume
 from pytest_convergence.power.breaks import chance_of_catching
-from pytest_convergence.power.pilot import Pilot
-from pytest_convergence.power.plan import chance_range
-
-PILOTS = 40
-PILOT_SEEDS = 3
-
-
-@cache
-def outcomes(name):
-    """For each arm, its passes by task and seed, on the tasks that all arms have."""
-    arms = defaultdict(lambda: defaultdict(list))
-    for row in published(name) or ():
-        arms[row["arm"]][row["task"]].append(row["passed"] == "1")
-    shared = sorted(set.intersection(*map(set, arms.values()))) if arms else ()
-    return {arm: np.array([tasks[task] for task in shared]) for arm, tasks in sorted(arms.items())}
-
-
-def random_pairs(name, count, rng):
-    """Pairs of arms from 4 to 20 points apart, the weaker first."""
-    arms = outcomes(name).values()
-    pairs = [np.stack([a, b]) for a in arms for b in arms if 0.04 <= b.mean() - a.mean() <= 0.2]
-    return [pairs[index] for index in rng.permutation(len(pairs))[:count]]
-
-
-def draw(population, tasks, seeds, rng):
-    chosen = population[:, rng.integers(population.shape[1], size=tasks)]
-    return rng.permuted(chosen, axis=2)[:, :, :seeds]
-
-
-def trial(task, arm, seed, passed, **more):
-    outcome = "passed" if passed else "missed"
-    return Trial(task=task, arm=arm, seed=seed, passed=passed, outcome=outcome, **more)
-
-
-def trials_of(passes):
-    return [
-        trial(str(task), arm, seed, passed)
-        for arm, tasks in zip(ARMS, passes.tolist(), strict=False)
-        for task, seeds in enumerate(tasks)
-        for seed, passed in enumerate(seeds, 1)
-    ]
-
-
-def gate_passes(trials, settings):
-    """Every gate, without the figures that only a report needs."""
-    [contrast] = contrasts_of(TrialTable(trials, ARMS, settings), ARMS, (), Run(arms=ARMS))
-    return all(gate.passed for gate in contrast.gates())
-
-
-def planned(passes, tasks=None, seeds=None):
-    """What the command concludes from this pilot."""
-    pilot = Pilot.of(trials_of(passes), ARMS[: len(passes)], Settings())
-    return assume(pilot, Stated(tasks=tasks, seeds=seeds), Settings()).suite
-
-
-def gain_of(population):
-    return float(population[1].mean() - population[0].mean())
-
-
-def promoted(population, tasks, seeds, runs, rng):
-    drawn = (draw(population, tasks, seeds, rng) for _ in range(runs))
-    return np.mean([gate_passes(trials_of(passes), Settings()) for passes in drawn])
-
-
-def from_pilots(population, size, tasks, seeds, rng, *, arms=2):
-    """For each of many pilots of this size: the chance it predicts, and the range it gives."""
-    gain = gain_of(population)
-    pilots = (draw(population[:arms], size, PILOT_SEEDS, rng) for _ in range(PILOTS))
-    suites = [planned(pilot, tasks, seeds) for pilot in pilots]
-    chances = np.array([sizing.chance(suite, "gain", gain) for suite in suites])
-    return chances, [chance_range(suite, "gain", gain) for suite in suites]
+from tests.power.populations import (
+    PILOT_SEEDS,
+    blocked,
+    from_pilots,
+    gain_of,
+    outcomes,
+    planned,
+    promoted,
+    random_pairs,
+)
 
 
 def fixing(control, share, rng):
     """The control, and a candidate that does what a pilot of one arm assumes."""
     control = np.tile(control, (10, 1))
     return np.stack([control, control | (rng.random((len(control), 1)) < share)])
-
-
-def blocked(rates, settings, rng):
-    """One run under the planner, confirmation included, of arms with these chances by task."""
-    chances = dict(zip(ARMS, rates.tolist(), strict=True))
-    tasks = [Task(name=str(task)) for task in range(rates.shape[1])]
-    return not play(
-        tasks, settings, lambda key: rng.random() < chances[key.arm][int(key.task)]
-    ).passed
 
 
 def percent(share):

@@ -8,7 +8,7 @@ import numpy as np
 
 from pytest_convergence.gate import levels
 from pytest_convergence.gate.pairs import Measured, MeasuredClasses, Pairs
-from pytest_convergence.gate.table import Metric
+from pytest_convergence.gate.table import EVEN, Metric
 from pytest_convergence.model.result import Change, Estimate
 from pytest_convergence.stats.classification import bootstrap_interval
 from pytest_convergence.stats.intervals import DRAWS, Shape, paired_interval
@@ -31,6 +31,11 @@ def estimate(measured: Measured, metric: Metric, *, draws: int = DRAWS) -> Estim
     base, delta = float(control.mean()), measured.delta
     if isinstance(measured, MeasuredClasses):
         interval = bootstrap_interval(measured.before, measured.after, measured.pairs.units)
+    elif metric.name == "preference" and measured.pairs.table.prefers:
+        # A win or a loss moves it by a half, as a fix or a break moves a rate by one.
+        sums, sizes = measured.by_unit
+        ends = paired_interval(sums / EVEN, sizes, shape="rate", draws=draws)
+        interval = ends and (ends[0] * EVEN, ends[1] * EVEN)
     else:
         shape: Shape = (
             "rate" if metric.binary or metric.k else "score" if metric.bounds else "amount"

@@ -194,6 +194,7 @@ def test_preference_is_the_sign_test_and_the_default_where_nothing_misses():
     found, tally = comparison.metrics["preference"], comparison.preference
     assert (found.control, found.candidate) == (0.5, 0.85)
     assert found.p_value == pytest.approx(stats.binomtest(16, 18).pvalue)
+    assert 0.1 < found.ci[0] < found.ci[1] < 0.5
     assert (tally.wins, tally.losses, tally.ties, tally.differing) == (16, 2, 2, 20)
 
 

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from benchmarks import plan_power
-from benchmarks.plan_power import ARMS, gate_passes, trial
 from pytest_convergence.gate.power import sizing
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.power.assumptions import Stated, assume
 from pytest_convergence.power.breaks import chance_of_catching
 from pytest_convergence.power.pilot import Pilot
+from tests.power import populations
+from tests.power.populations import ARMS, gate_passes, trial
 
 RUNS = 500
 
@@ -46,12 +46,12 @@ def test_one_seed_has_the_power_of_mcnemars_exact_test(tasks, differ, gain):
 )
 def test_pilots_of_real_results_predict_the_gate(data, name, seeds):
     rng = np.random.default_rng(1)
-    [population] = plan_power.random_pairs(name, 1, rng)
-    suite = plan_power.planned(population[:, :, :3], seeds=seeds)
-    tasks = sizing.tasks_needed(suite, "gain", plan_power.gain_of(population), 0.7)
-    chances, _ = plan_power.from_pilots(population, 200, tasks, seeds, rng)
+    [population] = populations.random_pairs(name, 1, rng)
+    suite = populations.planned(population[:, :, :3], seeds=seeds)
+    tasks = sizing.tasks_needed(suite, "gain", populations.gain_of(population), 0.7)
+    chances, _ = populations.from_pilots(population, 200, tasks, seeds, rng)
     assert chances.mean() == five_points_from(
-        plan_power.promoted(population, tasks, seeds, RUNS, rng)
+        populations.promoted(population, tasks, seeds, RUNS, rng)
     )
 
 
@@ -113,7 +113,7 @@ def test_broken_tasks_are_caught_as_predicted(broken, seeds, confirm):
         Settings(gate="no-regression", seeds=seeds, confirm=confirm),
     )
     arms = np.stack([CONTROL, np.where(np.arange(40) < broken, 0, CONTROL)])
-    simulated = np.mean([plan_power.blocked(arms, settings, rng) for _ in range(250)])
+    simulated = np.mean([populations.blocked(arms, settings, rng) for _ in range(250)])
     suite = stated(settings, tasks=40, pass_rate=0.65, flaky=0.3)
     assert chance_of_catching(suite, broken, confirm=confirm) == five_points_from(simulated, 250)
 
@@ -121,7 +121,7 @@ def test_broken_tasks_are_caught_as_predicted(broken, seeds, confirm):
 def test_an_even_fall_is_blocked_as_predicted():
     rng, settings = np.random.default_rng(0), Settings(gate="no-regression", confirm=False)
     arms = np.stack([CONTROL, CONTROL * (1 - 0.1 / 0.65)])
-    simulated = np.mean([plan_power.blocked(arms, settings, rng) for _ in range(RUNS)])
+    simulated = np.mean([populations.blocked(arms, settings, rng) for _ in range(RUNS)])
     suite = stated(tasks=40, pass_rate=0.65, flaky=0.3)
     assert sizing.chance(suite, "fall", 0.1) == five_points_from(simulated)
 
@@ -131,6 +131,6 @@ def test_a_gain_on_this_very_suite_is_promoted_as_predicted():
     arms = np.stack(
         [CONTROL, np.where(np.isin(np.arange(40), [20, 21, 22, 23, 32, 33]), 1, CONTROL)]
     )
-    simulated = 1 - np.mean([plan_power.blocked(arms, settings, rng) for _ in range(RUNS)])
+    simulated = 1 - np.mean([populations.blocked(arms, settings, rng) for _ in range(RUNS)])
     suite = stated(settings, tasks=40, pass_rate=0.65, flaky=0.3)
     assert sizing.chance(suite, "gain", 0.1) == five_points_from(simulated)
