@@ -233,3 +233,26 @@ def test_the_usual_suite_meets_its_targets(baseline):
     assert false_blocks <= 0.05
     assert caught >= 0.95
     assert max(idle_cost, cost) <= 0.25
+
+
+@pytest.mark.parametrize(
+    ("tasks", "breaks", "fixes", "passes"),
+    [(100, 5, 4, True), (200, 4, 2, True), (200, 5, 2, False), (100, 7, 4, False)],
+    ids=["one more", "twice as many", "over twice as many", "three points lost"],
+)
+def test_a_trade_blocks_only_where_it_is_lopsided(tasks, breaks, fixes, passes):
+    played = gated(suite(tasks), moving(broken=range(breaks), fixed=range(50, 50 + fixes)))
+    assert len(played.confirmation.broken) == breaks
+    assert played.result.passed == passes
+
+
+@pytest.mark.parametrize(("breaks", "fixes"), [([7], []), ([7], [8]), (range(4), range(10, 14))])
+@pytest.mark.parametrize("shards", [2, 7])
+def test_shards_confirm_their_own_suspects_and_merge_to_the_same_decision(breaks, fixes, shards):
+    outcome = moving(broken=breaks, fixed=fixes)
+    parts = [gated(suite(50), outcome, run={"shard": (n + 1, shards)}) for n in range(shards)]
+    trials = [trial for part in parts for trial in part.trials]
+    run = Run(source="merge", arms=("control", "candidate"))
+    merged, whole = assess(trials, Settings(gate="no-regression"), run), gated(suite(50), outcome)
+    assert merged.passed == whole.result.passed == bool(fixes)
+    assert merged.comparisons[0].confirmation.broken == whole.confirmation.broken

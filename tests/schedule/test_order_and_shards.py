@@ -87,3 +87,12 @@ def test_more_seeds_run_only_the_new_ones():
 def test_a_baseline_s_control_is_never_run():
     played = drive(suite(5), EVEN, baseline=True)
     assert {trial.arm for trial in played.trials if not trial.reused} == {"candidate"}
+
+
+@pytest.mark.parametrize("jobs", [1, 8])
+def test_a_candidate_that_is_judged_against_the_control_s_output_waits_for_it(jobs):
+    tasks = suite(6, prefers=lambda n: True)
+    played = drive(tasks, lambda key: True, jobs=jobs, run={"arms": ("control", "a", "b")})
+    ended = [trial.key for trial in played.trials]
+    assert len(set(ended)) == 54
+    assert all(ended.index(key._replace(arm="control")) <= n for n, key in enumerate(ended))

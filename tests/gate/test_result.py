@@ -1,0 +1,67 @@
+"""What a result names, and what it keeps to itself."""
+
+import msgspec
+import pytest
+from msgspec.structs import replace
+
+from pytest_convergence import compare
+from pytest_convergence.model.result import with_gate_kinds
+from pytest_convergence.model.run import Against, Failure
+from tests.gate.findings import failures
+from tests.schedule.runs import ERRORED, VOID, drive, suite
+from tests.support import rows_of
+
+
+@pytest.mark.parametrize("fault", [{"passed": False}, VOID, ERRORED])
+@pytest.mark.parametrize("options", [{"gate": "no-regression"}, {"margin": 0.1}, {}])
+@pytest.mark.parametrize("broken", [1, 12])
+def test_no_held_out_name_or_message_is_in_a_result(fault, options, broken):
+    tasks = [
+        replace(task, name=f"SECRET{task.name}", heldout=True, critical=index == 0)
+        if index < 15
+        else task
+        for index, task in enumerate(suite(40))
+    ]
+    hidden = [task.name for task in tasks[:15]]
+    against = Against(
+        ref="main",
+        commit="abc",
+        unmatched=("SECRET14", "39"),
+        deleted=("SECRET99",),
+        untested=("SECRET2",),
+    )
+    teardown = Failure(kind="teardown", name="a.py::test[SECRET3-s1]", message="KeyError: 'SECRET'")
+
+    def outcome(key):
+        lost = key.task in hidden[:broken] and key.arm == "candidate"
+        return {**fault, "message": "SECRET"} if lost else True
+
+    result = drive(
+        tasks, outcome, run={"against": against, "failures": (teardown,)}, **options
+    ).result
+    assert b"SECRET" not in msgspec.json.encode(result)
+    assert result.run.against.unmatched == ("a held-out task", "39")
+    assert result.run.failures == (Failure(kind="teardown", name="a.py::test", message="KeyError"),)
+
+
+@pytest.mark.parametrize("gate", ["promote", "no-regression", "none"])
+def test_a_failure_outside_the_trials_fails_the_run(gate):
+    run = {"failures": (Failure(kind="test", name="test_unit"),)}
+    result = drive(suite(20), lambda key: key.arm == "candidate", gate=gate, run=run).result
+    assert (failures(result), result.promoted) == ({"failures"}, None)
+    assert result.headline == "An ordinary test failed"
+
+
+def test_without_a_history_held_out_tasks_still_need_a_win_on_the_visible_ones():
+    def arm(better):
+        return lambda t, s: {"passed": better if t < 12 else t % 2 == 0, "heldout": t < 12}
+
+    result = compare(rows_of({"a": arm(False), "b": arm(True)}, tasks=40, seeds=1))
+    assert not result.passed
+    assert result.comparisons[0].heldout.heldout is None
+
+
+def test_the_gates_of_an_old_report_gain_their_kind_and_arm():
+    result = compare(rows_of({arm: lambda t, s: True for arm in ("a", "b]", "x[b]")}))
+    old = replace(result, gates=tuple(replace(gate, kind="", arm="") for gate in result.gates))
+    assert with_gate_kinds(old) == result
