@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from pytest_convergence.gate import RunData, evaluate
 from pytest_convergence.gate.labels import labeller
+from pytest_convergence.gate.pass_k import check_seeds
 from pytest_convergence.gate.preflight import check_margins, too_few_units
 from pytest_convergence.model.result import Result
 from pytest_convergence.model.run import Run
@@ -40,5 +41,6 @@ def assess(
 
 def plan_warnings(tasks: Sequence[Task], candidates: int, settings: Settings) -> list[str]:
     """Why this plan could not promote anything. Raises where it could not be judged at all."""
+    check_seeds(settings)
     check_margins(settings)
     return list(map(too_few_to_promote, too_few_units(tasks, candidates, settings)))

@@ -2,6 +2,6 @@
 
 from pytest_convergence.gate.data import RunData
 from pytest_convergence.gate.evaluate import evaluate
-from pytest_convergence.gate.preflight import check_signal_names, plan_warnings
+from pytest_convergence.gate.preflight import check_signal_names
 
-__all__ = ["RunData", "check_signal_names", "evaluate", "plan_warnings"]
+__all__ = ["RunData", "check_signal_names", "evaluate"]

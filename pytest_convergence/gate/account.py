@@ -16,7 +16,7 @@ from pytest_convergence.gate.table import ERRORED, MISSED, PASSED, VOID, Metric,
 from pytest_convergence.model.metrics import built_in
 from pytest_convergence.model.run import Run
 from pytest_convergence.model.trials import Trial
-from pytest_convergence.stats import Flags, Ints
+from pytest_convergence.stats import Flags, Floats, Ints
 
 
 class Lack(IntEnum):
@@ -32,6 +32,11 @@ class Lack(IntEnum):
 class WorstCase(NamedTuple):
     pairs: Pairs  # of a table in which the values are filled in
     rows: Ints  # where they were
+
+
+class _Lacks(NamedTuple):
+    pairs: Ints
+    kinds: Ints
 
 
 def worst_case(pairs: Pairs, run: Run, *, promoting: bool = False) -> WorstCase | None:
@@ -52,21 +57,23 @@ def worst_case(pairs: Pairs, run: Run, *, promoting: bool = False) -> WorstCase 
     values, changed = {}, []
     for metric in metrics:
         own = whole.table.metrics[metric.name]
-        unknown = np.isnan(own.values)
-        if not unknown.any():
+        if not np.isnan(own.values).any():
             continue
-        sides = _one_sided(whole, own, unknown, len(table.trials))
         worst, best = _extremes(own, table)
         filled = own.values.copy()
-        for (rows, kinds), other, value in zip(
-            sides, sides[::-1], (worst, best) if promoting else (worst,), strict=False
-        ):
-            partners = whole.control if value == worst else whole.candidate
-            mine = whole.candidate if value == worst else whole.control
-            damage = np.abs(own.values[partners[rows]] - value)
-            counted = mine[rows[_beyond_allowance(kinds, other[1], damage, slack=not promoting)]]
-            filled[counted] = value
-            changed.append(counted)
+        lacks, excuses = (
+            _one_sided(whole, own, side, len(table.trials))
+            for side in (whole.candidate, whole.control)
+        )
+        fills = [(whole.candidate, whole.control, lacks, excuses.kinds, worst)]
+        if promoting:
+            ran = excuses.kinds != Lack.ABSENT  # a new task is no loss of the control's
+            excuses = _Lacks(excuses.pairs[ran], excuses.kinds[ran])
+            fills.append((whole.control, whole.candidate, excuses, lacks.kinds, best))
+        for rows, partners, (found, kinds), others, value in fills:
+            damage = np.abs(own.values[partners[found]] - value)
+            changed.append(rows[found[_beyond_allowance(kinds, others, damage, not promoting)]])
+            filled[changed[-1]] = value
         values[metric.name] = dataclasses.replace(own, values=filled)
     if not any(map(len, changed)):
         return None
@@ -159,23 +166,20 @@ def _with_absent(pairs: Pairs, run: Run) -> Pairs:
     return Pairs(wider, control[order], np.hstack([pairs.candidate, added[0], lone[1]])[order])
 
 
-def _one_sided(pairs: Pairs, metric: Metric, unknown: Flags, held: int) -> list[tuple[Ints, Ints]]:
-    """The pairs in which the candidate alone lacks the value and why; then the control's."""
-    table, exposed = pairs.table, live(pairs)
-    sides = []
-    for own, other in ((pairs.candidate, pairs.control), (pairs.control, pairs.candidate)):
-        found = np.flatnonzero(unknown[own] & ~unknown[other])
-        rows = own[found]
-        kinds = np.array(
-            [Lack.ABSENT if row >= held else _lack(table.trials[row]) for row in rows.tolist()],
-            dtype=np.intp,
-        )
-        counts = exposed[found] | ((kinds != Lack.OUTAGE) & (metric.name != "latency_ms"))
-        if metric.binary and metric.sign < 0 and metric.name != table.primary:
-            # A trial that failed already counts against its arm, and is no sign of a rare harm.
-            counts &= ~np.isin(table.outcome[rows], (MISSED, ERRORED, VOID))
-        sides.append((found[counts], kinds[counts]))
-    return sides
+def _one_sided(pairs: Pairs, metric: Metric, side: Ints, real: int) -> _Lacks:
+    """The pairs in which this side alone lacks the value. Rows from `real` on are absent trials."""
+    table, unknown = pairs.table, np.isnan(metric.values)
+    found = np.flatnonzero(unknown[side] & (unknown[pairs.control] != unknown[pairs.candidate]))
+    rows = side[found]
+    kinds = np.array(
+        [Lack.ABSENT if row >= real else _lack(table.trials[row]) for row in rows.tolist()],
+        dtype=np.intp,
+    )
+    counts = live(pairs)[found] | ((kinds != Lack.OUTAGE) & (metric.name != "latency_ms"))
+    if metric.binary and metric.sign < 0 and metric.name != table.primary:
+        # A trial that failed already counts against its arm, and is no sign of a rare harm.
+        counts &= ~np.isin(table.outcome[rows], (MISSED, ERRORED, VOID))
+    return _Lacks(found[counts], kinds[counts])
 
 
 def _lack(trial: Trial) -> Lack:
@@ -184,7 +188,7 @@ def _lack(trial: Trial) -> Lack:
     return Lack.ERRORED if trial.outcome == "errored" else Lack.UNMEASURED
 
 
-def _beyond_allowance(kinds: Ints, others: Ints, damage: np.ndarray, *, slack: bool) -> Ints:
+def _beyond_allowance(kinds: Ints, others: Ints, damage: Floats, slack: bool) -> Ints:
     """Which of these lacks count. Those that matter least are the ones excused."""
     counted = [np.zeros(0, dtype=np.intp)]
     for kind in Lack if len(kinds) > 1 else ():  # one chance outage blocks nothing

@@ -122,8 +122,8 @@ class Contrast(ArmData):
         found = [
             *integrity.run_problems(table, run),
             *integrity.unmatched_problems(table, run),
-            *integrity.problems_of_arm(table, self.control, integrity.unmatched(table, run)),
-            *integrity.problems_of_arm(table, self.arm),
+            *integrity.arm_problems(table, self.control, integrity.unmatched(table, run)),
+            *integrity.arm_problems(table, self.arm),
             *integrity.other_judge(table, run, self.arm),
             *preference.problems(self.pairs),
         ]

@@ -94,7 +94,7 @@ class ArmData:
         return [
             *integrity.out_of_budget(self.run),
             *integrity.run_problems(self.table, self.run),
-            *integrity.problems_of_arm(self.table, self.arm),
+            *integrity.arm_problems(self.table, self.arm),
         ]
 
 

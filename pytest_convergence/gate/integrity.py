@@ -49,7 +49,7 @@ def out_of_budget(run: Run) -> Iterator[Finding]:
         yield Finding(kind="out_of_budget", detail=run.stop.reason)
 
 
-def problems_of_arm(table: TrialTable, arm: str, excused: Flags | None = None) -> Iterator[Finding]:
+def arm_problems(table: TrialTable, arm: str, excused: Flags | None = None) -> Iterator[Finding]:
     """What is wrong with one arm. It need have no result for the `excused` tasks."""
     rows = table.rows[arm]
     if not len(rows):
@@ -151,7 +151,3 @@ def _marked(table: TrialTable, tasks: Ints) -> Flags:
     marked = np.zeros(len(table.tasks), dtype=bool)
     marked[tasks] = True
     return marked
-
-
-def arm_problems(table: TrialTable, arm: str, excused: Flags) -> Iterator[str]:
-    return (found.detail or found.kind for found in problems_of_arm(table, arm, excused))

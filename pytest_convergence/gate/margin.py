@@ -128,8 +128,8 @@ class MarginTests:
     def _obstacles(self) -> list[Finding]:
         table, run = self.data.with_further_seeds, self.data.run
         found = [
-            *integrity.problems_of_arm(table, run.arms[0], integrity.unmatched(table, run)),
-            *integrity.problems_of_arm(table, self.arm),
+            *integrity.arm_problems(table, run.arms[0], integrity.unmatched(table, run)),
+            *integrity.arm_problems(table, self.arm),
         ]
         for name in margins(table):
             metric = self._pairs.table.metrics[name]

@@ -9,7 +9,6 @@ import numpy as np
 from pytest_convergence.gate.data import RunData
 from pytest_convergence.gate.findings import about_tasks
 from pytest_convergence.gate.integrity import unmatched
-from pytest_convergence.gate.table import TrialTable
 from pytest_convergence.model.result import Arm, Finding
 from pytest_convergence.model.trials import CallCounts
 
@@ -41,18 +40,6 @@ def run_notes(
         if control.models and now and set(control.models) != now:
             yield Finding(kind="other_models", fails=False)
         yield Finding(kind="baseline", fails=False)
-    repeating = [name for name in arms if _repeats_itself(table, name)]
+    repeating = [name for name in arms if table.repeats_itself(name)]
     for name in [""] if len(repeating) == len(arms) > 1 else repeating:
         yield Finding(kind="deterministic", fails=False, arm=name)
-
-
-def _repeats_itself(table: TrialTable, arm: str) -> bool:
-    first: dict[str, str] = {}
-    repeated = False
-    for row in table.rows[arm].tolist():
-        trial = table.trials[row]
-        if trial.behaviour and trial.output_bytes is not None:
-            repeated = repeated or trial.task in first
-            if first.setdefault(trial.task, trial.behaviour) != trial.behaviour:
-                return False
-    return repeated

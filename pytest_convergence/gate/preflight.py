@@ -13,7 +13,7 @@ from pytest_convergence.model.settings import Settings
 from pytest_convergence.model.trials import Task
 from pytest_convergence.signals import SIGNALS
 from pytest_convergence.stats.signflip import fewest_units
-from pytest_convergence.text import counted, quoted, suggestion
+from pytest_convergence.text import quoted, suggestion
 
 
 def check_signal_names(settings: Settings, own: Collection[str] = ()) -> None:
@@ -55,31 +55,4 @@ def too_few_units(tasks: Sequence[Task], candidates: int, settings: Settings) ->
         Finding(kind="too_few_units", subject=unit, count=count, total=needed, detail=side)
         for count, side, alpha in demands
         if count < (needed := math.ceil(fewest_units(alpha) / per_unit))
-    ]
-
-
-def plan_warnings(tasks: Sequence[Task], candidates: int, settings: Settings) -> list[str]:
-    """Reasons why this plan could not promote anything, however good the candidate."""
-    if settings.gate != "promote" or not candidates:
-        return []
-    visible: set[str] = set()
-    hidden: set[str] = set()
-    for task in tasks:
-        (hidden if task.is_hidden(settings.holdout) else visible).add(task.cluster or task.name)
-    noun = "cluster" if any(task.cluster for task in tasks) else "task"
-    if hidden or settings.holdout:
-        cure = "Add tasks, or change `holdout` or `looks`."
-        demands = [
-            (len(hidden), f"held-out {noun}", levels.per_look(settings.looks)),
-            (len(visible), f"visible {noun}", levels.EARNS_A_LOOK),
-        ]
-    else:
-        cure = "Add tasks, or run with --gate no-regression to block regressions only."
-        demands = [(len(visible), noun, levels.PROMOTION / candidates)]
-    per_unit = settings.seeds if settings.scope == "suite" else 1
-    return [
-        f"No candidate can be promoted on {counted(count, unit)}: that takes at least "
-        f"{-(-fewest_units(alpha) // per_unit)}. {cure}"
-        for count, unit, alpha in demands
-        if count * per_unit < fewest_units(alpha)
     ]

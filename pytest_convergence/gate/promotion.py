@@ -141,7 +141,7 @@ def _why_not_look(
         or run.failures
         or any(integrity.out_of_budget(run))
         or any(integrity.run_problems(table, run))
-        or any(integrity.problems_of_arm(table, name))
+        or any(integrity.arm_problems(table, name))
     ):
         return _no_look("cannot_promote")
     units = table.unit[hidden.task]

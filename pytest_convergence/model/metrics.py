@@ -32,7 +32,7 @@ METRICS = {
     "precision": BuiltIn("higher"),
     "recall": BuiltIn("higher"),
     "f1": BuiltIn("higher"),
-    "pass^k": BuiltIn("higher"),
+    "pass^k": BuiltIn("higher", gates=True),
 }
 
 FIELD_METRICS = tuple(name for name, metric in METRICS.items() if metric.field)

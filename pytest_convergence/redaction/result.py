@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Collection, Container, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -18,9 +19,11 @@ from pytest_convergence.model.result import (
     Result,
 )
 from pytest_convergence.model.run import Failure, Run
+from pytest_convergence.text import quoted
 
 HIDDEN_LABEL = "a held-out task"
 _ID = re.compile(r"\[.*]", re.DOTALL)
+_QUOTED = re.compile("`[^`]*`")
 _EXCEPTION = re.compile(r"[\w.]+(Error|Exception)\b")
 WithFindings = TypeVar("WithFindings", Gate, Comparison, Confirmation, MarginOutcome, Result)
 
@@ -41,6 +44,18 @@ class TaskNames:
     def in_full(self, names: Iterable[str]) -> tuple[str, ...]:
         return tuple(HIDDEN_LABEL if self.is_hidden(name) else name for name in names)
 
+    def in_sentence(self, text: str) -> str:
+        """One of our own sentences, which quote what they name."""
+        if not self.hidden:
+            return text
+        return _QUOTED.sub(
+            lambda found: HIDDEN_LABEL if found[0] in self._quoted else found[0], text
+        )
+
+    @cached_property
+    def _quoted(self) -> set[str]:
+        return {quoted(each) for name in self.hidden for each in (name, self.short(name))}
+
 
 def redact(result: Result, names: TaskNames) -> Result:
     """Rows and buckets need nothing: the gate makes them of visible tasks only."""
@@ -54,7 +69,8 @@ def redact(result: Result, names: TaskNames) -> Result:
 
 def _labelled(record: WithFindings, names: TaskNames) -> WithFindings:
     def labelled(finding: Finding) -> Finding:
-        return replace(finding, tasks=names.labels(finding.tasks))
+        tasks, detail = names.labels(finding.tasks), names.in_sentence(finding.detail)
+        return replace(finding, tasks=tasks, detail=detail)
 
     return replace(record, findings=tuple(map(labelled, record.findings)))
 
@@ -76,7 +92,13 @@ def _run(run: Run, names: TaskNames) -> Run:
         fields = ("unmatched", "deleted", "untested")
         against = replace(against, **{f: names.in_full(getattr(against, f)) for f in fields})
     return replace(
-        run, baseline=baseline, against=against, failures=tuple(map(_failure, run.failures))
+        run,
+        baseline=baseline,
+        against=against,
+        failures=tuple(map(_failure, run.failures)),
+        cut=run.cut and names.in_sentence(run.cut),
+        notes=tuple(map(names.in_sentence, run.notes)),
+        command=tuple(word for word in run.command if word.rpartition("=")[2] not in names.hidden),
     )
 
 

@@ -165,6 +165,8 @@ class Planner:
 def _paid(trial: Trial) -> float | None:
     """A shared call is in the cost of both arms, but is paid for once."""
     calls = trial.call_counts
-    if calls and calls.paid_usd is not None:
-        return calls.paid_usd
-    return 0.0 if calls and not calls.sent and calls.saved_usd is not None else trial.cost_usd
+    if calls and calls.shared and not calls.sent:
+        return calls.paid_usd or 0.0
+    if not calls or calls.paid_usd is None:
+        return trial.cost_usd
+    return max(calls.paid_usd, trial.cost_usd or 0) if calls.unpriced else calls.paid_usd

@@ -37,10 +37,14 @@ def test_no_held_out_name_or_message_is_in_a_result(fault, options, broken):
         return {**fault, "message": "SECRET"} if lost else True
 
     result = drive(
-        tasks, outcome, run={"against": against, "failures": (teardown,)}, **options
+        tasks,
+        outcome,
+        run={"against": against, "failures": (teardown,), "notes": ("Left out: `SECRET4`, `17`.",)},
+        **options,
     ).result
     assert b"SECRET" not in msgspec.json.encode(result)
     assert result.run.against.unmatched == ("a held-out task", "39")
+    assert result.notes[0] == "Left out: a held-out task, `17`."
     assert result.run.failures == (Failure(kind="teardown", name="a.py::test", message="KeyError"),)
 
 

@@ -107,7 +107,9 @@ def _critical_unjudged(found: Finding, result: Result) -> Wording:
 def _metric_missing(found: Finding, result: Result) -> Wording:
     return _unverified(
         f"{quoted(found.subject)} gates, but {quoted(found.arm)} has no result for it.",
-        "Record it in every arm, or check its spelling in the settings.",
+        "It needs as many seeds as its k, in every arm."
+        if found.subject.startswith("pass^")
+        else "Record it in every arm, or check its spelling in the settings.",
     )
 
 
