@@ -63,6 +63,17 @@ def test_a_kill_in_mid_round_loses_nothing_that_was_kept(project, loop, hanging_
     assert not list((project.outside / "scratch").iterdir())
 
 
+def test_an_interrupt_ends_every_worker_that_runs_beside_another(project, loop, hanging_loop):
+    project.with_rubric(worker=by_round(add("alpha"), f"{HANG_ONCE}; true"), workers=2)
+    process, child = hanging_loop()
+    process.terminate()
+    process.wait(60)
+    wait_for(lambda: not running(child))
+    assert (project.rounds, list((project.outside / "scratch").iterdir())) == ([], [])
+    loop("--max-rounds", "2")
+    assert project.outcomes == ["kept", "empty"]
+
+
 def test_a_kill_during_the_eval_keeps_the_champion_and_the_bill(project, loop, hanging_loop):
     run = f'eval_() {{ {PYTEST} "$@"; test $CONVERGENCE_ROUND != 1 || {HANG_ONCE}; }}; eval_'
     test = PYTEST_EVAL.replace("seed):", "seed, trial):\n    trial.record(cost_usd=1)")

@@ -121,6 +121,23 @@ def test_40_percent_are_held_out_unless_the_project_says_none(project, loop, set
     assert project.evals[-1]["holdout"] == (0 if setting else 0.4)
 
 
+@pytest.mark.parametrize(("primary", "seeds"), [("f1", 1), ("pass^k", 2), ("latency_ms", 1)])
+def test_any_primary_metric_can_drive_a_loop(project, loop, primary, seeds):
+    system = """\
+LEVEL = 15
+
+def answer(task, seed):
+    right, label = task["n"] < LEVEL, task["slice"]
+    recorded = {"expected": label, "predicted": label if right else "odd"}
+    return {"passed": right, "latency_ms": 1 if right else 9, **recorded}
+"""
+    files = {"system.py": system, "convergence.yaml": f"seeds: {seeds}\nprimary: {primary}"}
+    worker = by_round(set_level(5), set_level(60))
+    project.with_eval(files, eval={"run": QUICK_EVAL, "target": 1}, worker=worker)
+    ran = loop("--max-rounds", "2")
+    assert (ran.code, project.outcomes) == (0, ["no-gain", "kept"]), ran.output
+
+
 def together(count):
     """Each worker waits until all have started."""
     started = '"$OUTSIDE"/started-*'

@@ -82,3 +82,24 @@ def test_each_measurement_gives_the_evals_seeds_that_they_have_not_had(project, 
     assert loop().code == 0
     seen = sorted((project.outside / "seen").read_text().splitlines())
     assert seen == ["15 1 1", *(f"{level} {n} {n}" for level in (15, 60) for n in (1, 2, 3))]
+
+
+def test_a_preference_between_outputs_can_drive_a_loop(project, loop):
+    test = """\
+import pytest
+import system
+
+
+def longer(input, first, second):
+    return "first" if len(first) > len(second) else "second"
+
+
+@pytest.mark.convergence(tasks="tasks.json", prefer=longer)
+def test_answer(task, trial):
+    trial.record(output=task["id"] * (system.LEVEL + task["n"]))
+"""
+    settings = "seeds: 1\nsignals: {content_similarity: false}"
+    files = {"test_system.py": test, "convergence.yaml": settings}
+    project.with_eval(files, eval={"run": PYTEST, "target": 0.9}, worker=set_level(60))
+    ran = loop()
+    assert (ran.code, project.looks) == (0, [(1, True)]), ran.output

@@ -47,9 +47,9 @@ class PytestEval(Evaluation):
     def __init__(self, suite: Suite) -> None:
         super().__init__(suite.slot)
         self._suite, self._settings, self.sign = suite, suite.settings, suite.sign
-        self._rate = suite.primary == "passed"
+        self._counts_passes = suite.primary == "passed"
         self._deciding = suite.heldout or suite.visible  # the tasks that a look rests on
-        if self._rate and (self.spec.target or 0) > 1:
+        if suite.rate and (self.spec.target or 0) > 1:
             raise Ended("NOT_VERIFIED", "`eval.target` is above 1. For 90% of trials, write 0.9.")
 
     def introduce(self) -> Iterator[str]:
@@ -60,8 +60,10 @@ class PytestEval(Evaluation):
             yield f"{seen.summary} {hidden} held out, to certify the sum of the kept steps."
         else:
             yield f"{seen.summary} With `holdout: 0`, a gain is certified for these tasks only."
-        if smallest := certifiable_gain(base.journal.trials, self._settings):
-            size = points(smallest) if self._rate else number(smallest)
+        if suite.primary == "preference":
+            yield "What gain it can certify is not known until two versions have been compared."
+        elif smallest := certifiable_gain(base.journal.trials, self._settings):
+            size = points(smallest) if suite.rate else number(smallest)
             yield f"This suite can certify a total gain of {size} or more, four times in five."
         else:
             yield "This suite is too small to certify any gain reliably. Add tasks that it misses."
@@ -73,8 +75,7 @@ class PytestEval(Evaluation):
         kept: RunFolder | None = None
 
         def sides(run: RunFolder, first_seed: int = 0) -> tuple[Floats, Floats]:
-            chosen = [trial for trial in run.journal.trials if trial.seed >= first_seed]
-            before, after = (trials.values(chosen, a, suite.visible, self._settings) for a in arms)
+            before, after = trials.values(run, suite.visible, self._settings, first_seed)
             return before, after
 
         def measure(seeds: int) -> tuple[Floats, Floats]:
@@ -90,7 +91,7 @@ class PytestEval(Evaluation):
         record.gain = gain.size
         record.run = change.run = kept.path.name
         name = f"Visible {metric_name(suite.primary)}"
-        record.reason = described(name, gain, suite.sign, rate=self._rate)
+        record.reason = described(name, gain, suite.sign, rate=suite.rate)
         lifted = trials.lifted_slices(suite.visible_tasks, *sides(kept))
         record.slices = dict(list(lifted.items())[:_MOST_SLICES])
         record.misses = (
@@ -205,7 +206,7 @@ class PytestEval(Evaluation):
                 f"All {settings.looks} looks at the held-out tasks are spent. Add tasks until over "
                 "half of the held-out ones are new, and start again with --restart.",
             )
-        if not self._rate:
+        if not self._counts_passes:
             return super().obstacle()
         missed = {trial.task for trial in suite.base_run().journal.trials if not trial.passed}
         held = len(missed.intersection(self._deciding))
@@ -256,7 +257,7 @@ class PytestEval(Evaluation):
         return None
 
     def _conclude(self, run: RunFolder) -> Result:
-        run.settings = replace(self._settings, arms=run.settings.arms)
+        run.settings = replace(self._suite.settings_for(run.run.arms), arms=run.settings.arms)
         return conclude(run, root=self.workspace.file.parent, hooks=self._suite.hooks)
 
     def _champion_run(self) -> RunFolder:
@@ -272,5 +273,5 @@ class PytestEval(Evaluation):
         return math.nan if np.isnan(means).all() else float(np.nanmean(means))
 
     def _reaches(self, run: RunFolder, tasks: Sequence[str]) -> bool:
-        target = 1 if self.spec.target is None and self._rate else self.spec.target
+        target = 1 if self.spec.target is None and self._counts_passes else self.spec.target
         return target is not None and self._level(run, tasks) >= self._suite.sign * target - 1e-9

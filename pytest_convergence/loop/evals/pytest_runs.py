@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pytest_convergence.calls.store import store_folder
 from pytest_convergence.commits.guard import Guard
 from pytest_convergence.errors import InputError
 from pytest_convergence.loop.evals.base import Unmeasured
@@ -64,8 +65,11 @@ def run_pytest(slot: Slot, request: Request) -> Ran:
     ]
     guard = _guard(slot, last / "guard")
     paths = {name: tree.environment().get(name, "") for name in ("PATH", "PYTHONPATH")}
-    env = guard.variables(paths) | {
+    env = {
+        **guard.variables(paths),
         shortcuts.VARIABLE: str(last / "checks.json"),
+        # The project's stored answers serve every tree, and none are left behind with one.
+        "CONVERGENCE_CALLS": str(store_folder(workspace.file.parent)),
         "GITHUB_ACTIONS": "",
     }
     try:

@@ -46,7 +46,7 @@ class Suite:
         self.tasks, written = base.tasks, base.settings
         pinned, default = any(task.heldout for task in self.tasks), state.default_holdout
         self.holds_out_by_default = bool(default) and not pinned and written.holdout in (0, default)
-        self.primary = TrialTable(base.journal.trials, base.run.arms, written).primary
+        self.primary, self.rate = _primary(base)
         self.sign = -1 if written.direction(self.primary) == "lower" else 1
         self.settings = replace(
             written,
@@ -70,6 +70,11 @@ class Suite:
         self._first_signals: dict[str, float] = {}
         signals = self._alone(base).signals["champion"]
         self._first_signals = {n: s.value for n, s in signals.items() if s.value is not None}
+
+    def settings_for(self, arms: Sequence[str]) -> Settings:
+        """A version by itself is preferred to nothing, and is judged by what it has."""
+        alone = len(arms) == 1 and self.primary == "preference"
+        return replace(self.settings, primary=None) if alone else self.settings
 
     def base_run(self) -> RunFolder:
         state = self.state
@@ -177,7 +182,7 @@ class Suite:
     def _assess(self, run: RunFolder, chosen: Sequence[Trial], gate: Any) -> Result:
         chosen = [trial for trial in chosen if trial.task not in self.hidden]
         seeds = len({trial.seed for trial in chosen}) or 1
-        settings = replace(self.settings, gate=gate, holdout=0, seeds=seeds)
+        settings = replace(self.settings_for(run.run.arms), gate=gate, holdout=0, seeds=seeds)
         facts = Run(arms=run.run.arms, first_signals=self._first_signals)
         return assess(chosen, settings, facts, load=run.journal.load, hooks=self.hooks)
 
@@ -189,8 +194,19 @@ class Suite:
         def load(trial: Trial) -> Trial:
             return replace(run.journal.load(replace(trial, arm=arm)), arm=trial.arm)
 
-        settings = replace(self.settings, gate="none", holdout=0)
+        settings = replace(self.settings_for([arm]), gate="none", holdout=0)
         return assess(own, settings, Run(arms=("champion",)), load=load, hooks=self.hooks)
 
     def _open(self, name: str) -> RunFolder:
         return RunFolder.open(self.workspace.folder.path / "runs" / name)
+
+
+def _primary(base: RunFolder) -> tuple[str, bool]:
+    """The metric that a comparison would rest on, and whether it is a share of trials."""
+    table = TrialTable(base.journal.trials, base.run.arms, base.settings)
+    missed = any(trial.outcome == "missed" for trial in base.journal.trials)
+    if not base.settings.primary and not missed and any(task.prefers for task in base.tasks):
+        return "preference", False
+    # Measurements differ in their number of seeds, which must not change the metric.
+    name = table.primary.replace("^k", f"^{base.settings.seeds}")
+    return name, table.metrics[table.primary].rate

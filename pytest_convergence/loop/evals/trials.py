@@ -31,19 +31,26 @@ def own_trials(run: RunFolder, tasks: Collection[str]) -> list[Trial]:
     return [t for t in run.journal.trials if t.arm == run.run.arms[-1] and t.task in tasks]
 
 
-def values(trials: Sequence[Trial], arm: str, tasks: Sequence[str], settings: Settings) -> Floats:
-    """The primary metric by task and seed, negated where lower is better."""
-    table = TrialTable(trials, list(dict.fromkeys([arm, *(t.arm for t in trials)])), settings)
-    metric, rows = table.metrics[table.primary], table.rows[arm]
-    seeds, place = np.unique(table.seed), {name: n for n, name in enumerate(tasks)}
-    found = np.full((len(tasks) + 1, len(seeds)), np.nan)
-    task = np.array([place.get(name, -1) for name in table.tasks], dtype=np.intp)[table.task[rows]]
-    found[task, np.searchsorted(seeds, table.seed[rows])] = metric.sign * metric.values[rows]
-    return found[:-1]
+def values(
+    run: RunFolder, tasks: Sequence[str], settings: Settings, first_seed: int = 0
+) -> list[Floats]:
+    """For each arm, the primary metric by task and seed, negated where lower is better."""
+    place = {name: n for n, name in enumerate(tasks)}
+    chosen = [t for t in run.journal.trials if t.task in place and t.seed >= first_seed]
+    table = TrialTable(chosen, run.run.arms, settings)
+    metric, seeds = table.metrics[table.primary], np.unique(table.seed)
+    order = np.array([place[name] for name in table.tasks], dtype=np.intp)
+    found = []
+    for every in table.rows.values():
+        rows = every[metric.known(every, table.task[every])]
+        found.append(np.full((len(tasks), len(seeds)), np.nan))
+        cells = order[table.task[rows]], np.searchsorted(seeds, table.seed[rows])
+        found[-1][cells] = metric.sign * metric.of(rows, table.task[rows])
+    return found
 
 
 def task_means(run: RunFolder, tasks: Sequence[str], settings: Settings) -> Floats:
-    found = values(own_trials(run, {*tasks}), run.run.arms[-1], tasks, settings)
+    found = values(run, tasks, settings)[-1]
     counts = np.sum(~np.isnan(found), axis=1)
     return np.where(counts, np.nansum(found, axis=1) / np.maximum(counts, 1), np.nan)
 
