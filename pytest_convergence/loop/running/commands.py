@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from threading import Thread
+from threading import Event, Thread
 from typing import IO
 
 from pytest_convergence.loop.roles.answers import last_words
@@ -27,6 +27,7 @@ _PROGRAM = re.compile(
     r"(?:(?:\S*python[\d.]*|sh|bash|node|ruby|perl)\s+(?:-\w\s+)*)?[\"']?([\w./-]+)"
 )
 _DRAIN_SECONDS = 1
+_STOP_SECONDS = 0.2  # at most, until a command notices `stopped`
 # Its input closes when the loop dies, even by SIGKILL, so no worker runs on unwatched.
 _GUARD = 'read -r _; kill -s KILL -- "-$0"'
 
@@ -76,11 +77,11 @@ def run_command(
     timeout: float,
     stdin: Path | None = None,
     arguments: Sequence[str] = (),
-    running: set[int],
+    stopped: Event,
 ) -> Finished:
     """Run a shell command in a process group of its own, none of which is left when it ends.
 
-    `running` holds the group meanwhile, so that another thread can end it.
+    Another thread can end it early by setting `stopped`.
     """
     script = f'{command.rstrip()} "$@"' if arguments else command
     start = time.monotonic()
@@ -103,21 +104,16 @@ def run_command(
         # Waiting in a thread ends the moment that the command does; `wait(timeout)` polls.
         waiter = Thread(target=process.wait, daemon=True)
         waiter.start()
-        running.add(process.pid)
-        try:
-            waiter.join(timeout)
-            code = process.returncode
-        finally:
-            running.remove(process.pid)
-            kill_group(process.pid)
+        while waiter.is_alive() and not stopped.is_set():
+            if (left := start + timeout - time.monotonic()) <= 0:
+                break
+            waiter.join(min(left, _STOP_SECONDS))
+        code = process.returncode
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
         waiter.join()
     stdout, stderr = (stream.text() for stream in streams)
     return Finished(code, stdout, stderr, time.monotonic() - start)
-
-
-def kill_group(leader: int) -> None:
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(leader, signal.SIGKILL)
 
 
 class _Tail(Thread):

@@ -60,7 +60,7 @@ class Slot:
                 timeout=seconds,
                 stdin=stdin,
                 arguments=arguments,
-                running=workspace.running,
+                stopped=workspace.stopped,
             )
         workspace.folder.keep(self.round, f"{name}.log", terminal_text(done.output) + "\n")
         if done.code is None:

@@ -8,14 +8,13 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from threading import RLock
+from threading import Event, RLock
 
 from msgspec.structs import replace
 
 from pytest_convergence.errors import InputError
 from pytest_convergence.loop.config import Config, Item
 from pytest_convergence.loop.guards.watchdog import stamps
-from pytest_convergence.loop.running.commands import kill_group
 from pytest_convergence.loop.state import Ended, State
 from pytest_convergence.loop.storage import CERTIFIED_PATCH, UNCONFIRMED_PATCH, LoopFolder
 from pytest_convergence.loop.versions.repository import Repository
@@ -50,9 +49,9 @@ class Workspace:
         self.folder, self.repository, self.history = folder, repository, history
         self.lock = RLock()
         self.breaches: set[str] = set()  # what commands touched outside their trees
-        self.running: set[int] = set()  # process groups
+        self.stopped = Event()  # ends the commands of every thread, and lets none start another
         self.reserved_usd = self.reserved_seconds = 0.0  # for the last look
-        self._clock, self._stopped = time.monotonic(), False
+        self._clock = time.monotonic()
         self._saved = self._state_stamps()
         sweep(state)
         self.save()
@@ -64,12 +63,6 @@ class Workspace:
             self.state.scratch.append(str(home))
             self.save()
         return home
-
-    def stop(self) -> None:
-        """End the commands of every thread, and let none start another."""
-        self._stopped = True
-        for group in list(self.running):
-            kill_group(group)
 
     def close(self) -> None:
         sweep(self.state)
@@ -133,7 +126,7 @@ class Workspace:
 
     def seconds_left(self) -> float:
         """Raises Ended where there are none."""
-        if self._stopped:
+        if self.stopped.is_set():
             raise KeyboardInterrupt
         self._tick()
         minutes = self.config.limits.minutes or math.inf

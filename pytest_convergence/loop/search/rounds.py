@@ -61,7 +61,7 @@ def _play(attempts: Sequence[Attempt], slots: Sequence[Slot]) -> None:
             for future in as_completed([pool.submit(each.play) for each in attempts]):
                 future.result()
         except BaseException:
-            slots[0].workspace.stop()
+            slots[0].workspace.stopped.set()
             raise
     for slot in slots:
         slot.alone = True
