@@ -94,9 +94,12 @@ def run(args: argparse.Namespace) -> int:
     notes: list[str] = []
     if paths:
         hooks = load_hooks(settings.plugins, root)
-        if settings == Settings() and (saved := open_run(paths[0])):
-            settings = saved.settings  # this folder has none, so the run is another project's
-        trials, found, *_ = read_trials(paths, settings, input_choices(args), hooks)
+        if saved := open_run(paths[0]):
+            if settings == Settings():
+                settings = saved.settings  # this folder has none, so the run is another project's
+            elif settings.gate == Settings().gate:  # these two are mostly given as options
+                settings = replace(settings, gate=saved.settings.gate, margin=saved.settings.margin)
+        trials, found, settings = read_trials(paths, settings, input_choices(args), hooks)
         pilot = Pilot.of(trials, found.arms, settings)
         notes += found.notes
         if found.cut or found.stop:

@@ -66,6 +66,11 @@ class Classes:
             np.array(correct, float),
         )
 
+    @property
+    def guessed(self) -> str | None:
+        """The positive class, where only its rarity made it so."""
+        return self.scored[0] if len(self.scored) == 1 and self.scored != (_YES,) else None
+
     def any_scored(self, rows: Ints, tasks: Ints) -> bool:
         return bool((self.expected[self._held(rows, tasks)] != NO_CLASS).any())
 

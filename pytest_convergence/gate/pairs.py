@@ -104,9 +104,14 @@ class Measured:
         tasks, control = grouped_means(self.pairs.task, self.control)
         return tasks, control, grouped_means(self.pairs.task, self.candidate)[1]
 
+    @property
+    def own_by_task(self) -> tuple[Ints, Floats, Floats]:
+        """As `by_task`, in figures that mean something for one task."""
+        return self.by_task
+
     @cached_property
     def task_differences(self) -> Floats:
-        return _difference(*self.by_task[1:])
+        return _difference(*self.own_by_task[1:])
 
     @cached_property
     def delta(self) -> float:
@@ -158,11 +163,12 @@ class MeasuredClasses(Measured):
     after: Predictions
 
     @cached_property
-    def task_differences(self) -> Floats:
-        """In the share of right answers, since a task has no F1 of its own."""
+    def own_by_task(self) -> tuple[Ints, Floats, Floats]:
+        """The share of right answers, since a task has no F1 of its own."""
         correct = self.pairs.table.metrics[self.before.measure].values
-        plain = self.pairs.between(correct[self.pairs.control], correct[self.pairs.candidate])
-        return plain.task_differences
+        return self.pairs.between(
+            correct[self.pairs.control], correct[self.pairs.candidate]
+        ).by_task
 
     @cached_property
     def by_unit(self) -> tuple[Floats, Floats]:

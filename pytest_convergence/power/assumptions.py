@@ -157,8 +157,8 @@ def _changes(suite: SuiteModel, pilot: Pilot | None, stated: Stated) -> dict[Goa
     changes = {goal: change for goal, change in asked.items() if change is not None}
     for goal, change in changes.items():
         if change > (largest := largest_change(suite, goal)) + 1e-9:
-            show = points if suite.binary else number
-            hint = " Write 5 points as 5% or 0.05." if suite.binary else ""
+            show = points if suite.rate else number
+            hint = " Write 5 points as 5% or 0.05." if suite.rate else ""
             raise InputError(
                 f"The control has room for a {goal} of {show(largest)} at most, "
                 f"not {show(change)}.{hint}"

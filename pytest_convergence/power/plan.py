@@ -112,7 +112,7 @@ def make_plan(
     confirms = suite.settings.confirm is not False
     return Plan(
         primary=suite.primary,
-        rate=suite.binary,
+        rate=suite.rate,
         power=power,
         size=_size(suite, known),
         smallest_gain=sizing.smallest_change(suite, "gain", power),

@@ -52,6 +52,11 @@ class SuiteModel:
         return self.tasks * self.seeds * self.arms
 
     @property
+    def rate(self) -> bool:
+        """Whether changes are shown in points."""
+        return self.binary or not self.seeds_are_units
+
+    @property
     def repeats(self) -> int:
         """The suite test's units in each task."""
         return self.seeds if self.seeds_are_units else 1
