@@ -19,6 +19,7 @@ from pytest_convergence.plugin.execute.awaiting import CANCEL_SECONDS, EventLoop
 from pytest_convergence.plugin.execute.recorder import TrialRecorder
 
 RUNNER = "convergence-runner"  # where it is registered, it gives each trial its recorder
+_PLAIN = pytest.StashKey[dict[str, Any]]()
 
 
 class Caller:
@@ -36,11 +37,14 @@ class Caller:
             return
         if not item.config.pluginmanager.has_plugin(RUNNER):
             item.stash[RECORDER] = TrialRecorder(slot.key, self._settings())
-        # pytest sets up no fixture whose value is already there, which saves a fifth of its work.
+        # pytest sets up no fixture whose value is already there, which saves a third of its work.
         recorder = item.stash[RECORDER]
         item.funcargs.update(arm=recorder.arm, trial=recorder)
         if "seed" not in private.params_of(slot.template.item):
             item.funcargs["seed"] = recorder.seed
+        if _PLAIN not in slot.template.item.stash:
+            slot.template.item.stash[_PLAIN] = _plain_parameters(slot.template.item)
+        item.funcargs.update(slot.template.item.stash[_PLAIN])
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, object, object]:
@@ -105,6 +109,16 @@ class Caller:
             result = self._loop.run(result)
         _check_returned(result)
         return True
+
+
+def _plain_parameters(item: pytest.Function) -> dict[str, Any]:
+    """The values that `parametrize` marks give as they are, through no fixture."""
+    params, names = private.params_of(item), []
+    for mark in item.iter_markers("parametrize"):
+        if len(mark.args) == 2 and mark.kwargs.keys() <= {"ids"}:
+            given = mark.args[0]
+            names += given.replace(",", " ").split() if isinstance(given, str) else given
+    return {name: params[name] for name in names if name in params}
 
 
 def _check_returned(result: object) -> None:

@@ -158,13 +158,7 @@ class Runner:
 
     def _attempt_once(self, trial: RunningTrial) -> BaseException | None:
         item, slot = trial.item, trial.slot
-
-        @contextmanager
-        def watched() -> Iterator[None]:
-            with graders.watching(), trial.calls.judging():
-                yield
-
-        key, judge = slot.key._replace(arm=slot.given_arm), Judging(watched)
+        key, judge = slot.key._replace(arm=slot.given_arm), Judging(partial(_watched, trial))
         attempt = Attempt(
             TrialRecorder(key, self._evals.settings, judge), judge, Limit(trial.give_up)
         )
@@ -179,3 +173,10 @@ class Runner:
             CURRENT.reset(token)
             del self._phases.running[item.nodeid], item.stash[RECORDER], item.stash[LIMIT]
         return attempt.ending.fault
+
+
+@contextmanager
+def _watched(trial: RunningTrial) -> Iterator[None]:
+    """Around a judge's work."""
+    with graders.watching(), trial.calls.judging():
+        yield
