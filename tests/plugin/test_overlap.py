@@ -80,7 +80,8 @@ def test_the_statistics_are_those_of_a_serial_run(project):
         trial.record(output=f"{n} {arm}", score=trial.rng.random(), cost_usd=1, latency_ms=n)
         if n == 1: raise KeyError
         if n == 2 and seed == 1: trial.void("no judge")
-        assert trial.rng.random() < 0.8 and (n, arm) != (3, "b")
+        assert trial.rng.random() < 0.8 or n < 5
+        assert (n, arm) != (3, "b")
         """
     project.eval(body, tasks=12)
     serial = project.run("--arms a,b --gate no-regression")

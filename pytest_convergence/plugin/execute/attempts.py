@@ -5,19 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import pytest
 from msgspec.structs import replace
 
 from pytest_convergence.model.rows import trial_from_row
-from pytest_convergence.model.trials import CallCounts, Trial
+from pytest_convergence.model.trials import CallCounts, Outcome, Task, Trial, TrialKey
 from pytest_convergence.plugin.collect.catalog import Job, blank_row
 from pytest_convergence.plugin.collect.slots import Slot
 from pytest_convergence.plugin.execute.endings import Ending, decisive
 from pytest_convergence.plugin.execute.judging import Judging
 from pytest_convergence.plugin.execute.recorder import ADDED_UP, TrialRecorder
 from pytest_convergence.plugin.execute.timeouts import Limit, TrialTimeout
+from pytest_convergence.text import encodable
 
 if TYPE_CHECKING:
     from pytest_convergence.calls import TrialCalls
@@ -55,23 +57,26 @@ class RunningTrial:
 
     def result(self) -> Trial:
         *earlier, last = self.attempts
-        ending, template = last.ending, self.slot.template
+        ending, task, entry = last.ending, self.slot.template.task, self.slot.template.entry
         # To run again because the judge failed is not held against the arm.
         retried = [attempt for attempt in earlier if not attempt.ending.by_judge]
-        row: dict[str, Any] = {"input": template.entry, "latency_ms": last.latency_ms}
-        row |= last.recorder.recorded | blank_row(template.task, self.slot.key, ending.outcome)
+        row: dict[str, Any] = {} if entry is None else {"input": entry}
+        row |= last.recorder.recorded
         for name in ADDED_UP:
             if amounts := _recorded(name, [*retried, last]):
                 row[name] = sum(amounts)
-        if row["latency_ms"] is not None:
-            lost = sum(each.latency_ms or 0 for each in retried if each.ending.timed_out)
-            row["latency_ms"] += lost
-        if ending.message:
-            row.update(message=ending.message, transient=ending.is_transient)
         if last.preference:
             row["preference"], row["preference_flipped"] = last.preference
-        trial = trial_from_row({name: value for name, value in row.items() if value is not None})
-        trial.retries, trial.judge_failed = len(retried), ending.by_judge
+        if row:
+            trial = trial_from_row(row | blank_row(task, self.slot.key, ending.outcome))
+        else:  # checking a row takes a tenth of an empty trial's time
+            trial = replace(_blank(task, ending.outcome), arm=self.slot.arm, seed=self.slot.seed)
+        if (latency := row.get("latency_ms", last.latency_ms)) is not None:
+            lost = [each.latency_ms or 0 for each in retried if each.ending.timed_out]
+            trial.latency_ms = float(latency + sum(lost))
+        trial.message = ending.message and encodable(ending.message)
+        trial.retries, trial.transient = len(retried), ending.is_transient
+        trial.judge_failed = ending.by_judge
         self.calls.fill(trial)
         self._count_payment(trial)
         return trial
@@ -83,6 +88,11 @@ class RunningTrial:
         paid += sum(attempt.judge.cost_usd for attempt in self.attempts)
         if counts.paid_usd is None and paid > (trial.cost_usd or 0):
             trial.call_counts = replace(counts, paid_usd=paid)
+
+
+@lru_cache(maxsize=64)
+def _blank(task: Task, outcome: Outcome) -> Trial:
+    return trial_from_row(blank_row(task, TrialKey(task.name, "any", 1), outcome))
 
 
 def _recorded(name: str, attempts: list[Attempt]) -> list[float]:
