@@ -1,5 +1,7 @@
 """What people bring from ordinary pytest: decorators, marks, node ids and fixtures of their own."""
 
+import unittest.mock  # noqa: F401 - pytest must find the module that a run in this process imports
+
 import pytest
 
 from tests.plugin.project import LOG, WAYS, XDIST

@@ -83,7 +83,7 @@ def test_the_statistics_are_those_of_a_serial_run(project):
         assert trial.rng.random() < 0.8 or n < 5
         assert (n, arm) != (3, "b")
         """
-    project.eval(body, tasks=12)
+    project.eval(body, tasks=20)
     serial = project.run("--arms a,b --gate no-regression")
     overlapped = project.run("--arms a,b --gate no-regression --overlap 16", process=True)
     assert any(trial.get("confirmation") for trial in serial.trials)
