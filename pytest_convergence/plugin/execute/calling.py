@@ -113,7 +113,8 @@ class Caller:
 
 def _plain_parameters(item: pytest.Function) -> dict[str, Any]:
     """The values that `parametrize` marks give as they are, through no fixture."""
-    params, names = private.params_of(item), []
+    params = private.params_of(item)
+    names: list[str] = []
     for mark in item.iter_markers("parametrize"):
         if len(mark.args) == 2 and mark.kwargs.keys() <= {"ids"}:
             given = mark.args[0]
