@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Set
 
 import numpy as np
 
 from pytest_convergence.gate.buckets import message_buckets, miss_buckets
+from pytest_convergence.gate.data import RunData
 from pytest_convergence.gate.table import ERRORED, MISSED, OUTCOMES, VOID, TrialTable, distinct
 from pytest_convergence.model.result import Arm
-from pytest_convergence.model.trials import Trial
 from pytest_convergence.stats import Ints
 from pytest_convergence.stats.rates import pass_k
 
@@ -18,15 +18,10 @@ _LARGEST_K = 10
 _MOST_MODELS = 10
 
 
-def describe_arm(
-    table: TrialTable, name: str, others: Sequence[Trial], *, planned: int, visible_only: bool
-) -> Arm:
-    """`visible_only` keeps the held-out results of a candidate that earned no look out of it.
-
-    `others` are its trials beyond the plan, and those that a recheck superseded.
-    """
-    rows = table.rows[name]
-    everything = [*(trial for trial in table.trials_of(name) if not trial.confirmation), *others]
+def describe_arm(data: RunData, name: str, *, planned: int, visible_only: bool) -> Arm:
+    """`visible_only` keeps the held-out results of a candidate that earned no look out of it."""
+    table, rows = data.table, data.table.rows[name]
+    everything = data.by_arm[name]
     visible = rows[~table.heldout[table.task[rows]]]
     if visible_only:
         planned, rows = planned - (len(rows) - len(visible)), visible
@@ -50,7 +45,7 @@ def describe_arm(
         cost_usd=math.fsum(costs) if costs else None,
         spent_usd=math.fsum(spent) if costs else None,
         models=_named({trial.model for trial in everything}),
-        judges=_named({trial.judge for trial in everything}),
+        judges=_named(data.judges[name]),
         errors=message_buckets(table, rows[outcome >= ERRORED], "no cause was given"),
         buckets=miss_buckets(table, rows[(outcome == MISSED) | (outcome == ERRORED)]),
     )
@@ -76,5 +71,5 @@ def _slice_means(table: TrialTable, rows: Ints) -> dict[str, float]:
     }
 
 
-def _named(names: set[str | None]) -> tuple[str, ...]:
+def _named(names: Set[str | None]) -> tuple[str, ...]:
     return tuple(sorted(filter(None, names))[:_MOST_MODELS])

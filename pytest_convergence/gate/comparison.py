@@ -124,7 +124,7 @@ class Contrast(ArmData):
             *integrity.unmatched_problems(table, run),
             *integrity.arm_problems(table, self.control, integrity.unmatched(table, run)),
             *integrity.arm_problems(table, self.arm),
-            *integrity.other_judge(table, run, self.arm),
+            *integrity.other_judge(self.data.judges[self.control], self.data.judges[self.arm], run),
             *preference.problems(self.pairs),
         ]
         found = found or list(integrity.pairing_problems(self.pairs, self.control, self.arm, run))

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 class RunData:
     table: TrialTable  # the planned trials, or the live ones that rechecked them
     run: Run  # with its arms named
+    trials: Sequence[Trial] = ()  # every one
     fresh: Sequence[Trial] = ()  # all that are beyond the plan
     superseded: Sequence[Trial] = ()  # the planned trials of rechecked tasks
     load: Loader = as_is
@@ -43,8 +44,9 @@ class RunData:
         """Trials of arms that `run` does not name are left out."""
         arms = run.arms or tuple(dict.fromkeys(trial.arm for trial in trials)) or ("default",)
         wanted = set(arms)
-        planned = [trial for trial in trials if not trial.confirmation and trial.arm in wanted]
-        fresh = [trial for trial in trials if trial.confirmation and trial.arm in wanted]
+        trials = [trial for trial in trials if trial.arm in wanted]
+        fresh = [trial for trial in trials if trial.confirmation]
+        planned = [trial for trial in trials if not trial.confirmation] if fresh else trials
         if unmatched := set(run.unmatched):
             planned = [t for t in planned if t.arm != arms[0] or t.task not in unmatched]
         superseded = []
@@ -53,11 +55,23 @@ class RunData:
             superseded = [trial for trial in planned if (trial.task, trial.arm) in cells]
             planned = [trial for trial in planned if (trial.task, trial.arm) not in cells] + live
         table = TrialTable(planned, arms, settings)
-        return cls(table, replace(run, arms=arms), fresh, superseded, load, hooks)
+        return cls(table, replace(run, arms=arms), trials, fresh, superseded, load, hooks)
 
     @cached_property
     def signals(self) -> dict[str, dict[str, Signal]]:
         return all_signals(self.table, self.load, self.hooks)
+
+    @cached_property
+    def by_arm(self) -> dict[str, list[Trial]]:
+        found: dict[str, list[Trial]] = {arm: [] for arm in self.run.arms}
+        for trial in self.trials:
+            found[trial.arm].append(trial)
+        return found
+
+    @cached_property
+    def judges(self) -> dict[str, set[str]]:
+        """The names that each arm recorded."""
+        return {arm: {t.judge for t in own if t.judge} for arm, own in self.by_arm.items()}
 
     @cached_property
     def with_further_seeds(self) -> TrialTable:

@@ -43,9 +43,7 @@ def evaluate(data: RunData) -> Result:
     arms = _arms(data, withheld)
     deciding = _deciding(comparisons, table, promoting=promoting)
     alone: Verdict | None = "not-verified" if judged[0].problems else None
-    # The live trials of a recheck are both in the table and among the fresh ones.
-    every = [*(t for t in table.trials if not t.confirmation), *data.superseded, *data.fresh]
-    paid = [trial for trial in every if not trial.reused]
+    paid = [trial for trial in data.trials if not trial.reused]
     return Result(
         passed=passed,
         verdict=deciding.verdict if deciding else alone,
@@ -60,7 +58,7 @@ def evaluate(data: RunData) -> Result:
         trials=TrialCounts(
             planned=run.planned or len(table.trials),
             run=len(paid),
-            reused=len(every) - len(paid),
+            reused=len(data.trials) - len(paid),
             confirmation=len(data.fresh),
         ),
         calls=(calls := _calls(paid)),
@@ -101,15 +99,8 @@ def _deciding(
 
 def _arms(data: RunData, withheld: set[str]) -> dict[str, Arm]:
     table, planned = data.table, _planned(data.table, data.run)
-    outside = [*data.superseded, *data.fresh]
     arms = {
-        name: describe_arm(
-            table,
-            name,
-            [trial for trial in outside if trial.arm == name],
-            planned=planned[name],
-            visible_only=name in withheld,
-        )
+        name: describe_arm(data, name, planned=planned[name], visible_only=name in withheld)
         for name in data.run.arms
     }
     return arms if len(arms) > 1 else {n: with_lone_rows(table, n, arm) for n, arm in arms.items()}

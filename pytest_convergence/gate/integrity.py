@@ -87,15 +87,11 @@ def unmatched_problems(table: TrialTable, run: Run) -> Iterator[Finding]:
         yield replace(about_tasks("mostly_unmatched", table, tasks), total=len(table.tasks))
 
 
-def other_judge(table: TrialTable, run: Run, candidate: str) -> Iterator[Finding]:
+def other_judge(before: set[str], after: set[str], run: Run) -> Iterator[Finding]:
     """Arms that ran apart may have met different judges, and a kinder one is no gain."""
-    if run.baseline or run.against or run.source == "compare":
-        before, after = (
-            {trial.judge for trial in table.trials_of(arm)} - {None}
-            for arm in (run.arms[0], candidate)
-        )
-        if before and after and before != after:
-            yield Finding(kind="other_judge")
+    apart = run.baseline or run.against or run.source == "compare"
+    if apart and before and after and before != after:
+        yield Finding(kind="other_judge")
 
 
 def pairing_problems(pairs: Pairs, control: str, candidate: str, run: Run) -> Iterator[Finding]:

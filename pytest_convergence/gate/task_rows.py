@@ -77,7 +77,7 @@ def with_lone_rows(table: TrialTable, name: str, arm: Arm) -> Arm:
     columns = {
         metric: dict(zip(*(each.tolist() for each in table.task_means(rows, metric)), strict=True))
         for metric in table.metrics
-        if metric != "passed" and not table.metrics[metric].whole
+        if metric != "passed" and not table.metrics[metric].classes
     }
     built = tuple(
         LoneRow(
@@ -154,7 +154,7 @@ def _means_by_task(
 ) -> dict[int, dict[str, tuple[float, float]]]:
     means: dict[int, dict[str, tuple[float, float]]] = {task: {} for task in tasks.tolist()}
     for name, measured in metrics.items():
-        if name != "passed" and not measured.pairs.table.metrics[name].whole:
+        if name != "passed" and not measured.pairs.table.metrics[name].classes:
             wanted = np.isin(measured.by_task[0], tasks)
             columns = (column[wanted].tolist() for column in measured.by_task)
             for task, control, candidate in zip(*columns, strict=True):

@@ -158,12 +158,14 @@ def _never_finished(pairs: Pairs) -> Iterator[Finding]:
     lost = table.outcome >= ERRORED
     if not lost[pairs.candidate].any():
         return
+    in_control, in_candidate = (
+        np.bincount(pairs.task, ~lost[side]) > 0 for side in (pairs.control, pairs.candidate)
+    )
+    tasks = np.flatnonzero(in_control & ~in_candidate)
     # A task that neither arm ever finishes, such as a skipped one, says nothing of the change.
-    finished = np.union1d(pairs.task[~lost[pairs.control]], pairs.task[~lost[pairs.candidate]])
-    pairs = pairs.of_tasks(finished)
+    finished = np.flatnonzero(in_control | in_candidate)
+    own, pairs = pairs.of_tasks(tasks), pairs.where((in_control | in_candidate)[pairs.task])
     rows = pairs.candidate[lost[pairs.candidate]]
-    tasks = np.setdiff1d(table.task[rows], pairs.task[~lost[pairs.candidate]])
-    own = pairs.of_tasks(tasks)
     strays = int(lost[pairs.control].sum())
     # Chance seldom takes three seeds of one task, so a stray loss in the control is no excuse.
     several = (
