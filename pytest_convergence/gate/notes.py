@@ -40,6 +40,9 @@ def run_notes(
         if control.models and now and set(control.models) != now:
             yield Finding(kind="other_models", fails=False)
         yield Finding(kind="baseline", fails=False)
+    gating = (m.classes for m in table.metrics.values() if table.settings.gates_on(m.name))
+    if (classes := next(filter(None, gating), None)) and classes.guessed:
+        yield Finding(kind="positive_class", fails=False, detail=classes.guessed)
     repeating = [name for name in arms if table.repeats_itself(name)]
     for name in [""] if len(repeating) == len(arms) > 1 else repeating:
         yield Finding(kind="deterministic", fails=False, arm=name)

@@ -35,8 +35,8 @@ def task_rows(
     moved = passes.task_differences
     status[passes.by_task[0]] = np.select([moved < 0, moved > 0], [0, 1], _STATUSES.index("same"))
     gain = np.zeros(len(table.tasks))
-    primary = metrics[table.per_trial.name]
-    gain[primary.by_task[0]] = table.per_trial.sign * primary.task_differences
+    primary = metrics[table.primary]
+    gain[primary.by_task[0]] = table.metrics[table.primary].sign * primary.task_differences
 
     rows = np.append(*(table.rows[arm] for arm in arms))
     tasks = np.flatnonzero(np.bincount(table.task[rows]))
@@ -119,7 +119,7 @@ def _row(
     ]
     cells.sort(key=itemgetter(0))
     primary = table.metrics[table.primary]
-    by_seed = primary.name != "passed" and not primary.whole
+    by_seed = primary.name != "passed" and not primary.k
 
     def outcome(row: int | None) -> Outcome | None:
         return None if row is None else trials[row].outcome

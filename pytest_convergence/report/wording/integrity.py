@@ -233,6 +233,12 @@ def _other_models(found: Finding, result: Result) -> Wording:
     )
 
 
+@words("positive_class")
+def _positive_class(found: Finding, result: Result) -> Wording:
+    name = quoted(found.detail)
+    return Wording(f"Precision, recall and F1 are those of {name}, the rarer of the two classes.")
+
+
 @words("deterministic")
 def _deterministic(found: Finding, result: Result) -> Wording:
     where = quoted(found.arm) if found.arm else "every arm"
