@@ -11,7 +11,7 @@ from pytest_convergence.model.result import Signal
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.model.trials import Loader, Trial, as_is, is_heldout, tool_name
 from pytest_convergence.signals.kinds import FEWEST_VALUES, SIGNALS
-from pytest_convergence.signals.reading import Measurement, Unmeasured, read_signal
+from pytest_convergence.signals.reading import Measurement, Parts, Unmeasured, read_signal
 from pytest_convergence.signals.similarity import content_similarity
 
 _CHARS_PER_SEARCH = 1_800
@@ -91,12 +91,16 @@ def _score_variance(
         why = "The scores fit none of 0-1, 0-10 and 0-100. Set `score_range`."
         return Unmeasured(len(scores), why, width)
     gains = [trial.scores[-1] - trial.scores[0] for trial in trials if len(trial.scores) > 1]
-    middle = median(scores)
+
+    def parts() -> Parts:
+        middle, steps = median(scores), (high - low for low, high in pairwise(sorted(all_scores)))
+        tasks = [trial.task for trial in trials if trial.score is not None]
+        return Parts(tasks, [abs(score - middle) for score in scores], min([width / 10, *steps]))
+
     return Measurement(
         value=_deviation(scores),
-        tasks=[trial.task for trial in trials if trial.score is not None],
-        health=[abs(score - middle) for score in scores],
-        resolution=min([width / 10, *(high - low for low, high in pairwise(sorted(all_scores)))]),
+        n=len(scores),
+        parts=parts,
         scale=width,
         details={"mean": fmean(scores), "revision_gain": fmean(gains) if gains else None},
     )
@@ -110,19 +114,23 @@ def _output_size(
     if len(sizes) < FEWEST_VALUES:
         return Unmeasured(len(sizes))
     mean, middle = fmean(sizes), median(sizes)
-    health = [abs(size - middle) / (mean or 1) for size in sizes]
-    typical = filter(
-        visible, (trials[i] for i in sorted(range(len(sizes)), key=health.__getitem__))
-    )
-    first = next(typical, None)
-    second = first and next((trial for trial in typical if trial.task != first.task), None)
+
+    def parts() -> Parts:
+        health = [abs(size - middle) / (mean or 1) for size in sizes]
+        order = sorted(range(len(sizes)), key=health.__getitem__)
+        typical = filter(visible, map(trials.__getitem__, order))
+        first = next(typical, None)
+        second = first and next((trial for trial in typical if trial.task != first.task), None)
+        examples = (
+            ((first.task, first.seed), (second.task, second.seed)) if first and second else ()
+        )
+        return Parts([trial.task for trial in trials], health, 0, examples)
+
     return Measurement(
         value=_deviation(sizes) / (mean or 1),
-        tasks=[trial.task for trial in trials],
-        health=health,
-        resolution=0,
+        n=len(sizes),
+        parts=parts,
         details={"mean_bytes": mean, "median_bytes": middle},
-        examples=((first.task, first.seed), (second.task, second.seed)) if first and second else (),
     )
 
 
@@ -134,8 +142,8 @@ def _search_utilization(
     used = [min(1.0, count / settings.max_search_rounds) for _, count in rounds]
     return Measurement(
         value=fmean(used),
-        tasks=[task for task, _ in rounds],
-        health=used,
+        n=len(used),
+        parts=lambda: Parts([task for task, _ in rounds], used),
         details={"least": min(used), "most": max(used)},
     )
 

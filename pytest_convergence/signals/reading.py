@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -35,12 +35,20 @@ class Unmeasured(NamedTuple):
     scale: float = 1
 
 
+class Parts(NamedTuple):
+    """The values that went into a signal."""
+
+    tasks: Sequence[str]
+    health: Sequence[float]  # what each value adds; more is further from collapse
+    resolution: float | None = None  # of the values, where the signal is their spread and no mean
+    examples: tuple[tuple[str, int], ...] = ()
+
+
 @dataclass(frozen=True, kw_only=True)
 class Measurement:
     value: float
-    tasks: Sequence[str]  # of each of the values that went into it
-    health: Sequence[float]  # what each of them adds; more is further from collapse
-    resolution: float | None = None  # of the values, where `value` is their spread and no mean
+    n: int
+    parts: Callable[[], Parts]  # costly on a large run, and needed only past the threshold
     scale: float = 1
     details: dict[str, float | str | None] = field(default_factory=dict)
     examples: tuple[tuple[str, int], ...] = ()
@@ -63,24 +71,26 @@ def read_signal(
     signal = replace(
         signal,
         value=found.value,
-        n=len(found.health),
+        n=found.n,
         details=found.details,
         examples=found.examples,
     )
     if not is_past(signal) and not found.other_cause:
         return replace(signal, status="ok")
 
-    worse = _p_worse(found, control) if isinstance(control, Measurement) else None
+    parts = found.parts()
+    signal = replace(signal, examples=found.examples or parts.examples)
+    worse = _p_worse(parts, control.parts()) if isinstance(control, Measurement) else None
     if worse is not None:
         signal = replace(signal, details=found.details | {"worse_p_value": worse})
-    tasks = signal.n if in_log_order else len(set(found.tasks))
+    tasks = signal.n if in_log_order else len(set(parts.tasks))
     signal = replace(signal, details=signal.details | {"tasks": tasks})
     value = number(round(found.value, 4))
     if (
         found.other_cause
         or is_total_collapse(name, signal)
         or (worse is not None and worse <= _CHANCE)
-        or _is_beyond_chance(found, threshold, tasks)
+        or _is_beyond_chance(found.value, parts, threshold, tasks)
     ):
         diagnosis = kind.diagnosis.format(value) if is_past(signal) else found.other_cause
         advice = rule.interventions or kind.interventions
@@ -111,38 +121,38 @@ def detail(signal: Signal | None, key: str) -> float | None:
     return None if isinstance(value, str) else value
 
 
-def _is_beyond_chance(found: Measurement, threshold: float, tasks: int) -> bool:
-    if found.resolution is None:
-        mean = math.fsum(found.health) / len(found.health)
-        scatter = math.fsum((each - mean) ** 2 for each in found.health) / len(found.health)
+def _is_beyond_chance(value: float, parts: Parts, threshold: float, tasks: int) -> bool:
+    if parts.resolution is None:
+        mean = math.fsum(parts.health) / len(parts.health)
+        scatter = math.fsum((each - mean) ** 2 for each in parts.health) / len(parts.health)
         variance = (tasks * scatter + _SHARE_PRIOR * _SHARE_DEVIATION**2) / (
             tasks - 1 + _SHARE_PRIOR
         )
-        distance = abs(found.value - threshold) + _HEALTHY_DISTANCE
+        distance = abs(value - threshold) + _HEALTHY_DISTANCE
         return distance >= _SHARE_ERRORS * math.sqrt(variance / tasks)
     if not 1 < tasks < ENOUGH_TASKS:
         return tasks > 1
     from scipy.special import chdtr
 
     # Rounding to a coarse scale hides this much variance, and makes ties common.
-    variance = max(found.value**2, found.resolution**2 / 12)
+    variance = max(value**2, parts.resolution**2 / 12)
     ratio = variance / (_HEALTHY_SPREAD * threshold) ** 2
     return bool(chdtr(tasks - 1, (tasks - 1) * ratio) <= _CHANCE)
 
 
-def _p_worse(found: Measurement, control: Measurement) -> float | None:
+def _p_worse(parts: Parts, control: Parts) -> float | None:
     """The sign-flip test of this arm against the control, one-sided. None: no task is in both."""
     from pytest_convergence.stats.signflip import sign_flip  # `supervise` does without NumPy
 
-    own, before = _by_task_and_turn(found), _by_task_and_turn(control)
+    own, before = _by_task_and_turn(parts), _by_task_and_turn(control)
     differences = [round(health - before[key], 9) for key, health in own.items() if key in before]
     return sign_flip(differences).toward(-1) if differences else None
 
 
-def _by_task_and_turn(found: Measurement) -> dict[tuple[str, int], float]:
+def _by_task_and_turn(parts: Parts) -> dict[tuple[str, int], float]:
     turns: Counter[str] = Counter()
     keyed = {}
-    for task, health in zip(found.tasks, found.health, strict=True):
+    for task, health in zip(parts.tasks, parts.health, strict=True):
         turns[task] += 1
         keyed[task, turns[task]] = health
     return keyed

@@ -12,7 +12,7 @@ from typing import TypeVar
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.model.trials import Loader, Trial
 from pytest_convergence.signals.kinds import FEWEST_VALUES, LONG_OUTPUT, rule_for
-from pytest_convergence.signals.reading import Measurement, Unmeasured
+from pytest_convergence.signals.reading import Measurement, Parts, Unmeasured
 from pytest_convergence.text import percent
 
 T = TypeVar("T")
@@ -79,8 +79,8 @@ def content_similarity(
     shown = next((pair for pair in alike_first if all(visible(written[i]) for i in pair)), ())
     return Measurement(
         value=fmean(values),
-        tasks=[written[first].task for first, _ in neighbours],
-        health=[1 - value for value in values],
+        n=len(values),
+        parts=lambda: Parts([written[i].task for i, _ in neighbours], [1 - v for v in values]),
         details={
             "least": min(values),
             "most": max(values),
