@@ -36,7 +36,7 @@ class Moved(NamedTuple):
 
 def follows_passes(comparison: Comparison, primary: str) -> bool:
     """Whether tasks are judged by their passes, as they are where the metric is of the suite."""
-    return primary.startswith("pass^") or not any(primary in r.metrics for r in comparison.rows)
+    return not any(primary in r.metrics for r in comparison.rows)
 
 
 def movements(comparison: Comparison, primary: str) -> list[Moved]:
@@ -85,7 +85,7 @@ def _pass_gains(row: TaskRow) -> list[float | None]:
 
 
 def _value_gains(row: TaskRow, primary: str, sign: int) -> list[float | None]:
-    """A report of an earlier release has only each task's means, which then stand for its seeds."""
+    """A task's mean stands for its seeds where they have no value: pass^k, or an older report."""
     values: Sequence[tuple[float | None, float | None]] = row.values
     if len(values) != len(row.seeds):
         values = [row.metrics.get(primary, (None, None))] * len(row.seeds)
