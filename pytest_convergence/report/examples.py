@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import islice, takewhile
 from operator import eq
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from pytest_convergence.model.metrics import FIELD_METRICS
 from pytest_convergence.model.result import Answer, Comparison, Example, LoneRow, Result, TaskRow
 from pytest_convergence.model.trials import Loader, Trial, TrialKey
 from pytest_convergence.redaction.secrets import Secrets
 from pytest_convergence.redaction.trials import redacted
 from pytest_convergence.report import overview
-from pytest_convergence.report.conversation import calls_text, conversation, last_answer
-from pytest_convergence.report.movement import Moved, Movement, movements
+from pytest_convergence.report.conversation import calls_text, last_answer
+from pytest_convergence.report.movement import Moved, Movement, movements, worse_in
 from pytest_convergence.text import clip
 
 MOST_EXAMPLES = 3
@@ -22,7 +25,11 @@ _GATES_ON_LOSS = ("regression", "max_drop", "margin")
 _EXCERPT_CHARS = 160
 _CONTEXT_CHARS = 20  # before the first difference
 
-Pick = tuple[TaskRow | LoneRow, int]  # a task and one of its seeds
+
+class _Pick(NamedTuple):
+    row: TaskRow | LoneRow
+    seed: int
+    metric: str | None = None  # given where the seed that did worst in it is wanted instead
 
 
 def with_examples(result: Result, trials: Sequence[Trial], load: Loader) -> Result:
@@ -31,7 +38,7 @@ def with_examples(result: Result, trials: Sequence[Trial], load: Loader) -> Resu
     arms = (leading.control, leading.candidate) if leading else tuple(result.arms)
     ranked = _changes(result, leading) if leading else _misses(result)
     picks = list(islice(ranked, MOST_EXAMPLES))
-    wanted = {row.task for row, _ in picks}
+    wanted = {pick.row.task for pick in picks}
     found = {trial.key: trial for trial in trials if trial.task in wanted}
     secrets = Secrets()
 
@@ -40,15 +47,23 @@ def with_examples(result: Result, trials: Sequence[Trial], load: Loader) -> Resu
         withheld = result.run.withhold_transcripts
         return redacted(replace(trial, transcript=None) if withheld else trial, secrets)
 
+    def sides(row: TaskRow | LoneRow, seed: int) -> list[Trial]:
+        both = [trial for arm in arms if (trial := found.get(TrialKey(row.task, arm, seed)))]
+        return both if len(both) == len(arms) else []
+
     examples = []
-    for row, seed in picks:
-        sides = [found.get(TrialKey(row.task, arm, seed)) for arm in arms]
-        if all(sides):
-            examples.append(_example(row, [whole(trial) for trial in sides if trial]))
+    for row, seed, metric in picks:
+        pair = sides(row, seed)
+        if leading and metric and isinstance(row, TaskRow):
+            sign = -1 if leading.metrics[metric].better == "lower" else 1
+            pairs = (sides(row, each.seed) for each in row.seeds)
+            pair = min(filter(None, pairs), key=partial(_gain, metric, sign), default=pair)
+        if pair:
+            examples.append(_example(row, list(map(whole, pair)), result.primary))
     return replace(result, examples=tuple(examples))
 
 
-def _changes(result: Result, comparison: Comparison) -> Iterator[Pick]:
+def _changes(result: Result, comparison: Comparison) -> Iterator[_Pick]:
     """Tasks that a failed gate names come first. Small moves are quoted only where they are all."""
     moved = [each for each in movements(comparison, result.primary) if each.row.control[1]]
     failed = [gate for gate in overview.failed_gates(result) if gate.arm == comparison.candidate]
@@ -66,8 +81,20 @@ def _changes(result: Result, comparison: Comparison) -> Iterator[Pick]:
     elif comparison.verdict == "better":
         gains = gains or having(Movement.ROSE)
     ordered = [*blamed, *losses, *gains] if failed else [*gains[:1], *losses[:1], *gains, *losses]
-    for each in {each.row.task: each for each in ordered}.values():
-        yield each.row, alike.get(each.row.task, _telling_seed(each))
+    picks = [_Pick(e.row, alike.get(e.row.task, _telling_seed(e))) for e in ordered]
+    if metric := overview.failed_metric(result, comparison):
+        worse = [_Pick(row, row.seeds[0].seed, metric) for row in worse_in(comparison, metric)]
+        picks = picks + worse if comparison.verdict == "worse" else worse + picks
+    seen: dict[str, _Pick] = {}
+    return (pick for pick in picks if seen.setdefault(pick.row.task, pick) is pick)
+
+
+def _gain(metric: str, sign: int, sides: Sequence[Trial]) -> float:
+    before, after = (
+        getattr(trial, metric) if metric in FIELD_METRICS else (trial.metrics or {}).get(metric)
+        for trial in sides
+    )
+    return 0 if before is None or after is None else sign * float(after - before)
 
 
 def _telling_seed(moved: Moved) -> int:
@@ -77,20 +104,20 @@ def _telling_seed(moved: Moved) -> int:
     return max(seeds, key=lambda each: (each[1] is not None, way * (each[1] or 0)))[0].seed
 
 
-def _misses(result: Result) -> Iterator[Pick]:
+def _misses(result: Result) -> Iterator[_Pick]:
     for arm in result.arms.values():
         for row in arm.rows:
             missed = (seed for seed, outcome in row.seeds if outcome in ("missed", "errored"))
-            yield from ((row, seed) for seed in islice(missed, 1))
+            yield from (_Pick(row, seed) for seed in islice(missed, 1))
 
 
-def _example(row: TaskRow | LoneRow, sides: Sequence[Trial]) -> Example:
-    texts = [last_answer(trial) if trial.output is None else trial.output for trial in sides]
+def _example(row: TaskRow | LoneRow, sides: Sequence[Trial], primary: str) -> Example:
+    texts = [(t.predicted or last_answer(t)) if t.output is None else t.output for t in sides]
     if len(set(texts)) == 1 and len(calls := [calls_text(t.tool_calls or ()) for t in sides]) > 1:
         texts = list(calls) if calls[0] != calls[1] else texts
     same = _common_start(texts[0] or "", texts[-1] or "") if len(set(texts)) > 1 else 0
     values = {}
-    if isinstance(row, TaskRow):
+    if isinstance(row, TaskRow) and primary in row.metrics:
         values = {pair.seed: each for pair, each in zip(row.seeds, row.values, strict=False)}
     *control, candidate = (
         Answer(
@@ -98,7 +125,10 @@ def _example(row: TaskRow | LoneRow, sides: Sequence[Trial]) -> Example:
             value=value,
             text=None if text is None else _excerpt(text, same),
             reason=clip(trial.reason or trial.message or "", _EXCERPT_CHARS) or None,
-            captured=trial.output is None and not trial.messages and bool(conversation(trial)),
+            captured=trial.output is None
+            and not (trial.messages or trial.predicted)
+            and bool(text)
+            and bool(trial.transcript),
         )
         for trial, text, value in zip(
             sides, texts, values.get(sides[-1].seed, (None, None)), strict=False

@@ -13,6 +13,7 @@ from pytest_convergence.model.result import Comparison, TaskRow
 FALSE_DISCOVERY_RATE = 0.025  # in each direction
 # With one seed, moves against the suite's direction are the only measure of noise.
 _MOST_OPPOSED = 0.25
+_LEAST_SHARE = 0.01  # of the control's mean: a smaller move is not worth a word, however steady
 
 
 class Movement(IntEnum):
@@ -36,7 +37,7 @@ class Moved(NamedTuple):
 
 def follows_passes(comparison: Comparison, primary: str) -> bool:
     """Whether tasks are judged by their passes, as they are where the metric is of the suite."""
-    return not any(primary in r.metrics for r in comparison.rows)
+    return not any(row.values or primary in row.metrics for row in comparison.rows)
 
 
 def movements(comparison: Comparison, primary: str) -> list[Moved]:
@@ -57,6 +58,10 @@ def movements(comparison: Comparison, primary: str) -> list[Moved]:
         change = comparison.metrics[primary].change if primary in comparison.metrics else None
         clear = set(_beyond_opposed_moves(means, {"better": 1, "worse": -1}.get(change or "", 0)))
 
+    if not by_passes and primary in comparison.metrics:
+        least = _LEAST_SHARE * abs(comparison.metrics[primary].control or 0)
+        clear = {index for index in clear if abs(means[index]) >= least}
+
     # Scores move a little on nearly every task, so of the other metrics only booleans count.
     flags = {name: signs[name] for name, e in comparison.metrics.items() if e.gating and e.rate}
     confirmed = _confirmed(comparison)
@@ -73,6 +78,19 @@ def movements(comparison: Comparison, primary: str) -> list[Moved]:
             movement = Movement.SAME if not way else Movement.ROSE if way > 0 else Movement.FELL
         moved.append(Moved(movement, row, gain, by_seed[index]))
     return sorted(moved, key=lambda each: (each.movement, -abs(each.gain)))
+
+
+def worse_in(comparison: Comparison, metric: str) -> list[TaskRow]:
+    """The tasks whose mean of another metric got worse, the furthest first."""
+    sign = -1 if comparison.metrics[metric].better == "lower" else 1
+
+    def gain(row: TaskRow) -> float:
+        if metric == "passed":
+            return row.candidate[0] - row.control[0]
+        before, after = row.metrics.get(metric, (0, 0))
+        return sign * (after - before)
+
+    return sorted((row for row in comparison.rows if gain(row) < 0), key=gain)
 
 
 def _pass_gains(row: TaskRow) -> list[float | None]:

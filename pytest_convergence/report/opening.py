@@ -9,7 +9,8 @@ from typing import NamedTuple
 from pytest_convergence.model.result import Answer, Comparison, Example, Result
 from pytest_convergence.report import caveats, cells, overview, tables, tasks
 from pytest_convergence.report.cells import metric_name
-from pytest_convergence.text import counted, number, points, quoted
+from pytest_convergence.report.movement import worse_in
+from pytest_convergence.text import counted, listed, number, points, quoted
 
 # What is left of 15 and 35 lines, after the heading, the reason and what a format adds.
 _ROOM_IN_A_PASS, _ROOM_IN_A_FAILURE = 9, 24
@@ -68,8 +69,9 @@ def facts(result: Result) -> Iterator[tuple[str, str]]:
         "Cost": _cost(result, leading),
         **context(result),
     }
-    if result.passed and result.run.against and not result.run.against.changed:
-        lines["Change"] = lines["Tasks"] = None  # both sides ran the same system
+    same_system = result.passed and result.run.against and not result.run.against.changed
+    if same_system or result.verdict == "not-verified":
+        lines["Change"] = lines["Tasks"] = None
     return ((label, line) for label, line in lines.items() if line)
 
 
@@ -77,9 +79,8 @@ def context(result: Result) -> dict[str, str]:
     """The facts that the page has no figure for."""
     leading = overview.leader(result)
     alone = (tasks.lone_tally(arm) for arm in result.arms.values() if arm.rows)
-    listed = leading and leading.rows and tasks.tally(leading, result.primary)
     lines = {
-        "Tasks": listed or next(alone, ""),
+        "Tasks": _tasks(result, leading) if leading else next(alone, ""),
         "Margin": leading and leading.margin and leading.margin.sentence,
         "Preference": leading and leading.preference and leading.preference.sentence,
         "Candidates": len(result.comparisons) > 1 and _candidates(result),
@@ -124,6 +125,21 @@ def _change(result: Result, comparison: Comparison) -> str:
         f"({likely_change(comparison, result.primary)}), on {overview.coverage(comparison)} with "
         f"{counted(comparison.seeds, 'seed')}."
     )
+
+
+def _tasks(result: Result, comparison: Comparison) -> str:
+    if not comparison.rows:
+        return ""
+    tally, metric = (
+        tasks.tally(comparison, result.primary),
+        overview.failed_metric(result, comparison),
+    )
+    if metric and (labels := [row.label for row in worse_in(comparison, metric)]):
+        worse = (
+            f"{len(labels):,} got worse in {metric_name(metric)} ({listed(labels, _MOST_NAMED)})"
+        )
+        return f"{worse}. In {metric_name(result.primary)}, {tally}"
+    return tally
 
 
 def _cost(result: Result, comparison: Comparison | None) -> str:

@@ -61,6 +61,14 @@ def failed_gates(result: Result) -> list[Gate]:
     return [gate for gate in _ordered_gates(result) if not gate.passed and gate.blocking]
 
 
+def failed_metric(result: Result, comparison: Comparison) -> str | None:
+    """The first metric besides the primary one that fails this candidate."""
+    directed = {name for name, each in comparison.metrics.items() if each.better} - {result.primary}
+    gates = (gate for gate in failed_gates(result) if gate.arm == comparison.candidate)
+    subjects = (found.subject for gate in gates for found in gate.findings if found.fails)
+    return next((subject for subject in subjects if subject in directed), None)
+
+
 def _ordered_gates(result: Result) -> list[Gate]:
     return sorted(result.gates, key=lambda g: (g.passed, not g.blocking, g.arm != result.deciding))
 

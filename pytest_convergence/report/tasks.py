@@ -131,7 +131,7 @@ def _compared(comparison: Comparison, primary: str) -> Listing:
     sides = [quoted(arm, 40) for arm in arms]
     headers = ["Task", "Behaviour", *sides, *map(metric_name, (*own, *usage))]
     full = table(headers, (line(each.row) for each in moved), numeric=range(4, len(headers)))
-    judged = sides if by_passes else [metric_name(primary)]
+    judged = [metric_name(primary)] if metric_name(primary) in full.headers else sides
     keep = [0, *(index for index, header in enumerate(full.headers) if header in judged)]
     shown = cells.without_constants(full, keep=keep)
     return Listing(

@@ -92,3 +92,22 @@ def test_a_rise_is_a_regression_where_lower_is_better():
     arms = {"a": lambda t, s: {"errors": t}, "b": lambda t, s: {"errors": t + 2 * (t < 3)}}
     result = compare(rows_of(arms), primary="errors", metrics={"errors": {"better": "lower"}})
     assert counts(result.comparisons[0], "errors") == {"regressed": 3, "same": 17}
+
+
+def test_a_steady_but_tiny_move_is_not_worth_a_word():
+    comparison = compared(lambda t, s: {"score": t}, lambda t, s: {"score": t - 0.002})
+    assert counts(comparison, "score") == {"fell": 20}
+
+
+def test_tasks_follow_a_metric_of_the_whole_suite():
+    def classifier(wrong):
+        return lambda t, s: {"passed": True, "expected": t % 2, "predicted": (t + (t < wrong)) % 2}
+
+    result = compare(rows_of({"a": classifier(0), "b": classifier(8)}), primary="f1")
+    assert counts(result.comparisons[0], "f1") == {"regressed": 8, "same": 12}
+    assert (result.examples[0].control.text, result.examples[0].candidate.text) == ("0", "1")
+
+    arms = {"a": lambda t, s: t < 10, "b": lambda t, s: s > 1}
+    comparison = compare(rows_of(arms), primary="pass^3").comparisons[0]
+    assert counts(comparison, "pass^3")["regressed"] == 10
+    assert not counts(comparison, "pass^3")["fixed"]

@@ -173,3 +173,22 @@ def test_no_change_is_reported_where_both_sides_ran_the_same_system(draw):
     result = compare(mixed_rows(30))
     assert "Change:" in draw(with_run(result, against=AGAINST))
     assert "Change:" not in draw(with_run(result, against=replace(AGAINST, changed=())))
+
+
+def test_the_tasks_that_fail_another_metric_are_named_and_quoted(draw):
+    def arm(invents):
+        def behave(task, seed):
+            made_up = invents and task >= 10 and seed == 2
+            return {"passed": True, "hallucination": made_up, "output": f"{task} {made_up}"}
+
+        return behave
+
+    text = draw(compare(rows_of({"a": arm(False), "b": arm(True)}), gate="no-regression"))
+    assert "10 got worse in `hallucination` (`t010`, `t011`, `t012` and 7 more)" in text
+    assert "`t010`, seed 2" in text
+    assert "after: passed, `10 True`" in text
+
+
+def test_a_run_that_is_not_verified_claims_no_change(draw, tmp_path):
+    result = result_of(save(tmp_path, mixed_rows(30), Run(cut="the run was interrupted")))
+    assert not re.search("Change:|fixed", draw(result))
