@@ -22,7 +22,6 @@ def caveats(result: Result) -> list[str]:
     sentences = [
         *_outside_the_trials(result),
         *_not_compared(result),
-        *_unconfirmed(result),
         *_lost_trials(result),
         *_fired_signals(result),
         *result.notes,
@@ -57,12 +56,6 @@ def _not_compared(result: Result) -> Iterator[str]:
         ):
             if names:
                 yield f"{what}: {listed(names)}."
-
-
-def _unconfirmed(result: Result) -> Iterator[str]:
-    leading = overview.leader(result)
-    if leading and leading.confirmation and leading.confirmation.unconfirmed:
-        yield leading.confirmation.sentence
 
 
 def _lost_trials(result: Result) -> Iterator[str]:
