@@ -5,6 +5,7 @@ import pytest
 
 from pytest_convergence import InputError, compare
 from pytest_convergence.assessment import assess
+from pytest_convergence.cli.main import main
 from pytest_convergence.model.rows import trial_from_row
 from pytest_convergence.model.run import Run
 from pytest_convergence.model.settings import Settings
@@ -221,3 +222,18 @@ def test_the_alike_outputs_are_named_unless_held_out():
 
     signal = compare(rows_of({"a": twins}, seeds=1)).signals["a"]["content_similarity"]
     assert signal.examples == (("t002", 1), ("t003", 1))
+
+
+def test_the_history_catches_a_collapse_that_no_single_promotion_shows(tmp_path, monkeypatch):
+    def version(step):
+        scores = spread(0.45 * 0.8**step)
+        return lambda task, seed: scores(task, seed) | {"passed": task < 10 + 12 * step}
+
+    monkeypatch.chdir(tmp_path)
+    codes = []
+    for step in range(4):
+        rows = rows_of({f"v{n}": version(n) for n in (step, step + 1)}, tasks=60, seeds=1)
+        (tmp_path / "r.jsonl").write_text("\n".join(map(json.dumps, rows)))
+        codes.append(main(["compare", "r.jsonl"]))
+    assert codes == [0, 0, 0, 1]
+    assert compare(rows).passed
