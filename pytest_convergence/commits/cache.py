@@ -18,11 +18,15 @@ WHOLE = "whole"  # a file, which is there only while no one is changing the chec
 _USER = "used-by"  # holds the project's path, and is as old as its last run
 
 
+def cache_folder() -> Path:
+    return platformdirs.user_cache_path("pytest-convergence", appauthor=False)
+
+
 class Lease:
     """A commit's folder, until `release`. The system releases it when a run is killed."""
 
     def __init__(self, top: Path, commit: str) -> None:
-        home = platformdirs.user_cache_path("pytest-convergence", appauthor=False) / "commits"
+        home = cache_folder() / "commits"
         home.mkdir(parents=True, exist_ok=True, mode=0o700)
         # Locks are taken in turn, so that none is taken on a folder that is being removed.
         with FileLock(home / ".lock"):

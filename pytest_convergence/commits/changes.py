@@ -18,7 +18,10 @@ from pytest_convergence.text import quoted
 
 _SUBMODULE, _SYMLINK = "160000", "120000"
 _CACHES = re.compile(r"(^|/)(__pycache__/|\.(pytest|mypy|ruff)_cache/|\.DS_Store$)")
-_BUILD_RECORDS = re.compile(r"^.*?\.egg-info(?=/)")
+# Untracked, these are nobody's change, whether or not git was told to ignore them.
+_AS_IF_IGNORED = re.compile(
+    r".*?\.egg-info(?=/)|(.*/)?\.(env|coverage)$|.*\.(log|out|err|pid|swp)$"
+)
 
 
 class Repository(NamedTuple):
@@ -117,8 +120,8 @@ def _note_status(changes: Changes, prefix: str) -> None:
             changes.uncommitted.add(name)
         elif _CACHES.search(path) or is_environment(folder):
             continue  # given a link to an environment, uv would install the commit into it
-        elif record := _BUILD_RECORDS.match(path):
-            changes.ignored.add(record[0])
+        elif found := _AS_IF_IGNORED.match(path):
+            changes.ignored.add(found[0])
         elif state == "!!":
             changes.ignored.add(name)
         else:

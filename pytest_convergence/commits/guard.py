@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import sys
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
@@ -11,6 +12,7 @@ from pathlib import Path
 import pytest_convergence
 from pytest_convergence.commits.startup.sitecustomize import RULES, VARIABLE, Mover
 
+_STAYS = re.compile(r"CONVERGENCE_|(HOME|USERPROFILE)$")
 _SEARCH_PATHS = ("PATH", "PYTHONPATH")
 
 
@@ -55,9 +57,7 @@ class Guard:
             name: os.pathsep.join(dict.fromkeys(map(self.moved, filter(None, entries))))
             for name, entries in paths.items()
         }
-        moved = {
-            k: v if k.startswith("CONVERGENCE_") else self.moved(v) for k, v in variables.items()
-        }
+        moved = {k: v if _STAYS.match(k) else self.moved(v) for k, v in variables.items()}
         return {**moved, **joined, VARIABLE: str(self._folder)}
 
     def touched(self) -> str | None:

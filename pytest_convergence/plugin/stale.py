@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -30,6 +31,8 @@ def withdraw_last_run(config: pytest.Config, args: Sequence[str]) -> None:
         out = config.rootpath / project_values(config.rootpath)[1]["out"]
     if given := value_in(args, "out"):
         out = config.invocation_params.dir / Path(given).expanduser()
+    if os.environ.get("CONVERGENCE_OUT") == str(out):  # a worker of the run that is under way
+        return
     with suppress(OSError):
         if not any(out.glob(f"runs/*/{MANIFEST}")):  # the files there are not ours
             return

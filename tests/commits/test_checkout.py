@@ -28,11 +28,11 @@ def test_changes_are_those_of_content_and_leave_out_what_tools_make(repo):
     commit = repo.commit({"same": "1", "undone": "1", "gone": "1", ".gitignore": "data/"})
     repo.commit({"undone": "2", "naïve name": "1"})
     repo.write({"same": "1", "undone": "1", "new/a.py": "", "data/x": "", "out/report.md": ""})
-    repo.write({"env/pyvenv.cfg": "", "env/lib/x.py": "", "__pycache__/a.pyc": ""})
+    repo.write({"env/pyvenv.cfg": "", "env/lib/x.py": "", "__pycache__/a.pyc": "", "run.log": ""})
     (repo.path / "gone").unlink()
     changes = changes_since(repo.path, commit, [repo.path / "out"])
     assert changes.changed == {"gone", "naïve name", "new/a.py"}
-    assert (changes.uncommitted, changes.ignored) == ({"gone", "new/a.py"}, {"data"})
+    assert (changes.uncommitted, changes.ignored) == ({"gone", "new/a.py"}, {"data", "run.log"})
 
 
 def test_a_used_or_half_made_checkout_becomes_the_commit_again(repo, tmp_path):

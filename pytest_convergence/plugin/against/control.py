@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from pytest_convergence.calls import store_folder
 from pytest_convergence.commits import graders
 from pytest_convergence.commits.base import merge_base, repository_top
+from pytest_convergence.commits.cache import cache_folder
 from pytest_convergence.commits.changes import changes_since
 from pytest_convergence.errors import InputError
 from pytest_convergence.model.run import Against
@@ -48,6 +49,9 @@ class Control:
         self._root, self._ref = config.rootpath.resolve(), config.option.convergence_against
         top = repository_top(self._root)
         outputs = [self._root / settings.out, self._root / (settings.history or settings.out)]
+        outputs.append(cache_folder())  # a home folder can be in a repository
+        if junit := config.getoption("xmlpath", None):
+            outputs.append(config.invocation_params.dir / junit)
         self._changes = changes_since(top, merge_base(top, self._ref), outputs)
         self._root_from_top = self._root.relative_to(top).as_posix()
         self._short = self._changes.commit[:7]

@@ -182,9 +182,11 @@ class Experiment:
 def _failure(report: pytest.TestReport) -> Failure:
     lines = report.longreprtext.strip().splitlines() or [""]
     raised = [line[1:] for line in lines if line.startswith("E ")]
+    is_teardown = report.when == "teardown"
     return Failure(
-        kind="teardown" if report.when == "teardown" else "test",
-        name=encodable(report.nodeid),
+        kind="teardown" if is_teardown else "test",
+        # A wider fixture's teardown is reported on whichever trial came last.
+        name=encodable(report.nodeid.partition("[")[0] if is_teardown else report.nodeid),
         message=one_line(clip(Secrets().mask((raised or lines)[0]), _MAX_FAILURE_CHARS)),
     )
 

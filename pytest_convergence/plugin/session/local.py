@@ -75,7 +75,7 @@ class LocalRun:
         if coordinator and parallel and coordinator.planner.remaining:
             runner.tear_down()
             experiment.terminal.mix_files()
-            parallel.run(coordinator, catalog, runner, self._raise_if_stopped)
+            experiment.hint = parallel.run(coordinator, catalog, runner, self._raise_if_stopped)
         elif coordinator:
             self._run_in_turn(coordinator, runner)
         runner.tear_down()

@@ -15,7 +15,7 @@ from pytest_convergence.plugin.collect.slots import SLOT
 from pytest_convergence.plugin.coordinator import Coordinator
 from pytest_convergence.plugin.execute.obstacles import obstacle
 from pytest_convergence.plugin.execute.runner import Runner
-from pytest_convergence.plugin.session.terminal import Terminal
+from pytest_convergence.plugin.session.terminal import Stopwatch, Terminal
 from pytest_convergence.plugin.workers.forking import forking_is_on, why_not_fork
 from pytest_convergence.plugin.workers.pool import Group, Pool
 from pytest_convergence.plugin.workers.processes import Keeper
@@ -48,8 +48,8 @@ class Parallel:
 
     def run(
         self, coordinator: Coordinator, catalog: Catalog, runner: Runner, check: Callable[[], None]
-    ) -> None:
-        """Run the plan. `check` raises if the run is to stop."""
+    ) -> str | None:
+        """Run the plan, and return any hint on speed. `check` raises if the run is to stop."""
         settings, arms = self._evals.settings, self._evals.arms
         size = settings.jobs
         if size == 1:  # for the trials that cannot overlap
@@ -66,10 +66,13 @@ class Parallel:
             return (together if task in overlapping else apart)[arm]
 
         limit = max(settings.jobs, settings.overlap)
+        stopwatch = Stopwatch()
         with Pool(self._session, coordinator, group_for, limit) as pool:
             while pool.step():
                 check()
+            hint = stopwatch.waiting_hint(self._session.items, coordinator.ended, pool.pids)
         check()
+        return hint if limit == 1 else None
 
     def close(self) -> None:
         self._spawner.close()

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
 import pytest
 
 from pytest_convergence.plugin.configuration import is_debugging
@@ -105,11 +106,13 @@ class Stopwatch:
     """Tells a run that waited from one that computed."""
 
     def __init__(self) -> None:
-        self._wall, self._cpu = time.monotonic(), _cpu_seconds()
+        self._wall, self._cpu = time.monotonic(), _cpu_seconds(os.getpid())
 
-    def waiting_hint(self, items: Iterable[pytest.Item], trials: int) -> str | None:
+    def waiting_hint(
+        self, items: Iterable[pytest.Item], trials: int, workers: Iterable[int] = ()
+    ) -> str | None:
         wall = time.monotonic() - self._wall
-        waited = wall - (_cpu_seconds() - self._cpu)
+        waited = wall + self._cpu - sum(map(_cpu_seconds, (os.getpid(), *workers)))
         if trials < 2 or waited < _WAITING_SECONDS or waited < _WAITING_SHARE * wall:
             return None
         return (
@@ -118,9 +121,10 @@ class Stopwatch:
         )
 
 
-def _cpu_seconds() -> float:
+def _cpu_seconds(pid: int) -> float:
     """The time spent on a processor or, where Linux tells it, in the queue for one."""
-    queued = 0
-    with suppress(OSError, IndexError, ValueError):
-        queued = int(Path("/proc/self/schedstat").read_text().split()[1])
-    return sum(os.times()[:4]) + queued / 1e9
+    seconds = 0.0
+    with suppress(OSError, IndexError, ValueError, psutil.Error):
+        seconds += sum(psutil.Process(pid).cpu_times()[:4])
+        seconds += int(Path(f"/proc/{pid}/schedstat").read_text().split()[1]) / 1e9
+    return seconds

@@ -76,6 +76,10 @@ class Pool:
             for worker in list(self._workers.values()):
                 self._remove(worker)
 
+    @property
+    def pids(self) -> list[int]:
+        return [worker.process.pid for worker in self._workers.values()]
+
     def step(self) -> bool:
         """Start what can be started, and take in what has ended. False once all is done."""
         resting = sum(map(self._is_resting, self._workers.values()))

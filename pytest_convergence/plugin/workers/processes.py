@@ -62,6 +62,7 @@ class Process:
     ) -> None:
         self._process, self.channel, self._log = process, channel, log
         self.printed = ""  # the log's end, once it has ended
+        self.pid = process.pid
         self.is_collecting = log is not None
 
     def has_exited(self) -> bool:

@@ -14,7 +14,6 @@ import pytest
 from pytest_convergence.plugin.collect.catalog import catalog_of
 from pytest_convergence.plugin.collect.evals import Evals
 from pytest_convergence.plugin.execute.runner import Runner
-from pytest_convergence.plugin.launch import Launch
 from pytest_convergence.plugin.workers.forking import why_not_fork
 from pytest_convergence.plugin.workers.messages import Channel, Collected, Role, receive, send
 from pytest_convergence.plugin.workers.server import Server
@@ -39,7 +38,6 @@ class SpawnedWorker:
             os.dup2(1, 2)
             sys.stdout = sys.__stdout__
         catalog = catalog_of(session.items, self._evals)
-        Launch.of(config).note_inherited_files()
         can_fork = not why_not_fork(config)
         with suppress(EOFError, ConnectionError):  # it was not needed
             send(parent, Collected(catalog=catalog, errors=self._errors, can_fork=can_fork))
