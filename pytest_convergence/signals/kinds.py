@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from pytest_convergence.model.settings import Settings, SignalRule
 
 FEWEST_VALUES = 3
-LONG_OUTPUT = 200  # characters
+SENTENCE, LONG_OUTPUT = 20, 200  # characters
 
 
 class Kind(NamedTuple):

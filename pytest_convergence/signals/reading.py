@@ -19,10 +19,11 @@ from pytest_convergence.model.settings import Settings
 from pytest_convergence.signals.kinds import LONG_OUTPUT, SIGNALS, rule_for
 from pytest_convergence.text import counted, number
 
+DIFFERENCE_LEVEL = 0.02  # one-sided, for an arm against the control
 _CHANCE = 0.005  # for each of four signals
 _HEALTHY_SPREAD = 1.7  # thresholds
 _HEALTHY_DISTANCE = 0.15  # of a mean share from its threshold
-_SHARE_DEVIATION, _SHARE_PRIOR = 0.28, 3  # a shrinkage prior, and its weight in values
+_SHARE_PRIOR = 3  # the weight of a shrinkage prior on their deviation, in values
 _SHARE_ERRORS = 2.8
 ENOUGH_TASKS = 20
 _ONE_SCORE_TRIALS = 20
@@ -42,6 +43,7 @@ class Parts(NamedTuple):
     health: Sequence[float]  # what each value adds; more is further from collapse
     resolution: float | None = None  # of the values, where the signal is their spread and no mean
     examples: tuple[tuple[str, int], ...] = ()
+    usual_deviation: float = 0.28  # of healthy values, where the signal is their mean
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,11 +88,19 @@ def read_signal(
     tasks = signal.n if in_log_order else len(set(parts.tasks))
     signal = replace(signal, details=signal.details | {"tasks": tasks})
     value = number(round(found.value, 4))
+    # A spread that rests on rare outliers is often absent from a small run, as a control can show.
+    explained = (
+        isinstance(control, Measurement)
+        and parts.resolution is not None
+        and tasks < ENOUGH_TASKS
+        and not is_past(signal, control.value)
+        and (worse or 0) > DIFFERENCE_LEVEL
+    )
     if (
         found.other_cause
         or is_total_collapse(name, signal)
         or (worse is not None and worse <= _CHANCE)
-        or _is_beyond_chance(found.value, parts, threshold, tasks)
+        or (not explained and _is_beyond_chance(found.value, parts, threshold, tasks))
     ):
         diagnosis = kind.diagnosis.format(value) if is_past(signal) else found.other_cause
         advice = rule.interventions or kind.interventions
@@ -125,7 +135,7 @@ def _is_beyond_chance(value: float, parts: Parts, threshold: float, tasks: int) 
     if parts.resolution is None:
         mean = math.fsum(parts.health) / len(parts.health)
         scatter = math.fsum((each - mean) ** 2 for each in parts.health) / len(parts.health)
-        variance = (tasks * scatter + _SHARE_PRIOR * _SHARE_DEVIATION**2) / (
+        variance = (tasks * scatter + _SHARE_PRIOR * parts.usual_deviation**2) / (
             tasks - 1 + _SHARE_PRIOR
         )
         distance = abs(value - threshold) + _HEALTHY_DISTANCE

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.model.trials import Loader, Trial
-from pytest_convergence.signals.kinds import FEWEST_VALUES, LONG_OUTPUT, rule_for
+from pytest_convergence.signals.kinds import FEWEST_VALUES, LONG_OUTPUT, SENTENCE, rule_for
 from pytest_convergence.signals.reading import Measurement, Parts, Unmeasured
 from pytest_convergence.text import percent
 
@@ -77,16 +77,20 @@ def content_similarity(
     )
     alike_first = (twin_pairs if twin_share > 0.5 else []) + ranked
     shown = next((pair for pair in alike_first if all(visible(written[i]) for i in pair)), ())
+    length = median(len(text(index)) for index in seen)
+    parts = Parts([written[first].task for first, _ in neighbours], [1 - v for v in values])
+    if length < SENTENCE:
+        parts = parts._replace(usual_deviation=0.6)  # labels are either equal or unlike
     return Measurement(
         value=fmean(values),
         n=len(values),
-        parts=lambda: Parts([written[i].task for i, _ in neighbours], [1 - v for v in values]),
+        parts=lambda: parts,
         details={
             "least": min(values),
             "most": max(values),
             "most_alike": " and ".join(label(written[index].task) for index in ranked[0]),
             "twin_share": twin_share,
-            "median_length": median(len(text(index)) for index in seen),
+            "median_length": length,
         },
         examples=tuple((written[index].task, written[index].seed) for index in shown),
         other_cause=templates if twin_share > 0.5 else "",

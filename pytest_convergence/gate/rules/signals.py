@@ -12,11 +12,16 @@ from pytest_convergence.gate.data import ArmData
 from pytest_convergence.gate.forecast import UNKNOWN, Clearance, Forecaster
 from pytest_convergence.gate.rules.base import SURE, Rule, gate
 from pytest_convergence.model.result import Finding, Gate, Signal
-from pytest_convergence.signals.kinds import LONG_OUTPUT, SIGNALS
-from pytest_convergence.signals.reading import ENOUGH_TASKS, detail, is_past, is_total_collapse
+from pytest_convergence.signals.kinds import LONG_OUTPUT, SENTENCE, SIGNALS
+from pytest_convergence.signals.reading import (
+    DIFFERENCE_LEVEL,
+    ENOUGH_TASKS,
+    detail,
+    is_past,
+    is_total_collapse,
+)
 
 _REFUSAL_PAIRS = 7
-_SENTENCE = 20  # characters
 _FEW_TWINS = 0.25
 _TEXT_SIGNALS = ("output_size_cv", "content_similarity")
 _SPREADS = ("score_variance", "output_size_cv")
@@ -27,7 +32,7 @@ class Signals(Rule):
     """There is a gate for each signal that is known, or that the settings name."""
 
     kind = "signals"
-    level = 0.02  # for the difference from the control, of a signal that fired
+    level = DIFFERENCE_LEVEL
 
     def gates(self, arm: ArmData) -> Iterator[Gate]:
         for finding in self._findings(arm, arm.data.signals[arm.arm]):
@@ -127,7 +132,7 @@ def _has_short_outputs(signals: Mapping[str, Signal]) -> bool:
 
 def _is_one_sentence(name: str, signal: Signal) -> bool:
     """A label may suit every task, but one sentence for all of them is a refusal."""
-    long_enough = (detail(signal, "median_length") or 0) >= _SENTENCE
+    long_enough = (detail(signal, "median_length") or 0) >= SENTENCE
     return name == "content_similarity" and detail(signal, "least") == 1 and long_enough
 
 
