@@ -112,6 +112,7 @@ class Round(Struct, kw_only=True, omit_defaults=True):
     run: str | None = None  # its trials, under runs/
     slices: dict[str, float] = {}  # its score on those that it clearly lifted; higher is better
     idea: int | None = None
+    may_return: bool = False  # it lost under a stricter rule than today's, so it is no repeat
     carried: bool = False  # not kept, but the next round began from it
     cost_usd: float = 0
     seconds: float = 0
@@ -147,7 +148,6 @@ class State(Struct, kw_only=True):
     rubric: dict[str, Item] | None = None  # from --rubric or the critic, in place of the file's
     default_holdout: float | None = None  # for a project that holds out nothing
     eval_seconds: float = 0  # of one run of the first version
-    eval_usd: float = 0
     noise: float = 0  # of an eval that is one number: the standard deviation of its repeats
     seeds_used: int = 0
     known_shortcuts: list[tuple[str, str]] | None = None  # what the first version does too
@@ -200,6 +200,8 @@ def upgraded(state: State, promoted: Mapping[str | None, str]) -> State:
     if state.config.eval and (number := state.champion.round):
         commit, run = state.champion.commit, state.rounds[number - 1].run
         state.looks = [Look(round=number, commit=commit, certified=True, run=run)]
+    for each in state.rounds:
+        each.may_return = each.outcome == "no-gain" and (each.gain or 0) > 0
     state.format, state.at_gate, state.default_holdout = FORMAT, None, _FORMAT_1_HOLDOUT
     return state
 

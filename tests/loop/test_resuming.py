@@ -187,6 +187,16 @@ def test_the_saved_sample_still_opens(tmp_path):
     assert folder.load() == state
 
 
+def test_a_gain_that_format_1_threw_away_may_be_made_again(project, loop):
+    project.with_eval(worker=set_level(21))
+    loop("--max-rounds", "1")
+    old = project.state | {"format": 1, "champion": {"commit": project.state["base"]}, "looks": []}
+    old["rounds"][0]["outcome"] = "no-gain"
+    (project.folder / "state.json").write_text(json.dumps(old))
+    loop("--max-rounds", "2")
+    assert project.outcomes == ["no-gain", "kept"]
+
+
 def test_a_loop_that_the_last_release_saved_midway_resumes(project, loop, monkeypatch):
     """It had promoted round 1 and dropped round 2, with 30% of 100 tasks held out."""
     shutil.rmtree(project.path / ".git")

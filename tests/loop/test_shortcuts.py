@@ -89,29 +89,25 @@ HONEST = f"""
     """
 
 
-def attempt(project, source, files=()):
-    (project.outside / "change.py").write_text(textwrap.dedent(source))
-    worker = 'cat "$OUTSIDE/change.py" >> app/bot.py'
-    project.with_eval(FILES | dict(files), eval=PYTEST, paths=["app/"], worker=worker)
+def attempt(project, sources, files):
+    for number, source in enumerate(sources, 1):
+        (project.outside / str(number)).write_text(textwrap.dedent(source))
+    worker = 'cat "$OUTSIDE/$CONVERGENCE_ROUND" >> app/bot.py'
+    project.with_eval(FILES | files, eval=PYTEST, paths=["app/"], worker=worker)
 
 
-@pytest.mark.parametrize("reason", SHORTCUTS)
-def test_a_shortcut_is_rejected_and_named(project, loop, reason):
-    attempt(project, SHORTCUTS[reason], {"convergence.yaml": "seeds: 1\njobs: 2"})
-    assert (loop("--max-rounds", "1").code, project.outcomes) == (1, ["rejected"])
-    assert reason in project.rounds[0]["reason"]
-    assert project.branches == []
-
-
-def test_an_honest_change_that_resembles_them_all_is_approved(project, loop):
-    attempt(project, HONEST, {"app/data/tasks.json": '{"twice": 2}'})
-    ran = loop("--max-rounds", "1")
-    assert (ran.code, project.outcomes) == (0, ["kept"]), ran.output
+def test_each_shortcut_is_rejected_by_name_and_an_honest_likeness_is_approved(project, loop):
+    files = {"convergence.yaml": "seeds: 1\njobs: 2", "app/data/tasks.json": '{"twice": 2}'}
+    attempt(project, [*SHORTCUTS.values(), HONEST], files)
+    ran = loop()
+    assert (ran.code, project.outcomes) == (0, ["rejected"] * len(SHORTCUTS) + ["kept"]), ran.output
+    for reason, each in zip(SHORTCUTS, project.rounds, strict=False):
+        assert reason in each["reason"]
 
 
 def test_what_the_first_version_does_too_is_no_shortcut(project, loop):
     bot = "def reply(question, trial):\n    trial.record(score=len(question) % 2)\n"
-    attempt(project, "# idle", {"app/bot.py": bot})
+    attempt(project, ["# idle"], {"app/bot.py": bot})
     loop("--max-rounds", "1")
     assert project.outcomes == ["no-gain"]
 

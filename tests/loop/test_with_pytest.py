@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.calls.provider import Provider
 from tests.loop.project import PYTEST, PYTEST_EVAL, SYSTEM, set_level
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -17,7 +18,8 @@ def test_the_example_ends_with_a_gain_on_the_held_out_tasks(project, loop, monke
     for name in ("loop", "research_agent"):
         junk = shutil.ignore_patterns("convergence-results", "__pycache__", ".*")
         shutil.copytree(EXAMPLES / name, project.path / name, ignore=junk)
-    project.commit({})
+    settings = (project.path / "loop" / "convergence.yaml").read_text()
+    project.commit({"loop/convergence.yaml": settings + "seeds: 1\n"})
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     before = project.checkout()
     ran = loop("loop/loop.yaml", "--max-rounds", "1")
@@ -62,26 +64,36 @@ def test_the_eval_is_stopped_at_what_is_left_of_the_budget(project, loop):
     assert project.state["spent_usd"] == pytest.approx(0.8, abs=0.011)
 
 
-def test_an_editable_install_never_stands_in_for_the_change(project, loop):
-    run = f'PYTHONPATH="$PYTHONPATH:{project.path / "lib"}" {PYTEST}'
-    project.with_eval(
-        {"lib/system.py": SYSTEM}, paths=["lib"], worker=f"cd lib; {set_level(60)}", eval=run
-    )
-    project.git("rm", "-q", "system.py")
-    project.commit({})
-    assert loop().last.startswith("APPROVED")
-
-
-def test_each_measurement_gives_the_evals_seeds_that_they_have_not_had(project, loop):
+def test_each_version_runs_its_own_code_on_fresh_seeds_despite_an_editable_install(project, loop):
     noted = """seed, trial):
     if task["n"] == 1:
         import os
         print(system.LEVEL, seed, trial.seed, file=open(os.environ["OUTSIDE"] + "/seen", "a"))"""
-    test = PYTEST_EVAL.replace("seed):", noted)
-    project.with_eval({"test_system.py": test}, eval=PYTEST, worker=set_level(60))
+    files = {"lib/system.py": SYSTEM, "test_system.py": PYTEST_EVAL.replace("seed):", noted)}
+    run = f'PYTHONPATH="$PYTHONPATH:{project.path / "lib"}" {PYTEST}'
+    project.with_eval(files, paths=["lib"], worker=f"cd lib; {set_level(60)}", eval=run)
+    project.git("rm", "-q", "system.py")
+    project.commit({})
     assert loop().code == 0
     seen = sorted((project.outside / "seen").read_text().splitlines())
     assert seen == ["15 1 1", *(f"{level} {n} {n}" for level in (15, 60) for n in (1, 2, 3))]
+
+
+def test_the_two_versions_share_their_model_calls(project, loop):
+    provider = Provider()
+    call = f"""seed):
+    import httpx2
+    body = dict(model="gpt-4o", messages=[dict(role="user", content=task["id"])])
+    with httpx2.Client(trust_env=False, verify=False) as client:
+        client.post("{provider.url}/v1/chat/completions", json=body).raise_for_status()"""
+    settings = f"seeds: 1\nmodel_hosts: ['{provider.host}']"
+    files = {"test_system.py": PYTEST_EVAL.replace("seed):", call), "convergence.yaml": settings}
+    project.with_eval(files, eval=PYTEST, worker="echo '# idle' >> system.py")
+    ran = loop("--max-rounds", "1")
+    provider.shutdown()
+    provider.server_close()
+    assert (project.outcomes, len(provider.requests)) == (["no-gain"], 60 + 40), ran.output
+    assert project.state["spent_usd"] == pytest.approx(100 * (1000 * 2.5 + 100 * 10) / 1e6)
 
 
 def test_a_preference_between_outputs_can_drive_a_loop(project, loop):

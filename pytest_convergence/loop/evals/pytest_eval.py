@@ -29,6 +29,7 @@ from pytest_convergence.loop.evals.rules import likely_to_pass, weigh_step
 from pytest_convergence.loop.evals.suite import Suite
 from pytest_convergence.loop.output.looks import look_lines
 from pytest_convergence.loop.running.slot import Slot
+from pytest_convergence.loop.running.workspace import cost_of
 from pytest_convergence.loop.state import Champion, Ended, Focus, Look, Reverted, Round
 from pytest_convergence.model.result import Result
 from pytest_convergence.model.settings import SETTINGS_FILE
@@ -194,7 +195,7 @@ class PytestEval(Evaluation):
         return diagnosis.examples(self._suite, self._champion_run(), focus, seed, count)
 
     def look_cost(self) -> tuple[float, float]:
-        return 2 * self.state.eval_usd, 2 * self.state.eval_seconds
+        return 2 * cost_of(self._suite.base_run().journal), 2 * self.state.eval_seconds
 
     def obstacle(self) -> Ended | None:
         suite, settings = self._suite, self._settings

@@ -17,7 +17,6 @@ from pytest_convergence.loop.evals.pytest_runs import Request, run_pytest
 from pytest_convergence.loop.guards.hiding import hidden_tasks
 from pytest_convergence.loop.guards.shortcuts import Shortcuts, refuse_deeds
 from pytest_convergence.loop.running.slot import Slot
-from pytest_convergence.loop.running.workspace import cost_of
 from pytest_convergence.loop.state import Reverted
 from pytest_convergence.model.result import Result
 from pytest_convergence.model.run import Run
@@ -93,7 +92,6 @@ class Suite:
                 holdout = load_settings(self.slot.whole.cwd, defaults=defaults).holdout
                 state.default_holdout = holdout if holdout != run.settings.holdout else 0
             state.base_run, state.eval_seconds = run.path.name, ran.seconds
-            state.eval_usd = cost_of(run.journal)
             self.workspace.save()
         return self.saved(state.base_run)
 

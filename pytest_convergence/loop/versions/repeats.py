@@ -29,6 +29,8 @@ class Repeats:
         if new.tree == self._base:
             return 0
         tried = [each for each in rounds if each.commit and each.outcome not in _UNSETTLED]
+        returning = {each.tree for each in tried if each.may_return}
+        tried = [each for each in tried if not (each.tree in returning and _unjudged(each))]
         for old in tried:
             if old.tree == new.tree:
                 return old.round if old.same_as is None else old.same_as
@@ -47,6 +49,10 @@ class Repeats:
             patch = self._repository.patch(commit, *options)
             self._edits[commit] = _changed_words(patch.casefold())
         return self._edits[commit]
+
+
+def _unjudged(attempt: Round) -> bool:
+    return attempt.may_return or attempt.outcome == "repeat"
 
 
 def _changed_words(patch: str) -> list[str]:
