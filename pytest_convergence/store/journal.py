@@ -145,6 +145,3 @@ def _without_long_text(trial: Trial) -> Trial | None:
         message=message and clip(message, _KEPT_MESSAGE_CHARS),
         tool_calls=calls and tuple(sys.intern(tool_name(call)) for call in calls),
     )
-
-
-capped = redacted
