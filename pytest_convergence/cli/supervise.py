@@ -123,6 +123,8 @@ def _of_run(folder: RunFolder, args: argparse.Namespace, settings: Settings) -> 
     ]
     # The other arms set the scale of the scores, as they do in the run's report.
     arms = {name: [t for t in trials if t.arm == name][-(args.n or 0) :] for name in names}
+    for own in arms.values():
+        own.sort(key=lambda trial: trial.key)  # as in the report, whatever order they ended in
     holdout = max(settings.holdout, folder.settings.holdout)
     hidden = {
         trial.task

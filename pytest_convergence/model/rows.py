@@ -7,12 +7,14 @@ from __future__ import annotations
 
 import hashlib
 import json
+import math
 import re
 import sys
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from types import GenericAlias
 from typing import Any, TypeVar
 
@@ -52,6 +54,7 @@ _CONVERTERS: dict[str, Any] = {
 }
 _TAKE_NUMBERS = FIELDS - _CONVERTERS.keys() - OPTIONAL_FIELDS
 _TAKE_TEXT = frozenset({*_NAMES, *_TEXTS, "outcome", "message", "fingerprint", "behaviour"})
+_BY_MARK: dict[bool | None, str] = {True: "passed", False: "missed"}
 _NUMBERS = frozenset({bool, int, float, type(None)})
 _CELL_IN_ERROR = re.compile(r"(.*) - at `\$\.(\w+)\[(\d+)].*", re.DOTALL)
 _FINITE = "Expected a finite number; leave out what was not measured"
@@ -108,19 +111,21 @@ def trials_from_columns(columns: Columns, *, primary: str | None = None) -> list
     for name in ("task", "arm"):
         if None in fields.get(name, [None]):
             raise InputError(f"`{name}` has no value. Each row needs `task`, `arm` and `passed`.")
-    tasks = fields.pop("task")
-    seeds = [1 if seed is None else seed for seed in fields.pop("seed", [1] * len(tasks))]
+    tasks = list(map(sys.intern, fields.pop("task")))
+    seeds = fields.pop("seed", [1] * len(tasks))
+    seeds = [1 if seed is None else seed for seed in seeds] if None in seeds else seeds
     outcomes = _outcomes(fields, own, primary or "score", len(tasks))
     trials = [
-        Trial(task=sys.intern(task), arm=arm, seed=seed, passed=end == "passed", outcome=end)
+        Trial(task=task, arm=arm, seed=seed, passed=end == "passed", outcome=end)
         for task, arm, seed, end in zip(tasks, fields.pop("arm"), seeds, outcomes, strict=True)
     ]
     if own:
         fields["metrics"] = _shared_metrics(own)
     for name, column in fields.items():
-        for trial, value in zip(trials, column, strict=True):
-            if value is not None:
-                setattr(trial, name, value)
+        default = getattr(trials[0], name) if trials else None
+        if default is not None and None in column:
+            column = [default if value is None else value for value in column]
+        deque(map(setattr, trials, repeat(name), column), maxlen=0)  # quicker than a loop
     if not fields.keys().isdisjoint(("scores", "output", "tool_calls", "purpose")):
         for trial in trials:
             _complete(trial)
@@ -165,17 +170,24 @@ def _column(name: str, values: Sequence[Any]) -> Sequence[Any]:
     """`_cell` of each value, without a call for those that it would leave as they are."""
     kinds = set(map(type, values))
     if kinds <= _NUMBERS and (name in _TAKE_NUMBERS or name not in FIELDS):
-        finite = all(map(LARGEST.__ge__, map(abs, filter(None, values))))
-        if finite and (name not in BUILT_IN_FLAGS or kinds.isdisjoint((int, float))):
+        if _all_finite(values) and (name not in BUILT_IN_FLAGS or kinds.isdisjoint((int, float))):
             return values
     elif kinds == {str} and name in _TAKE_TEXT and all(values) and "".join(values).isascii():
         return list(map(sys.intern, values)) if name == "arm" else values
     elif name == "slice" and kinds <= {list, tuple, str, type(None)}:
+        if list in kinds:
+            values = [tuple(value) if type(value) is list else value for value in values]
         with suppress(TypeError):
-            return _once_each(name, [tuple(v) if type(v) is list else v for v in values])
+            return _once_each(name, values)
     elif kinds <= {str, type(None)}:
         return _once_each(name, values)
     return [_cell(name, value) for value in values]
+
+
+def _all_finite(numbers: Sequence[Any]) -> bool:
+    with suppress(OverflowError):
+        return math.hypot(*filter(None, numbers)) <= LARGEST
+    return False
 
 
 def _once_each(name: str, values: Sequence[Any]) -> list[Any]:
@@ -236,11 +248,14 @@ def _outcomes(
                 judge or (not outcome and values.count(None) == len(values))
                 for judge, outcome, *values in zip(failed, stated, *scores, strict=True)
             ]
-    outcomes = [
-        "void" if judge else "missed" if mark is False and outcome in (None, "passed")
-        else outcome or (mark and "passed")
-        for judge, mark, outcome in zip(failed, marks, stated, strict=True)
-    ]  # fmt: skip
+    outcomes = list(map(_BY_MARK.get, marks))
+    if stated is not blank:
+        outcomes = [
+            end if outcome is None or (outcome, end) == ("passed", "missed") else outcome
+            for outcome, end in zip(stated, outcomes, strict=True)
+        ]
+    if failed is not blank:
+        outcomes = ["void" if judge else end for judge, end in zip(failed, outcomes, strict=True)]
     if None in outcomes:
         raise InputError(
             "`passed` has no value. Give true or false, or set `outcome` to errored or void."
@@ -252,10 +267,10 @@ def _shared_metrics(own: Columns) -> list[dict[str, Any] | None]:
     """Each row's metrics. Rows with equal values share one mapping, to save memory."""
     rows = list(zip(*own.values(), strict=True))
     shared = {
-        row: {name: value for name, value in zip(own, row, strict=True) if value is not None}
+        row: {name: v for name, v in zip(own, row, strict=True) if v is not None} or None
         for row in set(rows)
     }
-    return [shared[row] or None for row in rows]
+    return list(map(shared.__getitem__, rows))
 
 
 def _metric(name: str, value: Any) -> bool | float | None:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import filterfalse
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -107,7 +109,7 @@ def _by_arm(sources: Sequence[Source]) -> dict[str, Arm]:
 
 def _renamed(arm: Arm, pick: Pick, *, fresh: bool) -> Arm:
     """Trials that confirmed a break were chosen by one comparison, and would bias any other."""
-    trials = arm.trials if fresh else [trial for trial in arm.trials if not trial.confirmation]
+    trials = arm.trials if fresh else list(filterfalse(attrgetter("confirmation"), arm.trials))
     if not trials:
         raise InputError(f"{arm.sources[0].path} has only trials with `confirmation` set.")
     for trial in trials if pick.name != pick.found else ():
@@ -134,8 +136,8 @@ def _keep_to_equal_tasks(arms: Sequence[Arm], settings: Settings) -> tuple[str, 
         return "", False
     # With no task left there would be no control to report on.
     control.trials[:] = [t for t in control.trials if t.task not in changed] or control.trials
-    shares = (len(tasks) / (len(tasks) + equal) for tasks, equal in pairings)
-    return counted(len(changed), "task"), max(shares) >= min(settings.max_error_rate + 1e-9, 1)
+    share = max(share for _, share in pairings)
+    return counted(len(changed), "task"), share > settings.max_error_rate or share == 1
 
 
 def _settle_marks(sources: Sequence[Source]) -> None:

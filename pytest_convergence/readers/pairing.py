@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -28,16 +27,11 @@ class Arm(NamedTuple):
         )
 
 
-def may_have_duplicates(trials: Sequence[Trial]) -> bool:
-    import numpy as np
-
-    hashes = np.fromiter(map(hash, map(attrgetter("task", "arm", "seed"), trials)), np.int64)
-    return not np.diff(np.sort(hashes)).all()
-
-
 def refuse_duplicates(arm: Arm) -> None:
+    if len(arm.sources) == 1 and arm.sources[0].distinct:
+        return
     seen: dict[tuple[str, int], Trial] = {}
-    for trial in arm.trials if may_have_duplicates(arm.trials) else ():
+    for trial in arm.trials:
         if (earlier := seen.setdefault((trial.task, trial.seed), trial)) is not trial:
             cure = (
                 "Remove the copy. If the two are repeats, give each its own `seed`."
@@ -51,20 +45,19 @@ def refuse_duplicates(arm: Arm) -> None:
             )
 
 
-def pair_tasks(control: Arm, candidate: Arm) -> tuple[set[str], int]:
+def pair_tasks(control: Arm, candidate: Arm) -> tuple[set[str], float]:
     """Give the candidate's tasks the names that they have in the control.
 
-    Returns the tasks whose content differs, and how many are equal.
+    Returns the tasks whose content differs, and their share of those that both arms have.
     """
     ours, theirs, by_content = _contents(control, candidate)
     if by_content and (names := _names_by_content(ours, theirs)):
         for trial in candidate.trials:
             trial.task = names.get(trial.task, trial.task)
         theirs = {names.get(task, task): content for task, content in theirs.items()}
-    common = set(map(attrgetter("task"), control.trials)).intersection(
-        map(attrgetter("task"), candidate.trials)
-    )
-    if not common:
+    changed = {task for task, content in theirs.items() if ours.get(task, content) != content}
+    tasks = set(map(attrgetter("task"), control.trials))
+    if tasks.isdisjoint(map(attrgetter("task"), candidate.trials)):
         left, right = (
             f"{quoted(arm.name)} has {quoted(arm.trials[0].task)} at {arm.place_of(arm.trials[0])}"
             for arm in (control, candidate)
@@ -73,8 +66,8 @@ def pair_tasks(control: Arm, candidate: Arm) -> tuple[set[str], int]:
             f"The arms have no task in common. For example, {left}, and {right}. "
             "Run both arms on the same version of the same tasks."
         )
-    changed = {task for task, content in theirs.items() if ours.get(task, content) != content}
-    return changed, len(common - changed)
+    common = changed and tasks.intersection(map(attrgetter("task"), candidate.trials))
+    return changed, len(changed) / max(1, len(common))
 
 
 def _contents(*arms: Arm) -> tuple[dict[str, str], dict[str, str], bool]:
@@ -82,6 +75,8 @@ def _contents(*arms: Arm) -> tuple[dict[str, str], dict[str, str], bool]:
     ours, theirs = ({t.task: t.fingerprint for t in arm.trials if t.fingerprint} for arm in arms)
     if ours or theirs:
         return ours, theirs, all(s.pairs_by_content for arm in arms for s in arm.sources)
+    if not any(map(attrgetter("input"), arms[0].trials)):
+        return {}, {}, False
     inputs = [{(t.task, t.input, t.expected) for t in arm.trials if t.input} for arm in arms]
     ours, theirs = ({task: digest(content) for task, *content in each} for each in inputs)
     # An `input` that varies by seed, or in most tasks by arm, holds the prompt under test.

@@ -49,6 +49,7 @@ class Source:
     benchmark: str | None = None  # tells apart the files of a folder, whose task ids overlap
     # Whether `score` is all that the tool says of a trial, or stands beside its pass mark.
     scoring: Literal["alone", "beside"] | None = None
+    distinct: bool = False  # its reader has made sure that it holds no trial twice
     pairs_by_content: bool = False  # a fingerprint identifies a task better than its name does
     gating: tuple[str, ...] = ()  # further figures that the file's author judges by; more is better
     headline: str | None = None  # the one of them that takes the place of the pass rate

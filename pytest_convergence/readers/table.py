@@ -69,7 +69,8 @@ class DelimitedFile:
             skipinitialspace=True,
             strict=True,
         )
-        width, line = len(self.columns), self.header_line + 1
+        width = len(self.columns)
+        line = first = self.header_line + 1
         last = (line, [""])
         ignored, piped = (_FENCE, self._header if width > 1 else None), self.separator == "|"
         try:
@@ -79,7 +80,7 @@ class DelimitedFile:
                 if filled and cells not in ignored and not (piped and _is_rule(cells)):
                     last = line, cells if len(cells) == width else self._fitted(cells, line)
                     yield last
-                line = self.header_line + reader.line_num + 1
+                line = first + reader.line_num
         except csv.Error as error:
             raise InputError(
                 f"{where(self.path, line)}: this row cannot be read ({error}). A cell that starts "

@@ -27,7 +27,10 @@ def blocks(page, language):
     ],
 )
 def test_a_command_ends_in_a_result(write, command, line):
-    [table] = blocks("compare-files.md", "csv")
+    table, wide = blocks("compare-files.md", "csv")
+    write("wide.csv", wide)
+    for name in ("old.json", "new.json"):
+        write(name, blocks("compare-files.md", "json")[0])
     plain = table.replace("question,model,correct", "task,arm,passed")
     write("results.csv", table if "--column" in line else plain)
     write("runs.jsonl", blocks("supervise.md", "json")[0] * 3)

@@ -244,7 +244,7 @@ def test_junit_of_real_pytest_runs(pytester):
             raise KeyboardInterrupt
         """
     )
-    pytester.runpytest("--junitxml", "cut.xml", no_reraise_ctrlc=True)
+    pytester.runpytest("--junitxml", "cut.xml", "-p", "no:randomly", no_reraise_ctrlc=True)
     pytester.runpytest("--junitxml", "retried.xml", "-k", "wrong", "--reruns", "2")
     cut, retried = read("cut.xml"), read("retried.xml")
     assert "interrupted" in cut.run.cut

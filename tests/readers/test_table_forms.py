@@ -75,6 +75,7 @@ def test_a_column_for_each_arm(write):
         ("candidate", ("x",), "missed"),
         ("candidate", ("y",), "void"),
     ]
+    assert "Did you mean `candidate`?" in refusal(path, arms=("control", "candidat"))
 
 
 def preferences(loaded):

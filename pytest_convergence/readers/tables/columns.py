@@ -35,7 +35,7 @@ class Batch(NamedTuple):
     """Some rows of a file, as they stand in it."""
 
     places: Sequence[Place]
-    cells: dict[str, Sequence[Any]]  # by the column's title
+    cells: dict[str, Sequence[Any]]  # by the column's title; a tuple holds a table's texts
 
 
 def title_key(title: str) -> str:
@@ -67,9 +67,11 @@ class Column(dict[str, Any]):
 
     def read(self, values: Sequence[Any]) -> list[Any]:
         """The cells' values. Those of JSON have their types already, unless they are text."""
+        if type(values) is tuple:
+            return self._of_texts(values)
+        if self.field in _TEXTS:
+            return list(values)
         kinds = set(map(type, values))
-        if self.field in _TEXTS and type(values) is list:
-            return values
         if kinds == {str}:
             return self._of_texts(values)
         if self.field in _NAMES or self.field == "arm":
@@ -89,7 +91,7 @@ class Column(dict[str, Any]):
                 if math.isfinite(sum(numbers)):
                     return numbers
         if self.field == "task" and "".join(texts).isascii():
-            return [text.strip() or None for text in texts]
+            return list(map(str.strip, texts))
         return list(map(self.__getitem__, texts))
 
     def _converter(self) -> Callable[[str], Any]:
@@ -116,6 +118,8 @@ class Column(dict[str, Any]):
         return cells.as_number(text, self._decimal)
 
     def _number_or_flag(self, text: str) -> float | bool | None:
+        if not cells.is_value(text):
+            raise InputError(f"expected a number, or true or false, not {quoted(text)}")
         return self._number(text) if cells.is_number(text) else cells.as_flag(text)
 
     def _count(self, text: str) -> int | None:
@@ -137,9 +141,7 @@ class Column(dict[str, Any]):
     def _own(self, text: str) -> float | bool | None:
         if self.texts > _TEXTS_THAT_SETTLE and not self._required:
             return None
-        if not cells.is_value(text):
-            if self._required:
-                return self._number(text)  # which says what is wrong
+        if not self._required and not cells.is_value(text):
             self.texts += 1
             self.first_text = self.first_text or text
             return None

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+from array import array
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
+from operator import attrgetter
 from typing import Any
+
+import numpy as np
 
 from pytest_convergence.errors import InputError
 from pytest_convergence.model.rows import FIELDS, OPTIONAL_FIELDS, trials_from_columns
 from pytest_convergence.model.trials import BUILT_IN_FLAGS
 from pytest_convergence.readers.cells import column_key, is_blank, is_number
 from pytest_convergence.readers.files import Place, where
-from pytest_convergence.readers.pairing import may_have_duplicates
 from pytest_convergence.readers.source import Source
 from pytest_convergence.readers.tables import advice, failures, layouts
 from pytest_convergence.readers.tables.columns import MARK, Batch, Column, title_key
@@ -51,6 +54,7 @@ class TidyReader:
         self._failures: Counter[str] = Counter()  # rows, by the column that says they failed
         self._repeat_id: str | None = None
         self._votes = False
+        self._keys = array("q")  # hashes of the trials' keys: far smaller than a set of them
 
     def read(self) -> None:
         batches = self._batches()
@@ -60,8 +64,11 @@ class TidyReader:
         for batch in chain([first], batches):
             for part in self._split(batch):
                 self._add(part)
+                added = self.source.trials[-len(part.places) :]
+                self._keys.extend(map(hash, map(attrgetter("task", "arm", "seed"), added)))
+        self.source.distinct = bool(np.diff(np.sort(self._keys)).all())
         seeded = any(column.field == "seed" for column in self._columns.values())
-        ids = [] if seeded or not may_have_duplicates(self.source.trials) else self._repeats()
+        ids = [] if seeded or self.source.distinct else self._repeats()
         self._account_for_columns(ids)
 
     def _field(self, title: str) -> str:
@@ -97,7 +104,10 @@ class TidyReader:
     def _take_other_layout(self, first: Batch, titles: dict[str, str], here: str) -> bool:
         source, by_key = self.source, {title_key(title): title for title in first.cells}
         arms = layouts.usual_arms(source, list(first.cells))
-        if arms and all(title_key(arm) in by_key for arm in arms) and "winner" not in titles:
+        if any(title_key(arm) in by_key for arm in arms) and "winner" not in titles:
+            for arm in (arm for arm in arms if title_key(arm) not in by_key):
+                hint = suggestion(arm, first.cells)
+                raise InputError(f"{here}: there is no column {quoted(arm)}. {hint}")
             self._fields |= {title_key(arm): MARK for arm in arms}
             columns = {by_key[title_key(arm)]: arm for arm in arms}
             self._split = lambda batch: layouts.by_arm_columns(batch, columns)
@@ -140,9 +150,10 @@ class TidyReader:
                 values[column.field] = self._converted(column, cells, places)
         for field in ("task", "arm"):
             if not all(values[field]):
+                place = places[list(map(bool, values[field])).index(False)]
                 raise InputError(
-                    f"{where(source.path, places[values[field].index(None)])}: `{field}` has "
-                    "no value. Fill it in, or remove the row if it is no trial."
+                    f"{where(source.path, place)}: `{field}` has no value. Fill it in, or remove "
+                    "the row if it is no trial."
                 )
         if str in set(map(type, values.get("passed", ()))):
             values["passed"] = _without_outcomes(values["passed"], values)

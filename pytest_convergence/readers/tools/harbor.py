@@ -82,7 +82,12 @@ def read(source: Source, value: dict[str, Any]) -> None:
             samples.append(trial)
     for sample, chosen in zip(samples, chosen_columns(source, records), strict=True):
         sample.row.update(chosen)
-    numbered((place, row) for place, row, _ in samples)
+    seeds = {row["task"]: row["seed"] for _, row in numbered((p, row) for p, row, _ in samples)}
+    if not any(records) and any(len(task) > 30 and seeds[task] > 1 for task in seeds):
+        source.notes.append(
+            "Tasks whose names start with the same 32 characters count as one. "
+            "Give the job's whole folder to tell them apart."
+        )
     add_marked(source, samples, pick_scorer(source, samples, _CURE, usual="reward"))
 
 
