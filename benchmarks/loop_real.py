@@ -50,7 +50,9 @@ def play(drawn):
         files["changes/00"] = json.dumps(drawn.start.tolist())
         project.with_eval(files, eval=PYTEST, paths=["changes/"], worker=worker)
         with contextlib.redirect_stdout(io.StringIO()):
-            convergence(["loop", str(project.path / "loop.yaml")])
+            convergence(
+                ["loop", str(project.path / "loop.yaml"), f"--max-rounds={len(drawn.changes)}"]
+            )
 
         def rounds_on(branch):
             names = project.git("ls-tree", "--name-only", f"{branch}:changes").split()
@@ -60,7 +62,7 @@ def play(drawn):
         return set().union(*on.values()), on.get("convergence/loop", set()), project.state
 
 
-def main(loops=1):
+def main(loops=1, rounds=30):
     rows = []
     for name, size in [
         ("five fixes among noise", 50),
@@ -69,7 +71,7 @@ def main(loops=1):
         ("tuning alone", 100),
     ]:
         for seed in range(loops):
-            drawn = world(np.random.default_rng([size, seed]), size, **CASES[name])
+            drawn = world(np.random.default_rng([size, seed]), size, length=rounds, **CASES[name])
             best, certified, state = play(drawn)
             counts = (
                 f"{len(each & drawn.fixes)} + {len(each - drawn.fixes)}"
@@ -84,4 +86,4 @@ def main(loops=1):
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:2]))
+    main(*map(int, sys.argv[1:3]))

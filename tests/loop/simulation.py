@@ -52,7 +52,7 @@ class Ending(NamedTuple):
     trials: int
 
 
-def world(rng, size, *, fixes=0, spread=False, others=("noise",)):
+def world(rng, size, *, fixes=0, spread=False, others=("noise",), length=ROUNDS):
     """Half of the tasks fail, a fifth pass 60% of the time, and the rest pass.
 
     A fix mends a tenth of the tasks. If `spread`, every task starts at 30% and a fix adds 10 points
@@ -63,14 +63,14 @@ def world(rng, size, *, fixes=0, spread=False, others=("noise",)):
     hidden = np.array([task.is_hidden(SETTINGS.holdout) for task in tasks])
     place = np.arange(size) / size
     start = np.full(size, 0.3) if spread else np.select([place < 0.5, place < 0.7], [0, 0.6], 1.0)
-    changes = [np.zeros(size) for _ in range(ROUNDS)]
-    kinds = rng.choice(others, ROUNDS)
+    changes = [np.zeros(size) for _ in range(length)]
+    kinds = rng.choice(others, length)
     for change, kind in zip(changes, kinds, strict=True):
         if kind == "tuned":
             change[rng.choice(np.flatnonzero(~hidden), 2)] = 1
         elif kind == "harmful":
             change[rng.choice(np.flatnonzero(place >= 0.5), size // 25)] = -0.5
-    rounds = rng.choice(ROUNDS, fixes, replace=False).tolist()
+    rounds = rng.choice(length, fixes, replace=False).tolist()
     for n, index in enumerate(rounds):
         changes[index] = np.full(size, 0.1) if spread else 1.0 * (np.arange(size) * 10 // size == n)
     tuned = {*np.flatnonzero(kinds == "tuned").tolist()} - {*rounds}

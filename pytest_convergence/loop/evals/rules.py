@@ -17,7 +17,7 @@ from pytest_convergence.stats.signflip import sign_flip
 
 # The seeds double with each measurement. These bounds are in standard errors, over all seeds so
 # far: below the first the step is dropped, and from the second it is kept.
-_BOUNDS = ((-1.0, math.inf), (0.0, 2.0), (0.5, 2.0), (1.0, 1.0))
+_BOUNDS = ((-1.0, math.inf), (-0.5, 2.0), (0.25, 2.0), (1.0, 1.0))
 _LIKELY = 0.8
 _RESAMPLES = 100
 
@@ -72,7 +72,10 @@ def weigh_step(measure: Measure, seeds: int, most: int | None = None) -> tuple[b
         last = steady or 2 * before.shape[1] > (most or math.inf)
         if stage and fresh.reaches(1) and overall.reaches(1 if last else keep):
             return True, fresh
-        if not overall.reaches(drop) or (last and stage) or (steady and not overall.reaches(1)):
+        # One task that is mended outright is easily drowned by the flaky ones at first.
+        mended = bool(np.any(after.min(axis=1) > before.max(axis=1)))
+        promising = overall.reaches(1) if steady else mended or overall.reaches(drop)
+        if not promising or (last and stage):
             break
     return False, fresh
 
