@@ -22,12 +22,9 @@ def informative(result: Result) -> Result:
     def pruned(comparison: Comparison) -> Comparison:
         metrics = dict(comparison.metrics)
         latency = metrics.get("latency_ms")
-        if latency and not latency.gating:
-            longest = max(latency.control or 0, latency.candidate or 0)
-            if saved_control or longest < LEAST_LATENCY_MS:
-                del metrics["latency_ms"]
-            elif 0 < abs(latency.delta or 0) < LEAST_LATENCY_MS:
-                metrics["latency_ms"] = replace(latency, change="unclear")
+        says_nothing = latency and (saved_control or abs(latency.delta or 0) < LEAST_LATENCY_MS)
+        if latency and says_nothing and not latency.gating:
+            del metrics["latency_ms"]
         passes = metrics.get("passed")
         if (
             result.primary in metrics.keys() - {"passed"}
