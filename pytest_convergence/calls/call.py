@@ -94,7 +94,7 @@ class Call:
                 body = self._take_body()
                 reply = self._request.api.read(body, to_the_end=to_the_end)
                 if reply.complete and not broken and self._key and self._claim:
-                    self._keep(self._key, body, seconds)
+                    self._keep(self._key, body, reply, seconds)
             self._scope.last_call_failed = broken or not (reply and reply.complete)
         finally:
             self._release()
@@ -128,10 +128,10 @@ class Call:
 
     def _look_up(self, key: str) -> Iterator[float]:
         trial, store = self._trial, self._trial.store
-        run = None if trial.sharing.reuses(self._request) else trial.sharing.run
+        run, reuse = trial.sharing.run, trial.sharing.reuses(self._request)
         # Half of a trial's time is left for sending the request after all.
         patience = min(self._request.timeout or _LONGEST_WAIT, (trial.settings.timeout or 1e9) / 2)
-        while not (answer := store.get(key, run=run)) and not self._claim:
+        while not (answer := store.get(key, run=run, reuse=reuse)) and not self._claim:
             waited = time.perf_counter() - self._began
             if claim := store.claim(key):  # and look again: its last holder may just have finished
                 self._claim = claim
@@ -182,10 +182,10 @@ class Call:
             return httpx2.Response(200, headers=headers, content=body).content
         return body
 
-    def _keep(self, key: str, body: bytes, seconds: float) -> None:
-        text = body.decode(errors="replace")
+    def _keep(self, key: str, body: bytes, reply: Reply, seconds: float) -> None:
+        text = (body + msgspec.json.encode(reply.message)).decode(errors="replace")
         if self._masked(self._trial.secrets.mask(text)) != text:
-            return  # the server has echoed a secret
+            return  # the server has echoed a secret, whole or in a stream's pieces
         run, kind = self._trial.sharing.run, self._content_type
         answer = Answer(body=body, content_type=kind, seconds=seconds, run=run, time=time.time())
         self._trial.store.put(key, answer)
@@ -197,13 +197,15 @@ class Call:
         request = self._request
         tokens, cost = prices.tokens_and_cost(request, reply, self._trial.settings.prices)
         messages = (*request.api.messages(request.fields), reply.message)
-        encoded = msgspec.json.encode(messages).decode()
-        if (masked := self._masked(encoded)) != encoded:
+        if any(
+            key.encode() in request.body or key in repr(messages[-1]) for key in request.credentials
+        ):
+            masked = self._masked(msgspec.json.encode(messages).decode())
             messages = msgspec.json.decode(masked, type=tuple[Message, ...])
         return ModelCall(
             messages=messages if request.api.converses else (),
             request=request.digest,
-            model=reply.model or request.api.model(request.url.path, request.fields),
+            model=reply.model or request.model,
             tokens=tokens,
             cost_usd=cost,
             duration_ms=None if seconds is None else round(1000 * seconds, 3),

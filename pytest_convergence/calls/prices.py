@@ -35,8 +35,7 @@ def tokens_and_cost(
         return None, None
     if not 0 <= read + written <= LARGEST**0.5:
         return None, None
-    asked = request.api.model(request.url.path, request.fields)
-    models = list(dict.fromkeys(name for name in (reply.model, asked) if name))
+    models = (reply.model or request.model, request.model)
     if price := next((own_prices[name] for name in models if name in own_prices), None):
         return read + written, (read * price.input + written * price.output) / 1e6
     return read + written, _listed_cost(request, usage, models[0])
@@ -51,7 +50,7 @@ def _listed_cost(request: Request, usage: Usage, model: str) -> float | None:
         {"provider_id": request.api.usage_format[0]},
         {"provider_id": "litellm"},  # by the model's name, with or without "maker/"
     ]
-    for seller in sellers:
+    for seller in sellers if request.url.scheme == "https" else sellers[1:]:
         with suppress(LookupError, ValueError):
             return float(calc_price(usage, model, **seller).total_price)
     return None

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 from urllib.parse import SplitResult, parse_qsl, urlsplit
 
@@ -13,12 +15,14 @@ import msgspec
 from pytest_convergence.calls.apis import Api, api_of
 
 _CREDENTIAL_HEADERS = frozenset({"authorization", "api-key", "x-api-key", "x-goog-api-key"})
-_SHORTEST_CREDENTIAL = 8
+_KEY = re.compile(r"[\w.~+/=:-]{8,}")
+_WORD = re.compile(r"[a-zA-Z]{,15}|\d{,15}")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
     api: Api
+    model: str
     url: SplitResult
     headers: list[tuple[str, str]]  # with names in lower case
     body: bytes
@@ -31,11 +35,12 @@ class Request:
         """Of what is asked, wherever and by whom."""
         return hashlib.sha256(self.url.path.encode() + self.body).hexdigest()[:16]
 
-    @property
+    @cached_property
     def credentials(self) -> list[str]:
+        """Without placeholders such as "anything", which local servers are given."""
         found = [v.rpartition(" ")[2] for name, v in self.headers if name in _CREDENTIAL_HEADERS]
         found += [value for name, value in parse_qsl(self.url.query) if name == "key"]
-        return [value for value in found if len(value) >= _SHORTEST_CREDENTIAL]
+        return [value for value in found if _KEY.fullmatch(value) and not _WORD.fullmatch(value)]
 
 
 def model_request(
@@ -55,10 +60,11 @@ def model_request(
         fields = msgspec.json.decode(content, type=dict[str, Any])
     except (ValueError, RecursionError):
         return None
-    if not api.model(parts.path, fields):
+    if not (model := api.model(parts.path, fields)):
         return None
     return Request(
         api=api,
+        model=model,
         url=parts,
         headers=[(_text(name).lower(), _text(value)) for name, value in headers],
         body=content,

@@ -118,7 +118,7 @@ def _uses_state(request: Request) -> bool:
         any(_STATE_FIELD.search(name) and fields[name] not in (None, False) for name in fields)
         or isinstance(fields.get("prompt"), dict)
         or not (isinstance(tools, list) and all(map(_runs_in_the_client, tools)))
-        or _STATE_MODEL.search(f"{request.api.model(request.url.path, fields)} {request.url.path}")
+        or _STATE_MODEL.search(f"{request.model} {request.url.path}")
         or any("guardrail" in name for name, _ in request.headers)
         or _STATE_REFERENCE.search(request.body)
     )

@@ -69,14 +69,14 @@ class Store:
         self._opened = time.time()
         self._written: int | None = None  # by this process since it pruned
 
-    def get(self, key: str, *, run: str | None) -> Answer | None:
-        """The answer that `run` got or, without one, any that is young enough."""
+    def get(self, key: str, *, run: str, reuse: bool) -> Answer | None:
+        """The answer that this run got or, with `reuse`, any that is young enough."""
         try:
             content = zlib.decompress((self._folder / key).read_bytes())  # which checks its sum
             stored_key, answer = msgspec.msgpack.decode(content, type=tuple[str, Answer])
         except (OSError, ValueError, zlib.error):
             return None
-        wanted = answer.run == run if run else 0 <= time.time() - answer.time <= self._lifetime
+        wanted = answer.run == run or (reuse and 0 <= time.time() - answer.time <= self._lifetime)
         return answer if wanted and stored_key == key else None
 
     def put(self, key: str, answer: Answer) -> None:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import count
 from typing import NamedTuple
 
@@ -56,7 +57,7 @@ class TrialCalls:
 
     @cached_property
     def secrets(self) -> Secrets:
-        return Secrets()
+        return _secrets_in(tuple(os.environ.items()))
 
     @property
     def latency_offset_ms(self) -> float:
@@ -142,6 +143,11 @@ class TrialCalls:
             trial.tokens = _whole_sum([answer.tokens for answer in own])
         if trial.model is None:
             trial.model = ", ".join(sorted({a.model for a in own if a.model})) or None
+
+
+@lru_cache(maxsize=1)
+def _secrets_in(environment: object) -> Secrets:
+    return Secrets()
 
 
 def _counts(answers: list[_Answer], failed: int, recorded_usd: float | None) -> CallCounts:

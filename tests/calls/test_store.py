@@ -82,7 +82,7 @@ def test_the_store_stays_within_its_bound(tmp_path):
         store.put(str(number), answer(10_000))
         age(tmp_path / "answers" / str(number), (60 - number) / 100)
     assert sum(path.stat().st_size for path in files_in(tmp_path)) < 200_000
-    assert store.get("59", run=None) and not store.get("0", run=None)
+    assert store.get("59", run="r", reuse=False) and not store.get("0", run="r", reuse=False)
 
 
 def test_old_answers_and_abandoned_projects_go(tmp_path, monkeypatch):

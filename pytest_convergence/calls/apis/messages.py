@@ -46,6 +46,9 @@ def _messages(turn: Any) -> Iterator[Message]:
     if not isinstance(turn, dict):
         yield Message(role="user", content=str(turn))
         return
+    if turn.keys() == {"role", "content"} and isinstance(turn["content"], str):  # most turns
+        yield Message(role=_ROLES.get(turn["role"], str(turn["role"])), content=turn["content"])
+        return
     is_item = "role" not in turn and "parts" not in turn  # the Responses API lists them bare
     role = str(turn.get("role") or ("assistant" if is_item else "user"))
     others = []

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import functools
 import gzip
+import re
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from pytest_convergence.calls import scope
 from pytest_convergence.calls.call import Call
 from pytest_convergence.calls.request import model_request
+from pytest_convergence.model.trials import TrialKey
 
 
 def hook(vcr: Any) -> None:
-    play = vcr.cassette.Cassette.play_response
+    play, initialise = vcr.cassette.Cassette.play_response, vcr.cassette.Cassette.__init__
 
     @functools.wraps(play)
     def play_response(cassette: Any, request: Any) -> Any:
@@ -23,7 +26,26 @@ def hook(vcr: Any) -> None:
             Call(within, asked).played(_body(response))
         return response
 
+    @functools.wraps(initialise)
+    def initialise_as_without_arms(cassette: Any, path: Any, *args: Any, **options: Any) -> None:
+        within = scope.current()
+        if within and options.get("record_mode", "once") in ("once", "none"):
+            path = _recorded_without_arms(path, within.trial.key)
+        initialise(cassette, path, *args, **options)
+
     vcr.cassette.Cassette.play_response = play_response
+    vcr.cassette.Cassette.__init__ = initialise_as_without_arms
+
+
+def _recorded_without_arms(path: Any, key: TrialKey) -> Any:
+    """Cassettes are often named after the test, to whose name --arms adds the arm and the seed.
+
+    A new one keeps the longer name, or the first arm's recording would answer for the others.
+    """
+    arm = re.sub(r"[^a-zA-Z0-9]+", "[^]]+?", key.arm)  # as a file's name spells it
+    trial = rf"{arm}-s{key.seed}"
+    plain = re.sub(rf"\[{trial}\]|-{trial}(?=\])", "", str(path))
+    return plain if not Path(str(path)).exists() and Path(plain).exists() else path
 
 
 def _body(response: dict[str, Any]) -> bytes:

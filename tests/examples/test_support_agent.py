@@ -1,0 +1,51 @@
+"""The support agent, on the real openai package and the server that the example starts."""
+
+import json
+import shutil
+import socket
+from importlib.util import find_spec
+
+import pytest
+
+from tests.support import ROOT
+
+pytestmark = pytest.mark.skipif(not find_spec("openai"), reason="needs the openai package")
+
+
+@pytest.fixture
+def port():
+    """One that is taken until the test closes it."""
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        yield taken
+
+
+@pytest.fixture
+def example(pytester, port, monkeypatch):
+    ignored = shutil.ignore_patterns("convergence-results", "__pycache__", ".*")
+    folder = shutil.copytree(ROOT / "examples/support_agent", pytester.path / "x", ignore=ignored)
+    for path in (folder / "convergence.yaml", folder / "evals/conftest.py"):
+        path.write_text(path.read_text("utf-8").replace("8765", str(port.getsockname()[1])))
+    for name in ("SUPPORT_MODEL", "SUPPORT_SERVER"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    return lambda: pytester.runpytest_subprocess("x/evals", "--arms", "control,candidate")
+
+
+def test_the_shorter_prompt_is_blocked_and_the_other_teams_calls_are_shared(
+    example, port, pytester
+):
+    port.close()
+    assert example().ret == 1
+    results = pytester.path / "x/convergence-results"
+    assert not json.loads((results / "report.json").read_bytes())["passed"]
+    trials = [json.loads(line) for line in (results / "trials.jsonl").read_bytes().splitlines()]
+    billing = [trial for trial in trials if "charged-twice" in trial["task"] and trial["seed"] == 1]
+    assert sorted(trial["call_counts"]["sent"] for trial in billing) == [0, 4]
+    assert billing[0]["cost_usd"] == billing[1]["cost_usd"] > 0
+    assert billing[0]["transcript"][1]["messages"][-1]["tool_calls"][0]["name"] == "find_order"
+
+
+def test_it_sends_nothing_to_another_program_on_its_port(example):
+    result = example()
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    result.stderr.fnmatch_lines(["*port * to be free*"])
