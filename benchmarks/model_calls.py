@@ -206,7 +206,7 @@ def _trial_ms(watcher, seed, client, body):
 LONG_EVAL = """
 import agent, pytest
 
-@pytest.mark.convergence(tasks=[{"id": n} for n in range(100)])
+@pytest.mark.convergence(tasks="tickets.csv")
 def test_long(task, trial):
     agent.ask(f"{trial.arm} {trial.rng.random()}", [{"role": "user", "content": "word " * %d}] * 10)
 """
@@ -218,7 +218,7 @@ def memory(options):
         with project(lambda *_: ({"content": "Yes."}, 1, 1)) as repository:
             repository.server.asked = _Forgetful()  # a child's peak starts from its parent's size
             (repository.root / "evals" / "test_long.py").write_text(LONG_EVAL % words)
-            arguments = ["evals/test_long.py", "--arms", "control,candidate", "--seeds", "10"]
+            arguments = ["evals/test_long.py", "--arms", "control,candidate", "--seeds", "50"]
             command = [sys.executable, "-m", "pytest", *arguments]
             run = timed(command, cwd=repository.root, env=repository.env)
             assert run.exit_code == 0, run.output

@@ -11,7 +11,6 @@ BOT = """
 import httpx2
 
 client = httpx2.Client(base_url={url!r}, headers={{"api-key": {key!r}}}, trust_env=False)
-PROMPTS = dict.fromkeys(range(5), "Be brief.")
 
 def ask(*turns):
     messages = [{{"role": "user", "content": turn}} for turn in turns]
@@ -19,12 +18,12 @@ def ask(*turns):
     return answer.raise_for_status().json()["choices"][0]["message"]["content"]
 """
 EVAL = """
-import os, bot, pytest
+import bot, prompts, pytest
 
-@pytest.mark.convergence(tasks=[{"id": n, "heldout": n == 4} for n in range(5)])
+@pytest.mark.convergence(tasks="tasks.json")
 def test_reply(task, trial):
-    changed = trial.arm == "changed" and task["id"] == 0
-    answer = bot.ask("Be kind." if changed else bot.PROMPTS[task["id"]], f"question-{task['id']}")
+    changed = trial.arm == "changed" and task["n"] == 0
+    answer = bot.ask("Be kind." if changed else prompts.OF[task["n"]], f"question-{task['n']}")
     with trial.judging():
         trial.record(reason=bot.ask("Grade it.", answer))
 """
@@ -35,16 +34,19 @@ def project(pytester, provider, monkeypatch):
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     pytester.makeini("[pytest]\npythonpath = .\naddopts = -p pytest_convergence.plugin")
     pytester.makepyfile(bot=BOT.format(url=provider.url, key=KEY), **{"evals/test_bot": EVAL})
+    pytester.makepyfile(prompts="OF = dict.fromkeys(range(5), 'Be brief.')")
+    tasks = [{"id": f"t{n}", "n": n, "heldout": n == 4} for n in range(5)]
+    pytester.makefile(".json", **{"evals/tasks": json.dumps(tasks)})
     settings = {"model_hosts": [provider.host], "gate": "no-regression", "seeds": 2}
     pytester.makefile(".yaml", convergence=json.dumps(settings))
     return pytester
 
 
-def run(project, provider, *options, passes=True):
+def run(project, provider, *options):
     """The calls that the server counted, and the report."""
     before = len(provider.requests)
     result = project.runpytest_subprocess("evals", *options)
-    assert (result.ret == 0) == passes
+    assert result.ret == 0
     report = json.loads((project.path / "convergence-results/report.json").read_bytes())
     assert report["calls"]["sent"] == len(provider.requests) - before
     return report["calls"]["sent"], report
@@ -64,12 +66,12 @@ def test_against_a_commit_only_what_changed_is_sent(project, provider):
     project.makefile("", **{".gitignore": "__pycache__\nstd*\n.gitignore"})
     for command in ("init -b main", "add -A", "-c user.name=t -c user.email=t@t.test commit -m 1"):
         subprocess.run(["git", *command.split()], check=True, capture_output=True)
-    bot = project.path / "bot.py"
+    prompts = project.path / "prompts.py"
 
-    bot.write_text(bot.read_text() + "\nUNRELATED = 1\n")
+    prompts.write_text(prompts.read_text() + "\nUNRELATED = 1\n")
     assert run(project, provider, "--against", "main")[0] == 20
     assert run(project, provider, "--against", "main", "--reuse")[0] == 0
-    bot.write_text(bot.read_text() + "PROMPTS[0] = 'Be kind.'\n")
+    prompts.write_text(prompts.read_text() + "OF[0] = 'Be kind.'\n")
     assert run(project, provider, "--against", "main", "--reuse")[0] == 4
 
 

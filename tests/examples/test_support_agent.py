@@ -49,3 +49,9 @@ def test_it_sends_nothing_to_another_program_on_its_port(example):
     result = example()
     assert result.ret == pytest.ExitCode.USAGE_ERROR
     result.stderr.fnmatch_lines(["*port * to be free*"])
+
+
+def test_the_page_shows_the_eval():
+    source = (ROOT / "examples/support_agent/evals/test_support.py").read_text("utf-8")
+    page = (ROOT / "docs/how-to/model-calls.md").read_text("utf-8")
+    assert source[source.index("@pytest") :] in page
