@@ -17,6 +17,7 @@ from pytest_convergence.text import clip
 MOST_BUCKETS = 8
 _NAMED_TASKS = 5
 _MESSAGE_CHARS = 160
+_UNJUDGED = "it has no score"
 _ALIKE = 80  # rapidfuzz's ratio, out of 100
 _COMPARED_SHAPES = 200
 _PARTICULARS = re.compile(r"(?<!\w)'[^']*('|$)|\"[^\"]*(\"|$)|0x[0-9a-f]+|\d+(\.\d+)?")
@@ -39,7 +40,8 @@ def message_buckets(table: TrialTable, rows: Ints, unexplained: str = "") -> tup
     rows = rows[~table.heldout[table.task[rows]]]
     by_message: dict[str, list[int]] = defaultdict(list)
     for row in rows.tolist():
-        if message := table.trials[row].message or unexplained:
+        trial = table.trials[row]
+        if message := trial.message or (_UNJUDGED if trial.judge_failed else unexplained):
             by_message[_first_line(message)].append(row)
     if not by_message:
         return ()

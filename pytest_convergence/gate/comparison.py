@@ -85,9 +85,9 @@ class Contrast(ArmData):
 
     @property
     def confirms(self) -> bool:
-        return self.settings.confirms and (
-            self.primary.name in self.margins or not self.suite_worse
-        )
+        """Suspects are not rerun once the suite as a whole has decided."""
+        decided = self.worse if self.primary.name in self.margins else self.suite_worse
+        return self.settings.confirms and not decided
 
     def confirmer_with(self, fresh: Iterable[Trial]) -> Confirmer:
         return Confirmer(

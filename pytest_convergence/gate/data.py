@@ -51,6 +51,9 @@ class RunData:
             planned = [t for t in planned if t.arm != arms[0] or t.task not in unmatched]
         superseded = []
         if live := _rechecks(fresh, len(arms) - bool(run.baseline), settings.seeds):
+            if run.baseline:  # which has partners only at the planned seeds
+                live.sort(key=lambda trial: trial.key)
+                live = [replace(t, seed=n % settings.seeds + 1) for n, t in enumerate(live)]
             cells = {(trial.task, trial.arm) for trial in live}
             superseded = [trial for trial in planned if (trial.task, trial.arm) in cells]
             planned = [trial for trial in planned if (trial.task, trial.arm) not in cells] + live
@@ -118,4 +121,4 @@ def _rechecks(fresh: Sequence[Trial], arms: int, seeds: int) -> list[Trial]:
     for trial in fresh:
         if trial.purpose == "recheck":
             by_task[trial.task].append(trial)
-    return [trial for own in by_task.values() if len(own) >= arms * seeds for trial in own]
+    return [trial for own in by_task.values() if len(own) == arms * seeds for trial in own]

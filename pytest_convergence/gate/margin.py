@@ -32,7 +32,8 @@ _KINDS: dict[Status, str] = {
 
 
 def has_margin(settings: Settings) -> bool:
-    return bool(settings.margin) or any(rule.margin for rule in settings.metrics.values())
+    own = any(rule.margin for rule in settings.metrics.values())
+    return settings.gate != "none" and (own or bool(settings.margin))
 
 
 def margins(table: TrialTable) -> dict[str, float]:
@@ -98,7 +99,7 @@ class MarginTests:
                     rate=metric.rate,
                     count=test.seeds,
                     total=test.seeds_needed or 0,
-                    detail=str(self._cap or ""),
+                    cap=self._cap or 0,
                 )
             )
         return found

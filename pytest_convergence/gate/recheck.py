@@ -13,7 +13,10 @@ from pytest_convergence.stats import Ints
 def to_recheck(contrast: Contrast) -> Ints:
     """The tasks with a replayed trial on which the arms differ, and the critical ones missed."""
     table, pairs = contrast.table, contrast.pairs
-    stored = table.replayed[pairs.control] | table.replayed[pairs.candidate]
+    # A baseline cannot run again.
+    stored = table.replayed[pairs.candidate] | (
+        table.replayed[pairs.control] & (not contrast.run.baseline)
+    )
     if not stored.any():
         return np.zeros(0, dtype=np.intp)
     differs = table.critical[pairs.task] & (table.outcome[pairs.candidate] != PASSED)

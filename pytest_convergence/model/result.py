@@ -46,7 +46,8 @@ class Finding(Record, frozen=True, kw_only=True, omit_defaults=True):
     p_value: float | None = None
     level: float | None = None  # what `p_value` had to reach
     count: int = 0
-    total: int = 0  # what `count` is out of
+    total: int = 0  # what `count` is out of, or would have to be
+    cap: int = 0  # what `count` may grow to
     tasks: tuple[str, ...] = ()  # by name in the gate, and by label once redacted
     detail: str = ""  # a finer kind, or foreign text such as an error's message
 

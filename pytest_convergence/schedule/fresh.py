@@ -73,12 +73,11 @@ def _undecided(contrast: Contrast) -> bool:
     if contrast.run.shard:
         return True
     untrusted = any(problem.kind != "unsettled" for problem in contrast.problems)
-    failed = any(finding.fails for finding in contrast.margin_findings) and contrast.worse
-    return contrast.confirms and not untrusted and not failed
+    return contrast.confirms and not untrusted
 
 
 def _recheck(progress: Progress) -> list[TrialKey]:
-    if not any(trial.replayed for trial in progress.trials.values()) or progress.run.baseline:
+    if not any(trial.replayed for trial in progress.trials.values()):
         return []
     tasks = {
         contrast.table.tasks[task]

@@ -25,11 +25,14 @@ OPTIONS = st.fixed_dictionaries(
     },
     optional={
         "confirm": st.booleans(),
+        "reuse": st.just(True),
         "scope": st.just("suite"),
         "primary": st.sampled_from(["score", "cost_usd"]),
         "holdout": st.just(0.3),
         "max_confirm_trials": st.integers(0, 30),
-        "metrics": st.just({"cost_usd": {"max_increase": 0.5, "max": 2}}),
+        "metrics": st.sampled_from(
+            [{"cost_usd": {"max_increase": 0.5, "max": 2}}, {"passed": {"margin": 0.2}}]
+        ),
     },
 )
 
@@ -55,7 +58,8 @@ def test_jobs_and_a_kill_change_nothing(count, marks, rates, lost, ladder, optio
         score = (
             None if chance(key, lost[2], "judge") else 7 * passed + 3 * stable_fraction(str(key))
         )
-        return {"passed": passed, "score": score, "cost_usd": 1.0}
+        replayed = "reuse" in options and key.seed <= options["seeds"] and key.arm == "control"
+        return {"passed": passed, "score": score, "cost_usd": 1.0, "replayed": replayed}
 
     tasks = suite(count, **{mark: MARKS[mark] for mark in marks})
     options = {**options, "run": {"arms": arms, "ladder": ladder}}
@@ -67,5 +71,6 @@ def test_jobs_and_a_kill_change_nothing(count, marks, rates, lost, ladder, optio
     assert resumed.result == whole.result
     assert (whole.share == 1) == (whole.planner.stop is None)
     assert all((t.seed > options["seeds"]) == t.confirmation for t in whole.trials)
-    assert len(whole.fresh) <= options.get("max_confirm_trials", max(200, whole.planner.planned))
+    confirming = sum(not trial.purpose for trial in whole.fresh)
+    assert confirming <= options.get("max_confirm_trials", max(200, whole.planner.planned))
     assert "did not run" not in whole.result.summary

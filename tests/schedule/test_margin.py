@@ -156,3 +156,7 @@ def test_a_loss_of_the_margin_seldom_passes_and_no_loss_usually_does():
 def test_a_plain_pass_says_how_large_a_loss_is_still_possible():
     (comparison,) = drive(suite(50), FLAKY, gate="no-regression").result.comparisons
     assert comparison.possible_loss == -comparison.metrics["passed"].ci[0] > 0
+
+
+def test_a_run_that_gates_nothing_pays_for_no_further_seeds():
+    assert not within(suite(10), breaking(0), gate="none").fresh

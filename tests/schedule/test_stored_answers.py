@@ -50,6 +50,16 @@ def test_a_real_loss_is_blocked_on_live_trials():
     assert [chip.seed for chip in played.result.comparisons[0].rows[0].seeds] == [4, 5, 6]
 
 
+@pytest.mark.parametrize("real", [True, False])
+def test_against_a_baseline_the_candidate_alone_is_rechecked(real):
+    def outcome(key):
+        missed = key.arm == "candidate" and int(key.task) < 5 and (real or key.seed <= 3)
+        return {"passed": not missed, "replayed": key.seed <= 3}
+
+    played = reusing(suite(30), outcome, baseline=True)
+    assert (played.result.passed, len(played.fresh)) == (not real, 15)
+
+
 def test_a_pass_that_promotes_nothing_is_not_rechecked():
     assert not reusing(suite(30), stored_control(lambda n: n > 0, lambda n, arm: True)).fresh
 

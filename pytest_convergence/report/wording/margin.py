@@ -12,10 +12,11 @@ def _loss(found: Finding) -> str:
 
 
 def _seen(found: Finding) -> str:
-    size, seeds = change_text(abs(found.observed or 0), found.rate), counted(found.count, "seed")
+    size = change_text(abs(found.observed or 0), found.rate)
+    it = f"Over {found.count:,} seeds it" if found.count > 1 else "It"
     if not found.observed:
-        return f"Over {seeds} it is unchanged"
-    return f"Over {seeds} it is {size} {'worse' if found.observed > 0 else 'better'}"
+        return f"{it} is unchanged"
+    return f"{it} is {size} {'worse' if found.observed > 0 else 'better'}"
 
 
 @words("within_margin")
@@ -36,13 +37,13 @@ def _beyond(found: Finding, result: Result) -> Wording:
 
 @words("margin_open", "margin_out_of_reach")
 def _undecided(found: Finding, result: Result) -> Wording:
-    cap, needed = int(found.detail or 0), found.total
+    cap, needed = found.cap, found.total
     why = (
         f"A {_loss(found)} is not ruled out{'' if cap else ': these trials are too few'}. "
         f"{_seen(found)}, and it may be up to {change_text(found.bound, found.rate)} worse."
     )
     if cap:
-        why += f" The cap of {counted(cap, 'seed')} leaves a pass out of reach."
+        why += f" That puts a pass out of reach within the cap of {counted(cap, 'seed')}."
     if not needed:
         next_step = "Fix the tasks that got worse, or widen the margin."
     else:

@@ -28,7 +28,14 @@ _PASSED = {
     "limits": "No metric passed its limits.",
 }
 _NOTES = ("tasks_left_out", "pairs_left_out")
-_STATE_THE_VERDICT = ("loss", "breaks", "not_better", "beyond_margin")
+_STATE_THE_VERDICT = (
+    "loss",
+    "breaks",
+    "not_better",
+    "beyond_margin",
+    "margin_open",
+    "margin_out_of_reach",
+)
 
 
 def worded(result: Result) -> Result:
@@ -136,6 +143,8 @@ def _outcome(comparison: Comparison | None, result: Result) -> Wording:
             )
         return Wording(why, "Nothing was compared")
     why, title = claim(comparison, result), comparison.headline
+    if result.gate == "no-regression" and comparison.verdict == "inconclusive":
+        title = with_cost("No regression found", comparison)
     if comparison.margin and comparison.margin.ruled_out:
         within = [explain(found, result) for found in comparison.margin.findings]
         if (
