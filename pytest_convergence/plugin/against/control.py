@@ -17,7 +17,7 @@ from pytest_convergence.errors import InputError
 from pytest_convergence.model.run import Against
 from pytest_convergence.model.settings import SETTINGS_FILE
 from pytest_convergence.model.trials import Task, Trial
-from pytest_convergence.plugin.against.edits import digest_of, untested_tasks
+from pytest_convergence.plugin.against.edits import EvalEdits
 from pytest_convergence.plugin.against.judges import judged_differently
 from pytest_convergence.plugin.against.workplace import Workplace
 from pytest_convergence.plugin.collect.catalog import Catalog
@@ -134,7 +134,7 @@ class Control:
         self.check()
         folder = coordinator.folder
         assert folder.run.against
-        untested = untested_tasks(store_folder(self._root), folder, *self._digests)
+        untested = self._edits.untested(store_folder(self._root), folder)
         against = replace(folder.run.against, untested=tuple(untested))
         coordinator.save(replace(folder.run, against=against))
 
@@ -166,10 +166,10 @@ class Control:
             roles = FileRoles(self._root, evals.settings, evals.test_files, files)
         roles.refuse_unclear(sorted(names), since)
         shared = {names[n] for n in names if roles.of(n) != "system"}
-        known = changes.own | changes.in_commit
-        theirs = [n for n in known if roles.of(self._from_root(n)) in _EVALS]
+        known = changes.own | changes.changed
+        all_evals = (n for n in known if roles.of(self._from_root(n)) in _EVALS)
         self._prepare()
-        self._digests = digest_of(self._place.checkout.path, theirs), digest_of(changes.top, theirs)
+        self._edits = EvalEdits(changes.top, self._place.checkout.path, shared, all_evals)
         if shared:
             self.close()
             self._place.checkout.take(shared)
