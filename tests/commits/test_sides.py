@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import site
+import socket
 import venv
 
 import pytest
@@ -84,6 +85,8 @@ def test_an_old_eval_must_keep_its_control(repo):
     repo.start({"evals/test_other.py": EVAL})
     repo.write({"tool.py": "", "evals/test_it.py": f"{EVAL}import tool"})
     assert "No module named 'tool'" in refusal(repo.run())
+    repo.write({"evals/test_it.py": f"{EVAL}pytest.importorskip('tool')"})
+    assert "does not collect them" in refusal(repo.run())
     repo.write({"evals/conftest.py": "import tool"})
     assert "put those evals in a new file" in refusal(repo.run("evals --against main"))
 
@@ -192,3 +195,26 @@ def test_other_dependencies_get_an_environment_that_is_kept(repo, tmp_path):
     assert is_blocked(repo.run()) and is_blocked(repo.run())
     assert (tmp_path / "installs").read_text() == "x"
     assert (repo.path / "generated").read_text() == "the user's"
+
+
+SERVED = """
+    import contextlib, os, socket, pytest
+    @pytest.fixture(scope="session")
+    def port():
+        port = int(os.environ["PORT"])
+        with contextlib.suppress(OSError):  # as a server in a subprocess fails, unseen
+            server = socket.create_server(("127.0.0.1", port))
+            port = server.getsockname()[1]
+        yield port
+    @pytest.mark.convergence
+    def test_it(port): socket.create_connection(("127.0.0.1", port)).close()
+    """
+
+
+def test_the_sides_must_not_share_a_server_that_one_of_them_started(repo):
+    repo.start({"evals/test_it.py": SERVED})
+    repo.write({"prompt.txt": BAD})
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = str(free.getsockname()[1])
+    assert f"on port {port}" in refusal(repo.run(PORT=port))
+    assert repo.run(PORT="0").code == 0

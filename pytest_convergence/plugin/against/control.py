@@ -13,6 +13,7 @@ from pytest_convergence.commits import graders
 from pytest_convergence.commits.base import merge_base, repository_top
 from pytest_convergence.commits.cache import cache_folder
 from pytest_convergence.commits.changes import changes_since
+from pytest_convergence.commits.servers import ServerWatch
 from pytest_convergence.errors import InputError
 from pytest_convergence.model.run import Against
 from pytest_convergence.model.settings import SETTINGS_FILE
@@ -62,6 +63,7 @@ class Control:
         with _writing(), launch.opening_own_files():
             self._place = Workplace(config, settings, self._changes)
             launch.export(config, {graders.VARIABLE: str(self._place.folder)})
+            self._servers = ServerWatch(self._place.folder, settings.model_hosts)
             if not self._place.installs:
                 self.spawner.start_early(1)
 
@@ -79,7 +81,7 @@ class Control:
             shared, earlier = self._share_evals()
             theirs = self._collected()
         self.check()
-        unmatched = self._unmatched(catalog.tasks, theirs)
+        unmatched = self._unmatched(catalog.tasks, theirs, earlier)
         self._require_same(catalog.tasks, theirs.catalog.tasks)
         self.spawner.expect(theirs.catalog)
 
@@ -119,6 +121,12 @@ class Control:
     def check_trial(self, coordinator: Coordinator, trial: Trial) -> None:
         """Before a trial is saved, so that --resume cannot get past the doubt."""
         self.check()
+        if port := self._servers.crossed_port():
+            raise InputError(
+                f"One side connects to a server that the other side started, on port {port}, so "
+                "both would test the same code. Start the server on a free port. If it stands in "
+                "for a model, and is no part of the system, list it under `model_hosts`."
+            )
         if not self._unlisted or not any(call.judging for call in trial.transcript or ()):
             return
         other = next(arm for arm in self._evals.arms if arm != trial.arm)
@@ -183,7 +191,9 @@ class Control:
             self.check()
             raise self._cannot_run("The evals", error.output) from None
 
-    def _unmatched(self, tasks: Collection[Task], theirs: Collected) -> set[str]:
+    def _unmatched(
+        self, tasks: Collection[Task], theirs: Collected, earlier: Collection[Task]
+    ) -> set[str]:
         """A new eval of new code has no control. An old one must not lose its control so."""
         known = {task.name for task in theirs.catalog.tasks}
         lacking = [task for task in tasks if task.name not in known]
@@ -193,6 +203,8 @@ class Control:
             name = posixpath.normpath(f"{self._root_from_top}/{module}")
             if failed is not None and name in self._changes.in_commit:
                 raise self._cannot_run(f"The evals in {quoted(module)}", theirs.errors[failed])
+        if lost := sorted({task.name for task in lacking} & {task.name for task in earlier}):
+            raise self._cannot_run(listed(lost), "With the edited evals it does not collect them.")
         if len(lacking) == len(tasks):
             why = next(iter(theirs.errors.values()), "It has none of these tasks.")
             raise self._cannot_run("The evals", why)

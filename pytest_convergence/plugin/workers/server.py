@@ -14,6 +14,7 @@ from typing import NoReturn
 import msgspec
 import pytest
 
+from pytest_convergence.commits import graders, servers
 from pytest_convergence.plugin import private
 from pytest_convergence.plugin.collect.catalog import Catalog, Job
 from pytest_convergence.plugin.execute.runner import Runner
@@ -37,6 +38,9 @@ class Server:
         """Run jobs until there are no more, and finish their fixtures."""
         signal.signal(signal.SIGINT, signal.default_int_handler)
         self._divert()
+        if folder := os.environ.get(graders.VARIABLE):  # against a commit
+            is_control = self._session.config.option.convergence_in_commit
+            servers.note_connections(Path(folder), is_control=is_control)
         outbox = self._outbox
         outbox.events = []  # pytest told it of the warnings so far
         try:
