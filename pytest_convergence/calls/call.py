@@ -122,7 +122,8 @@ class Call:
         self._identity = sharing.identity(self._request)
         self._number = trial.take_number(self._identity)
         run = trial.sharing.run if trial.fresh_seed else None
-        parts = (trial.key.task, trial.key.seed, run, self._identity, self._number)
+        seed = trial.key.seed + trial.settings.seed_offset
+        parts = (trial.key.task, seed, run, self._identity, self._number)
         self._key = hashlib.sha256(ascii(parts).encode()).hexdigest()[:40]
         return self._key
 

@@ -31,7 +31,7 @@ def tokens_and_cost(
     try:
         usage = extract_usage(reply.usage, provider_id=provider, api_flavor=flavor).usage
         read, written = float(usage.input_tokens or 0), float(usage.output_tokens or 0)
-    except (ValueError, LookupError, ArithmeticError):
+    except Exception:  # whatever the library makes of odd counts must not fail the call
         return None, None
     if not 0 <= read + written <= LARGEST**0.5:
         return None, None
@@ -51,6 +51,6 @@ def _listed_cost(request: Request, usage: Usage, model: str) -> float | None:
         {"provider_id": "litellm"},  # by the model's name, with or without "maker/"
     ]
     for seller in sellers if request.url.scheme == "https" else sellers[1:]:
-        with suppress(LookupError, ValueError):
+        with suppress(Exception):
             return float(calc_price(usage, model, **seller).total_price)
     return None

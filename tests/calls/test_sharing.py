@@ -188,6 +188,7 @@ def test_a_retried_trial_pays_once_for_what_succeeded(new_run, ask, provider):
         ({}, False, False),
         ({}, True, False),  # a listed host's weights may have changed
         ({"reuse": True}, False, True),
+        ({"reuse": True, "seed_offset": 100}, False, False),
         ({"reuse": True, "reuse_days": 1e-9}, False, False),
         ({"reuse": True, "metrics": {"latency_ms": MetricRule(max_increase=0.5)}}, False, False),
         ({"reuse": True, "metrics": {"ttft": MetricRule(better="lower")}}, False, False),
