@@ -19,7 +19,7 @@ from pytest_convergence.model.run import Run
 from pytest_convergence.model.settings import Settings, load_settings
 from pytest_convergence.model.trials import Trial
 from pytest_convergence.readers import Choices, read_trials
-from pytest_convergence.readers.cells import as_names
+from pytest_convergence.readers.parsing.cells import as_names
 from pytest_convergence.readers.saved import open_run
 from pytest_convergence.store.folder import MANIFEST, REPORTS, TRIALS, RunFolder
 from pytest_convergence.text import quoted

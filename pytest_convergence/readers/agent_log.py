@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from pytest_convergence.errors import InputError
 from pytest_convergence.model.rows import trial_from_row
 from pytest_convergence.model.trials import Trial, tool_name
-from pytest_convergence.readers.files import (
+from pytest_convergence.readers.parsing.files import (
     check_regular,
     check_size,
     encoding_of,

@@ -11,7 +11,7 @@ from pytest_convergence.errors import InputError
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.model.values import plain
 from pytest_convergence.readers import saved
-from pytest_convergence.readers.files import (
+from pytest_convergence.readers.parsing.files import (
     Located,
     check_regular,
     json_values,

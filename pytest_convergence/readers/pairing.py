@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pytest_convergence.errors import InputError
 from pytest_convergence.model.trials import Trial
-from pytest_convergence.readers.files import where
+from pytest_convergence.readers.parsing.files import where
 from pytest_convergence.readers.source import Source, digest
 from pytest_convergence.text import quoted
 

@@ -16,7 +16,7 @@ from pytest_convergence.model.rows import batches, trials_from_rows
 from pytest_convergence.model.run import Run
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.model.trials import Trial
-from pytest_convergence.readers.files import Located, Place, where
+from pytest_convergence.readers.parsing.files import Located, Place, where
 from pytest_convergence.text import counted, listed, quoted
 
 T = TypeVar("T")

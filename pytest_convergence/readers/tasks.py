@@ -12,9 +12,9 @@ from typing import Any
 
 from pytest_convergence.errors import InputError
 from pytest_convergence.model.values import storable
-from pytest_convergence.readers import table
-from pytest_convergence.readers.cells import as_flag, as_name, as_names, column_key
-from pytest_convergence.readers.files import Located, Place, json_values, records, where
+from pytest_convergence.readers.parsing import delimited
+from pytest_convergence.readers.parsing.cells import as_flag, as_name, as_names, column_key
+from pytest_convergence.readers.parsing.files import Located, Place, json_values, records, where
 from pytest_convergence.readers.source import digest
 from pytest_convergence.text import quoted
 from pytest_convergence.yaml_files import read_yaml
@@ -91,7 +91,7 @@ def without_entries(path: Path, ids: Collection[str]) -> bytes:
         return json.dumps(_shaped(next(json_values(path))[1], kept), indent=2).encode() + b"\n"
     if suffix in _JSON:
         return "".join(json.dumps(entry) + "\n" for entry in kept).encode() or b"[]\n"
-    original, text = table.DelimitedFile(path, _KEYWORDS), io.StringIO()
+    original, text = delimited.DelimitedFile(path, _KEYWORDS), io.StringIO()
     writer = csv.writer(text, delimiter=original.separator)
     writer.writerows([filter(None, original.names), *(entry.values() for entry in kept)])
     return text.getvalue().encode()
@@ -101,8 +101,8 @@ def _entries(path: Path) -> Iterator[Located]:
     suffix = path.suffix.lower()
     if not path.is_file():
         raise InputError(f"There is no task file at {path}. Check the name.")
-    if suffix in table.SUFFIXES:
-        found = table.DelimitedFile(path, _KEYWORDS)
+    if suffix in delimited.SUFFIXES:
+        found = delimited.DelimitedFile(path, _KEYWORDS)
         names = list(filter(None, found.names))
         return ((line, _Row(zip(names, row.values(), strict=True))) for line, row in found)
     if suffix not in _YAML + _JSON:

@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from pytest_convergence.readers import archive
+from pytest_convergence.readers.parsing import archive
 from tests.readers.reading import outcomes, read, refusal
 
 

@@ -11,7 +11,7 @@ import pytest
 from pytest_convergence.model.rows import trial_from_row
 from pytest_convergence.model.run import Run
 from pytest_convergence.model.settings import Settings
-from pytest_convergence.readers import files
+from pytest_convergence.readers.parsing import files
 from pytest_convergence.store.folder import RunFolder
 from tests.support import rows_of
 

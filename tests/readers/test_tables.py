@@ -6,8 +6,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from pytest_convergence.model.rows import trial_from_row
-from pytest_convergence.readers import files
-from pytest_convergence.readers.table import DelimitedFile
+from pytest_convergence.readers.parsing import files
+from pytest_convergence.readers.parsing.delimited import DelimitedFile
 from tests.readers.reading import outcomes, read, refusal
 
 CLEAN = """task,arm,seed,passed,cost_usd,tokens,slice,citations

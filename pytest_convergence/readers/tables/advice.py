@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from pytest_convergence.readers.cells import is_blank, is_flag, is_value
-from pytest_convergence.readers.nested import at_path, leaves
+from pytest_convergence.readers.parsing.cells import is_blank, is_flag, is_value
+from pytest_convergence.readers.parsing.nested import at_path, leaves
 from pytest_convergence.readers.tables.columns import OUTCOMES, Batch
 from pytest_convergence.readers.tables.repeats import names_repeats
 from pytest_convergence.text import listed

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 from pytest_convergence.errors import InputError
 from pytest_convergence.model.rows import OPTIONAL_FIELDS
 from pytest_convergence.model.trials import BUILT_IN_FLAGS
-from pytest_convergence.readers import cells
-from pytest_convergence.readers.files import Place, parse_json
-from pytest_convergence.readers.table import trimmed
+from pytest_convergence.readers.parsing import cells
+from pytest_convergence.readers.parsing.delimited import trimmed
+from pytest_convergence.readers.parsing.files import Place, parse_json
 from pytest_convergence.text import quoted
 
 MARK = "\0mark"  # the field of an arm's own column, which holds passes or scores

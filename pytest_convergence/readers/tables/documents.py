@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from pytest_convergence.errors import InputError
-from pytest_convergence.readers.files import records
-from pytest_convergence.readers.nested import at_path
+from pytest_convergence.readers.parsing.files import records
+from pytest_convergence.readers.parsing.nested import at_path
 from pytest_convergence.readers.source import Source
 from pytest_convergence.readers.tables import advice
 from pytest_convergence.readers.tables.columns import title_key

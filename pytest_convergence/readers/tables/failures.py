@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pytest_convergence.model.values import as_text
-from pytest_convergence.readers.cells import as_flag, is_flag, is_number
+from pytest_convergence.readers.parsing.cells import as_flag, is_flag, is_number
 from pytest_convergence.readers.tables.columns import OUTCOMES, title_key
 
 _TITLE = re.compile(

@@ -13,10 +13,10 @@ from typing import Any
 from pytest_convergence.errors import InputError
 from pytest_convergence.model.rows import batches
 from pytest_convergence.model.values import plain
-from pytest_convergence.readers.files import Located
-from pytest_convergence.readers.nested import at_path
+from pytest_convergence.readers.parsing.delimited import MAX_COLUMNS, DelimitedFile
+from pytest_convergence.readers.parsing.files import Located
+from pytest_convergence.readers.parsing.nested import at_path
 from pytest_convergence.readers.source import Source
-from pytest_convergence.readers.table import MAX_COLUMNS, DelimitedFile
 from pytest_convergence.readers.tables.columns import Batch
 from pytest_convergence.readers.tables.tidy import TidyReader
 from pytest_convergence.text import listed, quoted
@@ -61,7 +61,7 @@ def read_records(source: Source, records: Callable[[], Iterable[Located]]) -> No
 
 def read_workbook(source: Source) -> None:
     """A sheet is read as the CSV that it would be saved as, so that both give one result."""
-    from pytest_convergence.readers.archive import check_unpacked_size
+    from pytest_convergence.readers.parsing.archive import check_unpacked_size
 
     check_unpacked_size(source.path)
     with _through_extra(source.path):

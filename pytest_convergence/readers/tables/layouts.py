@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from pytest_convergence.errors import InputError
-from pytest_convergence.readers.cells import as_name, is_blank
-from pytest_convergence.readers.files import where
+from pytest_convergence.readers.parsing.cells import as_name, is_blank
+from pytest_convergence.readers.parsing.files import where
 from pytest_convergence.readers.source import Source
 from pytest_convergence.readers.tables.columns import Batch, title_key
 from pytest_convergence.text import listed, quoted

@@ -15,8 +15,8 @@ import numpy as np
 from pytest_convergence.errors import InputError
 from pytest_convergence.model.rows import FIELDS, OPTIONAL_FIELDS, trials_from_columns
 from pytest_convergence.model.trials import BUILT_IN_FLAGS
-from pytest_convergence.readers.cells import column_key, is_blank, is_number
-from pytest_convergence.readers.files import Place, where
+from pytest_convergence.readers.parsing.cells import column_key, is_blank, is_number
+from pytest_convergence.readers.parsing.files import Place, where
 from pytest_convergence.readers.source import Source
 from pytest_convergence.readers.tables import advice, failures, layouts
 from pytest_convergence.readers.tables.columns import MARK, Batch, Column, title_key

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from pytest_convergence.readers.files import json_document
+from pytest_convergence.readers.parsing.files import json_document
 from pytest_convergence.readers.source import Source
 from pytest_convergence.readers.tools.marks import Marked, add_marked, judge_failure, pick_scorer
 from pytest_convergence.readers.tools.naming import chosen_columns, numbered

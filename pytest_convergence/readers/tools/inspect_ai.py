@@ -123,7 +123,7 @@ def read(source: Source, log: dict[str, Any]) -> None:
 
 
 def read_archive(source: Source) -> None:
-    from pytest_convergence.readers.archive import json_members
+    from pytest_convergence.readers.parsing.archive import json_members
 
     headers = dict(json_members(source.path, _HEADERS.__contains__))
     if not headers:

@@ -10,7 +10,7 @@ from typing import Any
 from xml.parsers import expat
 
 from pytest_convergence.errors import InputError
-from pytest_convergence.readers.files import Located, check_size, where
+from pytest_convergence.readers.parsing.files import Located, check_size, where
 from pytest_convergence.readers.source import Source
 from pytest_convergence.readers.tools.naming import numbered
 from pytest_convergence.text import counted, quoted

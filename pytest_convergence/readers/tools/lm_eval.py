@@ -12,7 +12,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from pytest_convergence.errors import InputError
-from pytest_convergence.readers.files import Located, json_document
+from pytest_convergence.readers.parsing.files import Located, json_document
 from pytest_convergence.readers.source import Source
 from pytest_convergence.readers.tools.marks import Marked, add_marked, lower_is_better, pick_scorer
 from pytest_convergence.readers.tools.naming import chosen_columns

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from pytest_convergence.errors import InputError
 from pytest_convergence.model.rows import FIELDS
 from pytest_convergence.model.trials import BUILT_IN_FLAGS
-from pytest_convergence.readers.files import Place
+from pytest_convergence.readers.parsing.files import Place
 from pytest_convergence.readers.source import Source
 
 

@@ -8,9 +8,9 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from pytest_convergence.errors import InputError
-from pytest_convergence.readers.cells import as_flag, as_names
-from pytest_convergence.readers.files import Located
-from pytest_convergence.readers.nested import at_path, leaves
+from pytest_convergence.readers.parsing.cells import as_flag, as_names
+from pytest_convergence.readers.parsing.files import Located
+from pytest_convergence.readers.parsing.nested import at_path, leaves
 from pytest_convergence.readers.source import Source, digest
 from pytest_convergence.text import clip, one_line, quoted, suggestion
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from pytest_convergence.readers.files import Located
+from pytest_convergence.readers.parsing.files import Located
 from pytest_convergence.readers.source import Source, digest
 from pytest_convergence.readers.tools import naming
 from pytest_convergence.readers.tools.marks import judge_failure, own_metrics

@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from pytest_convergence.readers.files import json_document
+from pytest_convergence.readers.parsing.files import json_document
 from pytest_convergence.readers.source import Source, digest
 from pytest_convergence.readers.tools.naming import chosen_columns, numbered
 from pytest_convergence.text import quoted

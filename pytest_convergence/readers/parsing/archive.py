@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_convergence.errors import InputError
-from pytest_convergence.readers.files import parse_json
+from pytest_convergence.readers.parsing.files import parse_json
 from pytest_convergence.text import quoted
 
 if sys.version_info >= (3, 14):

@@ -1,0 +1,1 @@
+"""Values from text, JSON and archives, knowing nothing of trials."""
