@@ -84,6 +84,19 @@ def check_recorded(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def trial_from_row(row: Mapping[str, Any], *, primary: str | None = None) -> Trial:
+    """As a table of one row would give it. The plugin's own rows leave nothing to work out."""
+    fields: dict[str, Any] = {}
+    metrics: dict[str, Any] = {}
+    if "outcome" in row and "metrics" not in row:
+        for name, value in row.items():
+            if (cell := _cell(name, value)) is not None:
+                (fields if name in FIELDS else metrics)[encodable(str(name))] = cell
+        with suppress(msgspec.ValidationError):
+            trial = msgspec.convert(fields, Trial)
+            if trial.passed == (trial.outcome == "passed") and not trial.judge_failed:
+                trial.metrics = metrics or None
+                _complete(trial)
+                return trial
     return trials_from_columns({name: [value] for name, value in row.items()}, primary=primary)[0]
 
 
@@ -137,6 +150,21 @@ def batches(items: Iterable[T]) -> Iterator[list[T]]:
     pending = iter(items)
     while batch := list(islice(pending, _BATCH)):
         yield batch
+
+
+def behaviour_of(trial: Trial) -> str | None:
+    """A digest of the output and the tool calls. Without an output, the answers stand in for it."""
+    if trial.output is None and trial.tool_calls is None:
+        return None
+    digest = hashlib.sha256((trial.output or "").encode())
+    if trial.tool_calls:
+        calls = list(map(without_call_id, trial.tool_calls))
+        digest.update(json.dumps(calls, sort_keys=True).encode())
+    if trial.output is None:
+        seen = [m for c in trial.transcript or () if not c.judging for m in c.messages[-1:]]
+        answers = [turn.content for turn in trial.messages or seen if turn.role == "assistant"]
+        digest.update("\0".join(filter(None, [trial.predicted, *answers])).encode())
+    return digest.hexdigest()[:16]
 
 
 def without_call_id(call: str | dict[str, Any]) -> str | dict[str, Any]:
@@ -197,7 +225,8 @@ def _once_each(name: str, values: Sequence[Any]) -> list[Any]:
 
 def _cell(name: str, value: Any) -> Any:
     """The value as its field or metric takes it. None: not measured."""
-    value = plain(value)
+    if type(value) not in _NUMBERS and not (type(value) is str and value.isascii()):
+        value = plain(value)
     if value is None or value != value or (value == "" and name != "output"):
         return None
     if name not in FIELDS:
@@ -300,12 +329,6 @@ def _complete(trial: Trial) -> None:
         trial.score = trial.scores[-1]
     if not trial.confirmation:
         trial.purpose = None
-    output = trial.output or ""
     if trial.output is not None and trial.output_bytes is None:
-        trial.output_bytes = len(output.encode())
-    if trial.behaviour is None and (trial.output is not None or trial.tool_calls is not None):
-        digest = hashlib.sha256(output.encode())
-        if trial.tool_calls:
-            calls = list(map(without_call_id, trial.tool_calls))
-            digest.update(json.dumps(calls, sort_keys=True).encode())
-        trial.behaviour = digest.hexdigest()[:16]
+        trial.output_bytes = len(trial.output.encode())
+    trial.behaviour = trial.behaviour or behaviour_of(trial)

@@ -16,9 +16,14 @@ from pytest_convergence.model.run import Run
 from pytest_convergence.model.settings import MetricRule, Settings
 from pytest_convergence.model.trials import Trial
 from pytest_convergence.readers.arms import Pick, pick_from_each, pick_from_one
-from pytest_convergence.readers.pairing import Arm, pair_tasks, refuse_duplicates
+from pytest_convergence.readers.pairing import (
+    Arm,
+    keep_to_equal_tasks,
+    may_have_stopped,
+    refuse_duplicates,
+)
 from pytest_convergence.readers.source import Choices, Source, digest
-from pytest_convergence.text import counted, quoted
+from pytest_convergence.text import quoted
 
 if TYPE_CHECKING:
     import pluggy
@@ -65,7 +70,7 @@ def read_trials(
     for arm in arms:
         refuse_duplicates(arm)
     notes = [f"{quoted(source.path)}: {note}" for source in sources for note in source.notes]
-    changed, too_many = _keep_to_equal_tasks(arms, settings)
+    changed, too_many = keep_to_equal_tasks(arms, settings.max_error_rate)
     if changed and not too_many:
         notes.append(f"Not compared, for differing in content between the arms: {changed}.")
 
@@ -75,6 +80,8 @@ def read_trials(
     cut = next(filter(None, (_cut(source, as_it_ran=bool(same)) for source in sources)), None)
     if too_many and not cut:
         cut = f"the arms differ in the input, answer or checks of {changed}"
+    if not cut and (len(arms) > 1 or "passed" in settings.metrics):
+        cut = may_have_stopped(arms)
     trials = [trial for arm in arms for trial in arm.trials]
     run = replace(run, cut=cut, notes=tuple(dict.fromkeys(notes)))
     return Loaded(trials, run, _with_own_figures(settings, sources))
@@ -122,22 +129,6 @@ def _cut(source: Source, *, as_it_ran: bool) -> str | None:
     if not cut and source.saved and source.saved.stop and not as_it_ran:
         cut = "the run stopped early, once another comparison than this one was sure"
     return cut and f"in {quoted(source.path, 300)}, {cut}"
-
-
-def _keep_to_equal_tasks(arms: Sequence[Arm], settings: Settings) -> tuple[str, bool]:
-    """Take from the control each task that changed, so that it counts as lacking a partner.
-
-    Returns how many did, in words, and whether that is too many to compare the rest.
-    """
-    control, *candidates = arms
-    pairings = [pair_tasks(control, candidate) for candidate in candidates]
-    changed = {task for tasks, _ in pairings for task in tasks}
-    if not changed:
-        return "", False
-    # With no task left there would be no control to report on.
-    control.trials[:] = [t for t in control.trials if t.task not in changed] or control.trials
-    share = max(share for _, share in pairings)
-    return counted(len(changed), "task"), share > settings.max_error_rate or share == 1
 
 
 def _settle_marks(sources: Sequence[Source]) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain, islice
+from itertools import islice, product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +20,7 @@ from pytest_convergence.readers.parsing.files import (
     where,
 )
 from pytest_convergence.readers.source import Choices, Source
-from pytest_convergence.readers.tables import documents, inputs
+from pytest_convergence.readers.tables import inputs
 from pytest_convergence.readers.tools import (
     deepeval,
     harbor,
@@ -37,8 +37,9 @@ from pytest_convergence.text import encodable
 if TYPE_CHECKING:
     import pluggy
 
-# Tools that write one JSON document. Each has `recognises(document)` and `read(source, document)`.
-_TOOLS = (inspect_ai, promptfoo, terminal_bench, harbor, deepeval, pydantic_evals, swebench)
+
+_TOOLS = (inspect_ai, promptfoo, terminal_bench, harbor, deepeval, pydantic_evals)
+_ENVELOPES = ("results", "testRunData")  # in which promptfoo and deepeval may save a document
 _JSON = (".json", ".jsonl", ".ndjson")
 _TABLES = (".csv", ".tsv")
 # What a tool leaves in the folder of a run. The first that matches counts.
@@ -62,6 +63,8 @@ def read_path(
         if not source.trials and (source.cut or not any(each.trials for each in sources)):
             why = f", because {source.cut}" if source.cut else ""
             raise InputError(f"{source.path} holds no trials{why}. Check the run that wrote it.")
+        if choices.scorers and not source.scorer:
+            source.notes.append("--scorer has no effect on this format.")
     if sources[0].path != path:
         lm_eval.check_whole(sources)
     return [source for source in sources if source.trials]
@@ -114,33 +117,46 @@ def _read_file(source: Source) -> None:
 
 
 def _read_json(source: Source) -> None:
-    path, choices = source.path, source.choices
-    values = json_values(path)
-    head = list(islice(values, 2))
-    if len(head) == 1 and isinstance(document := head[0][1], dict):
-        tool = next((tool for tool in _TOOLS if tool.recognises(document)), None)
-        if tool and not choices.rows:
-            tool.read(source, document)
-            return
-        if lm_eval.is_summary(document):
-            raise lm_eval.no_samples(path)
-        if not lm_eval.is_sample(document) and not promptfoo.is_result(document):
-            documents.read(source, document)
-            return
-    if choices.rows:
-        documents.read_each(source, [value for _, value in chain(head, values)])
-        return
+    head = list(islice(json_values(source.path), 2))
 
     def rows() -> Iterator[Located]:
-        return records(path, iter(head) if len(head) < 2 else json_values(path))
+        return records(source.path, iter(head) if len(head) < 2 else json_values(source.path))
 
+    if source.choices.rows:
+        return inputs.read_documents(source, [document for _, document in rows()])
     _, first = next(rows(), (0, {}))
-    if lm_eval.is_sample(first) and "task" not in choices.columns:
-        lm_eval.read(source, rows())
-    elif promptfoo.is_result(first):
-        promptfoo.read_results(source, rows())
-    else:
-        inputs.read_records(source, rows)
+    if _shows(first, lm_eval.SIGNS) and "task" not in source.choices.columns:
+        source.format = lm_eval.NAME
+        return lm_eval.read(source, rows())
+    if _shows(first, promptfoo.SIGNS_OF_A_RESULT):
+        source.format = promptfoo.NAME
+        return promptfoo.read_results(source, rows())
+    if len(head) != 1 or head[0][1] is not first:
+        return inputs.read_records(source, rows)
+    for document, tool in product((first, *map(first.get, _ENVELOPES)), _TOOLS):
+        if _shows(document, tool.SIGNS):
+            source.format = tool.NAME
+            tool.read(source, document)
+            return None
+    if swebench.recognises(first):
+        source.format = swebench.NAME
+        return swebench.read(source, first)
+    if lm_eval.is_summary(first):
+        raise InputError(
+            f"{source.path} holds only the totals of lm-eval, and no samples file stands beside "
+            "it. Run lm-eval with --log_samples, and give the samples file or its folder."
+        )
+    return inputs.read_documents(source, [first])
+
+
+def _shows(value: Any, signs: Iterable[str]) -> bool:
+    return any(all(_has(value, *path.split(".")) for path in sign.split()) for sign in signs)
+
+
+def _has(value: Any, key: str, *rest: str) -> bool:
+    if key == "*":
+        return isinstance(value, list) and any(_has(entry, *rest) for entry in value)
+    return isinstance(value, dict) and key in value and (not rest or _has(value[key], *rest))
 
 
 def _own_rows(path: Path, rows: Iterable[Any]) -> Iterator[Located]:

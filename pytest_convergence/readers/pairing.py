@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -10,13 +11,16 @@ from pytest_convergence.errors import InputError
 from pytest_convergence.model.trials import Trial
 from pytest_convergence.readers.parsing.files import where
 from pytest_convergence.readers.source import Source, digest
-from pytest_convergence.text import quoted
+from pytest_convergence.text import counted, quoted
 
 
 class Arm(NamedTuple):
     name: str
     trials: list[Trial]
     sources: list[Source]
+
+    def tasks(self) -> set[str]:
+        return set(map(attrgetter("task"), self.trials))
 
     def place_of(self, trial: Trial) -> str:
         return next(
@@ -45,7 +49,35 @@ def refuse_duplicates(arm: Arm) -> None:
             )
 
 
-def pair_tasks(control: Arm, candidate: Arm) -> tuple[set[str], float]:
+def may_have_stopped(arms: Sequence[Arm]) -> str | None:
+    """A run that ends at its first failure is whole only if another shows that no test follows."""
+    doubtful = [arm for arm in arms if any(source.may_have_stopped for source in arm.sources)]
+    for arm in doubtful:
+        if not any(other.tasks() <= arm.tasks() for other in arms if other not in doubtful):
+            return (
+                f"{quoted(arm.name)} ends at its first failure, as under `pytest -x`. Run it "
+                "without -x or, if it did run to its end, with that test earlier or deselected"
+            )
+    return None
+
+
+def keep_to_equal_tasks(arms: Sequence[Arm], limit: float) -> tuple[str, bool]:
+    """Take from the control each task that changed, so that it counts as lacking a partner.
+
+    Returns how many did, in words, and whether their share is over the limit.
+    """
+    control, *candidates = arms
+    pairings = [_pair_tasks(control, candidate) for candidate in candidates]
+    changed = {task for tasks, _ in pairings for task in tasks}
+    if not changed:
+        return "", False
+    # With no task left there would be no control to report on.
+    control.trials[:] = [t for t in control.trials if t.task not in changed] or control.trials
+    share = max(share for _, share in pairings)
+    return counted(len(changed), "task"), share > limit or share == 1
+
+
+def _pair_tasks(control: Arm, candidate: Arm) -> tuple[set[str], float]:
     """Give the candidate's tasks the names that they have in the control.
 
     Returns the tasks whose content differs, and their share of those that both arms have.
@@ -56,8 +88,7 @@ def pair_tasks(control: Arm, candidate: Arm) -> tuple[set[str], float]:
             trial.task = names.get(trial.task, trial.task)
         theirs = {names.get(task, task): content for task, content in theirs.items()}
     changed = {task for task, content in theirs.items() if ours.get(task, content) != content}
-    tasks = set(map(attrgetter("task"), control.trials))
-    if tasks.isdisjoint(map(attrgetter("task"), candidate.trials)):
+    if control.tasks().isdisjoint(map(attrgetter("task"), candidate.trials)):
         left, right = (
             f"{quoted(arm.name)} has {quoted(arm.trials[0].task)} at {arm.place_of(arm.trials[0])}"
             for arm in (control, candidate)
@@ -66,8 +97,7 @@ def pair_tasks(control: Arm, candidate: Arm) -> tuple[set[str], float]:
             f"The arms have no task in common. For example, {left}, and {right}. "
             "Run both arms on the same version of the same tasks."
         )
-    common = changed and tasks.intersection(map(attrgetter("task"), candidate.trials))
-    return changed, len(changed) / max(1, len(common))
+    return changed, len(changed) / len(control.tasks() & candidate.tasks()) if changed else 0
 
 
 def _contents(*arms: Arm) -> tuple[dict[str, str], dict[str, str], bool]:

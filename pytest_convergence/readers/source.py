@@ -42,11 +42,14 @@ class Source:
     settings: Settings
     choices: Choices
     arm: str  # for trials that name none: the name of the file, or of the folder that was given
+    format: str = "a table"  # what it was taken for
     trials: list[Trial] = field(default_factory=list)
     places: list[Place] = field(default_factory=list)  # of each trial, for messages
     cut: str | None = None  # why the file cannot be trusted, as a clause
     notes: list[str] = field(default_factory=list)
     benchmark: str | None = None  # tells apart the files of a folder, whose task ids overlap
+    may_have_stopped: bool = False  # it ends at its first failure, as under `pytest -x`
+    scorer: str = ""  # the one that was picked, where the format has scorers
     # Whether `score` is all that the tool says of a trial, or stands beside its pass mark.
     scoring: Literal["alone", "beside"] | None = None
     distinct: bool = False  # its reader has made sure that it holds no trial twice
@@ -91,13 +94,13 @@ class Source:
                 "export its results as a table with one row for each trial."
             )
 
-    def shaped(self, value: Any, kind: type[T], what: str, place: Place | None = None) -> T:
+    def shaped(self, value: Any, kind: type[T], place: Place | None = None) -> T:
         """The parts of another tool's JSON that we read, with their types checked."""
         try:
             return msgspec.convert(value, kind, strict=False)
         except (msgspec.ValidationError, UnicodeError) as error:
             here = where(self.path, place) if place else self.path
-            raise InputError(f"{here} cannot be read as {what}: {error}.") from None
+            raise InputError(f"{here} cannot be read as {self.format}: {error}.") from None
 
     def pick(self, offered: Iterable[str], chosen: Sequence[str], noun: str) -> str:
         """The user's choice among a file's scorers or filters. With only one, none is needed."""

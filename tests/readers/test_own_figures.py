@@ -141,6 +141,53 @@ def test_harbor_tells_the_agents_failures_from_those_of_others(write):
     assert "6 of 9" in read(write("a.json", job | {"n_total_trials": 9})).run.cut
 
 
+def test_an_agent_that_exits_is_errored_and_an_unjudged_attempt_is_no_miss(write):
+    job = harbor({"0.0": ["a__x"]}, {"NonZeroAgentExitCodeError": ["a__x"]})
+    assert outcomes(read(write("a.json", job))) == {"a": "errored"}
+    trials = read(write("b.json", terminal_bench(True, "unset"))).trials
+    assert [trial.outcome for trial in trials] == ["passed", "errored"]
+
+
+def as_terminal_bench(endings):
+    results = [terminal_bench(end)["results"][0] for end in endings]
+    return {"results": [r | {"task_id": str(n), "trial_name": ""} for n, r in enumerate(results)]}
+
+
+def as_rows(endings):
+    errors = [end if type(end) is str else None for end in endings]
+    return [{"task": n, "passed": endings[n] is True, "error": e} for n, e in enumerate(errors)]
+
+
+@pytest.mark.parametrize("form", [as_terminal_bench, as_rows])
+def test_an_outage_in_the_control_promotes_nothing(write, command, form):
+    def compared(ending):
+        old = write("old.json", form([ending] * 9 + [True] * 90 + [False]))
+        return command(
+            "compare", old, write("new.json", form([True] * 99 + [False])), "--json"
+        ).json
+
+    outage = compared("agent_installation_failed")
+    assert (compared(False)["passed"], outage["passed"]) == (True, False)
+    assert outage["arms"]["old"]["metrics"]["passed"] == pytest.approx(0.9)
+
+
+def test_no_option_or_named_score_is_dropped_silently(write):
+    scored = promptfoo([result("a", True, namedScores={"hallucination": 0.9})])
+    loaded = read(write("a.json", scored), scorers=("tone",))
+    assert loaded.trials[0].metrics == {"metrics.hallucination": 0.9}
+    assert "--scorer has no effect" in loaded.run.notes[0]
+    cases = write("a.xml", suite("s", '<testcase classname="api" name="a"/>'))
+    assert read(cases, columns={"slice": "classname"}).trials[0].slice == ("api",)
+    assert "no result has" in refusal(write("b.json", {"a__b": True}), columns={"slice": "x"})
+
+
+def test_a_rounded_percentage_is_the_files_own_figure(write):
+    rows = [{"task": n, "passed": n < 2} for n in range(3)]
+    assert len(read(write("a.json", {"accuracy": 66.7, "results": rows})).trials) == 3
+    rows = [{"task": n, "passed": n < 1} for n in range(3)]
+    assert len(read(write("a.json", {"accuracy": 33.3, "results": rows})).trials) == 3
+
+
 def test_a_judges_failure_is_no_miss_unless_another_check_failed(write):
     def graded(*checks):
         return result(str(checks), False, gradingResult={"componentResults": list(checks)})
@@ -232,6 +279,21 @@ def test_junit_repeats_are_seeds_where_the_whole_suite_ran_again(write):
     assert [(t.seed, t.passed) for t in counted.trials] == [(1, True), (2, False)]
     retried = read(write("a.xml", suite("s", twice, tests=1, failures=1)))
     assert [(t.seed, t.passed) for t in retried.trials] == [(1, False)]
+
+
+def test_a_run_that_may_have_stopped_at_its_first_failure(write):
+    def ran(name, marks):
+        ends = {"+": "", "-": "<failure/>"}
+        cases = (f'<testcase name="{n}">{ends[mark]}</testcase>' for n, mark in enumerate(marks))
+        return write(name, suite("pytest", "".join(cases)))
+
+    def doubted(old, new):
+        return "pytest -x" in (read(ran("a.xml", old), ran("b.xml", new)).run.cut or "")
+
+    assert all(doubted(*arms) for arms in [("++-", "++-"), ("++++", "++-"), ("+-", "+++")])
+    assert not any(doubted(*arms) for arms in [("++-", "+++"), ("+++", "++-"), ("-+-", "-+-")])
+    assert read(ran("a.xml", "++-")).run.cut is None
+    assert read("a.xml", settings={"metrics": {"passed": {"min": 0.5}}}).run.cut
 
 
 def test_junit_of_real_pytest_runs(pytester):

@@ -98,6 +98,7 @@ def test_a_column_of_winners(write):
         ("Error message", ["ok", "failed", "0", "1"], "meme"),
         ("judge_error", ["", "503", "", "TRUE"], "mvmv"),
         ("status", ["done", "timeout", "failed", "Error"], "meme"),
+        ("termination_reason", ["user_stop", "api_error", "AssertionError", "timed out"], "meme"),
         ("error", ["0", "1", "0.25", "3"], "mmmm"),
     ],
 )
@@ -107,6 +108,30 @@ def test_a_row_with_an_error_is_no_wrong_answer(write, title, cells, expected):
     )
     assert "".join(trial.outcome[0] for trial in read(path).trials) == expected
     assert set(outcomes(read(path, columns={"message": title})).values()) == {"missed"}
+
+
+def test_errors_that_are_nested_renamed_or_of_one_arm(write):
+    rows = [
+        {"task": "a", "passed": False, "info": {"error": "429"}},
+        {"task": "b", "passed": False, "bug": {"error": "KeyError"}, "oops": "503"},
+    ]
+    assert outcomes(read(write("r.jsonl", rows))) == {"a": "errored", "b": "missed"}
+    assert outcomes(read("r.jsonl", columns={"judge_error": "oops"}))["b"] == "void"
+    wide = write("r.csv", "task,old,new,Old error,error\na,0,0,down,\nb,0,1,,down\n")
+    assert "".join(trial.outcome[0] for trial in read(wide, arms=ARMS).trials) == "eemp"
+
+
+def test_a_metric_with_a_dot_may_be_absent_from_repeats(write):
+    rows = [{"task": "a", "passed": True, "run_id": run} for run in "xy"]
+    loaded = read(write("r.jsonl", rows), settings={"metrics": {"a.b": {"better": "higher"}}})
+    assert [trial.seed for trial in loaded.trials] == [1, 2]
+
+
+def test_advice_on_repeats_works_as_it_is_typed(write):
+    path = write("r.csv", "task,old,new,the day\na,1,1,1\na,0,1,2\nb,1,0,1\nb,1,1,2\n")
+    advice = refusal(path, arms=ARMS)
+    assert ("--column 'seed=the day'" in advice, "arm=" in advice) == (True, False)
+    assert len(read(path, arms=ARMS, columns={"seed": "the day"}).trials) == 8
 
 
 def test_columns_that_are_left_out_are_named(write):

@@ -19,6 +19,7 @@ from pytest_convergence.text import quoted
 MAX_LINE_CHARS = 100_000_000
 MAX_DOCUMENT_BYTES = 500_000_000  # of a file that has to be parsed in one piece
 _BLOCK = 1 << 16
+_DEEPEST_LISTED = 4
 
 # A row, and where it stands in its file: a line number, or words such as "entry 3".
 Place = int | str
@@ -148,6 +149,28 @@ def records(path: Path, values: Iterator[tuple[int, Any]]) -> Iterator[Located]:
                     f"not {'nothing' if entry is None else type(entry).__name__}."
                 )
             yield place, entry
+
+
+def at_path(value: Any, path: str) -> Any:
+    """The value at a path such as `runs.0.rows`, or None. A key may itself hold dots."""
+    if isinstance(value, dict) and path in value:
+        return value[path]
+    head, dot, rest = path.partition(".")
+    if isinstance(value, list) and head.isdecimal() and int(head) < len(value):
+        return at_path(value[int(head)], rest) if dot else value[int(head)]
+    for key in value if isinstance(value, dict) and dot else ():
+        if path.startswith(f"{key}."):
+            return at_path(value[key], path[len(key) + 1 :])
+    return None
+
+
+def leaves(value: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The path and value of everything that is no mapping, for advice on what to pick."""
+    for key, item in value.items():
+        if not isinstance(item, dict):
+            yield f"{prefix}{key}", item
+        elif prefix.count(".") < _DEEPEST_LISTED:
+            yield from leaves(item, f"{prefix}{key}.")
 
 
 def _parsed(text: str, path: Path, line: int | None) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from pytest_convergence.readers.parsing.cells import is_blank, is_flag, is_value
-from pytest_convergence.readers.parsing.nested import at_path, leaves
+from pytest_convergence.readers.parsing.files import at_path, leaves
 from pytest_convergence.readers.tables.columns import OUTCOMES, Batch
 from pytest_convergence.readers.tables.repeats import names_repeats
 from pytest_convergence.text import listed
@@ -25,27 +25,26 @@ def for_task(batch: Batch) -> str:
 
 def for_marks(batch: Batch, taken: Collection[str], *, has_arms: bool) -> str:
     """`taken` are the titles that stand for something else."""
-    columns = {t: cells for t, cells in flat(batch) if t not in taken}
-    columns = {t: cells for t, cells in columns.items() if not names_repeats(t)}
-    filled = {t: cells for t, cells in columns.items() if not all(map(is_blank, cells))}
-    judged = {t: [c for c in filled[t] if str(c).strip().lower() not in OUTCOMES] for t in filled}
+    judged = {
+        title: [cell for cell in cells if str(cell).strip().lower() not in OUTCOMES]
+        for title, cells in flat(batch)
+        if not (title in taken or names_repeats(title) or all(map(is_blank, cells)))
+    }
     flags = [t for t, cells in judged.items() if all(map(is_flag, cells))]
     marks = [t for t, cells in judged.items() if all(is_value(str(c)) for c in cells)]
-    ways = [
-        f"Say which one it is with --column passed=NAME: {listed(flags, _MOST_LISTED)}."
-        * any(flags)
-    ]
+    ways = []
+    if flags:
+        ways.append(f"Say which it is with --column passed=NAME: {listed(flags, _MOST_LISTED)}.")
     if scores := [title for title in marks if title not in flags]:
         ways.append(f"For a score, give --column score=NAME: {listed(scores, _MOST_LISTED)}.")
     if sum(title in batch.cells for title in marks) > 1 and not has_arms:
         ways.append("If each arm has a column, name those with --arms, the control first.")
-    return " ".join(filter(None, ways)) or OWN_READER
+    return " ".join(ways) or OWN_READER
 
 
-def for_rows(document: Any) -> str:
+def for_rows(document: dict[str, Any]) -> str:
     """For JSON that is no list of rows."""
-    found = leaves(document) if isinstance(document, dict) else ()
-    paths = [path for path, value in found if _is_rows(value)]
+    paths = [path for path, value in leaves(document) if _is_rows(value)]
     if not paths:
         return OWN_READER
     return (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import shlex
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -41,6 +42,11 @@ class Batch(NamedTuple):
 def title_key(title: str) -> str:
     """`Cost (USD)`, `costUsd` and `cost_usd` are one column."""
     return re.sub(r"[_()\[\]]", "", cells.column_key(title))
+
+
+def option(field: str, title: str) -> str:
+    """The option that reads a field from this column, as a shell takes it."""
+    return quoted(f"--column {shlex.quote(f'{field}={title}')}")
 
 
 class Column(dict[str, Any]):

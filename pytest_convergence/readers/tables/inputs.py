@@ -14,15 +14,22 @@ from pytest_convergence.errors import InputError
 from pytest_convergence.model.rows import batches
 from pytest_convergence.model.values import plain
 from pytest_convergence.readers.parsing.delimited import MAX_COLUMNS, DelimitedFile
-from pytest_convergence.readers.parsing.files import Located
-from pytest_convergence.readers.parsing.nested import at_path
+from pytest_convergence.readers.parsing.files import Located, at_path, records
 from pytest_convergence.readers.source import Source
-from pytest_convergence.readers.tables.columns import Batch
+from pytest_convergence.readers.tables import advice
+from pytest_convergence.readers.tables.columns import Batch, title_key
+from pytest_convergence.readers.tables.failures import nested_errors
 from pytest_convergence.readers.tables.tidy import TidyReader
 from pytest_convergence.text import listed, quoted
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _USUAL_TITLES = ("task", "arm", "seed", "passed", "score", "winner")
+_USUAL_PLACES = ("trials", "rows", "results", "data")
+_PASS_RATES = [
+    start + name
+    for start in ("", "summary.", "stats.", "metrics.")
+    for name in ("accuracy", "pass_rate", "success_rate")
+]
 
 
 def read_table(source: Source, lines: Callable[[], Iterator[str]] | None = None) -> None:
@@ -37,26 +44,34 @@ def read_table(source: Source, lines: Callable[[], Iterator[str]] | None = None)
     TidyReader(source, batched, table.decimal, header=table.header_line).read()
 
 
-def read_records(source: Source, records: Callable[[], Iterable[Located]]) -> None:
-    """`records` is called again where the rows must be looked at twice."""
+def read_records(source: Source, located: Callable[[], Iterable[Located]]) -> None:
+    """`located` is called again where the rows must be looked at twice."""
     named = [*source.choices.columns.values(), *source.settings.metrics]
 
     def batched() -> Iterator[Batch]:
         titles: dict[str, None] = {}
-        for batch in batches(records()):
+        paths: dict[str, None] = {}
+        for batch in batches(located()):
             places, rows = zip(*batch, strict=True)
             if set().union(*rows) - titles.keys():
                 titles |= dict.fromkeys(chain.from_iterable(rows))
             if len(titles) > MAX_COLUMNS:
                 raise InputError(f"{source.path} has over {MAX_COLUMNS:,} fields. Remove some.")
             cells: dict[str, Any] = {t: list(map(dict.get, rows, repeat(t))) for t in titles}
-            for path in (name for name in named if "." in name and name not in titles):
-                values = [at_path(row, path) for row in rows]
-                if source.trials or values.count(None) < len(values):
-                    cells[path] = values
+            dotted = [name for name in named if "." in name] + nested_errors(cells)
+            paths |= {p: None for p in dotted if any(at_path(row, p) is not None for row in rows)}
+            cells |= {path: [at_path(row, path) for row in rows] for path in paths}
             yield Batch(places, cells)
 
     TidyReader(source, batched, ".").read()
+
+
+def read_documents(source: Source, documents: list[dict[str, Any]]) -> None:
+    """JSON of no tool that we know, which holds its rows somewhere inside."""
+    rows = [row for document in documents for row in _rows_in(source, document)]
+    read_records(source, lambda: records(source.path, iter([(1, rows)])))
+    if len(documents) == 1:
+        _check_pass_rate(source, documents[0])
 
 
 def read_workbook(source: Source) -> None:
@@ -83,7 +98,7 @@ def read_workbook(source: Source) -> None:
 
 
 def read_parquet(source: Source) -> None:
-    def records() -> Iterator[Located]:
+    def located() -> Iterator[Located]:
         with _through_extra(source.path):
             from pyarrow.parquet import ParquetFile  # type: ignore[import-untyped]
 
@@ -93,7 +108,38 @@ def read_parquet(source: Source) -> None:
                     row.pop("__index_level_0__", None)  # pandas' row numbers
                     yield f"row {number}", plain(row)
 
-    read_records(source, records)
+    read_records(source, located)
+
+
+def _rows_in(source: Source, document: dict[str, Any]) -> list[Any]:
+    path = source.choices.rows
+    usual = [key for key in _USUAL_PLACES if isinstance(document.get(key), list)]
+    rows = at_path(document, path) if path else document[usual[0]] if len(usual) == 1 else None
+    if isinstance(rows, list):
+        return rows
+    if isinstance(rows, dict) and all(isinstance(row, dict) for row in rows.values()):
+        return [{"task": name, **row} for name, row in rows.items()]
+    task = title_key(source.choices.columns.get("task", "task").partition(".")[0])
+    if not path and task in map(title_key, document) and type(document.get("task")) is not dict:
+        return [document]
+    problem = f"has no rows at {quoted(path)}" if path else "is not a format that I read"
+    raise InputError(f"{source.path} {problem}. {advice.for_rows(document)}")
+
+
+def _check_pass_rate(source: Source, document: dict[str, Any]) -> None:
+    """The rate may leave out the trials that did not run, or be the mean score, or a percentage."""
+    trials = source.trials
+    if len({trial.arm for trial in trials}) != 1 or len(trials) == 1:
+        return
+    passed = sum(trial.passed for trial in trials)
+    answered = sum(trial.outcome in ("passed", "missed") for trial in trials)
+    scores = [trial.score for trial in trials if trial.score is not None]
+    rates = [passed / len(trials), passed / (answered or 1)]
+    rates += [sum(scores) / len(scores)] if scores else []
+    for path in _PASS_RATES:
+        if type(stated := at_path(document, path)) in (int, float):
+            share = round(stated / 100, 9) if stated > 1 else stated
+            source.check_figure(quoted(path), share, *rates)
 
 
 def _csv_line(cells: list[Any]) -> str:

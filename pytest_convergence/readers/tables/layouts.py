@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from pytest_convergence.errors import InputError
@@ -10,6 +10,7 @@ from pytest_convergence.readers.parsing.cells import as_name, is_blank
 from pytest_convergence.readers.parsing.files import where
 from pytest_convergence.readers.source import Source
 from pytest_convergence.readers.tables.columns import Batch, title_key
+from pytest_convergence.readers.tables.failures import tells_failures
 from pytest_convergence.text import listed, quoted
 
 _TIES = ("tie", "tied", "draw", "both", "neither", "equal", "same", "=", "bothbad", "tiebothbad")
@@ -25,19 +26,25 @@ def usual_arms(source: Source, names: Sequence[str]) -> Sequence[str]:
 
 
 def by_arm_columns(batch: Batch, arms: Mapping[str, str]) -> Iterator[Batch]:
-    """`arms` gives each arm's name by the title of its column."""
-    common = {title: cells for title, cells in batch.cells.items() if title not in arms}
-    for title, arm in arms.items():
-        yield Batch(
-            batch.places, {**common, "arm": [arm] * len(batch.places), title: batch.cells[title]}
-        )
+    """`arms` gives each arm's name by the title of its column. `old_error` is the arm `old`'s."""
+    owners = {t: own for t in batch.cells for own in arms if t == own or own_error(t, [own])}
+    for own, arm in arms.items():
+        cells = {title: c for title, c in batch.cells.items() if owners.get(title, own) == own}
+        yield Batch(batch.places, {**cells, "arm": [arm] * len(batch.places)})
+
+
+def own_error(title: str, arms: Iterable[str]) -> str | None:
+    """What is left of a title such as `old_error` or `error_old`, without the arm's name."""
+    key = title_key(title)
+    rests = (cut(title_key(arm)) for arm in arms for cut in (key.removeprefix, key.removesuffix))
+    return next((rest for rest in rests if rest != key and tells_failures(rest)), None)
 
 
 def by_winner(source: Source, batch: Batch, title: str, arms: Sequence[str]) -> Iterator[Batch]:
     """The candidate's preference is 1 for a win, a half for a tie and 0 for a loss."""
     keys = [title_key(arm) for arm in arms]
     values = {**dict.fromkeys(_TIES, 0.5), keys[0]: 0.0, keys[1]: 1.0}
-    sides = sides_of(batch)
+    sides = _sides_of(batch)
     preferences: dict[int, float | None] = {}
     for index, cell in enumerate(batch.cells[title]):
         winner, pair = _key(cell), [_key(side[index]) for side in sides]
@@ -62,14 +69,14 @@ def by_winner(source: Source, batch: Batch, title: str, arms: Sequence[str]) -> 
         yield Batch(places, {**common, "arm": [arm] * len(places), title: cells})
 
 
-def sides_of(batch: Batch) -> list[Sequence[Any]]:
+def _sides_of(batch: Batch) -> list[Sequence[Any]]:
     """The columns `model_a` and `model_b`, where there are both."""
     by_key = {title_key(title): cells for title, cells in batch.cells.items()}
     return [by_key["modela"], by_key["modelb"]] if {"modela", "modelb"} <= by_key.keys() else []
 
 
 def contenders(batch: Batch, title: str) -> list[str]:
-    cells = [cell for side in sides_of(batch) for cell in side] or batch.cells[title]
+    cells = [cell for side in _sides_of(batch) for cell in side] or batch.cells[title]
     return list(dict.fromkeys(str(c) for c in cells if not is_blank(c) and _key(c) not in _TIES))
 
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 
 from pytest_convergence.errors import InputError
 from pytest_convergence.readers.source import Source
-from pytest_convergence.readers.tables.columns import title_key
+from pytest_convergence.readers.tables.columns import option, title_key
 from pytest_convergence.text import listed, quoted
 
 _OF_A_REPEAT = re.compile(
@@ -46,9 +46,10 @@ def number_repeats(
     ids = [title for title in ids if any(len({cells[title][i] for i in g}) > 1 for g in groups)]
     for title in conditions:
         if title not in ids and not votes and _splits(title, cells[title], groups):
+            as_arm = "" if source.order else f" If that is the arm, give {option('arm', title)}."
             raise InputError(
-                f"{source.path}: rows of one task differ in {quoted(title)}. If that is the arm, "
-                f"give --column arm={title}; if it counts repeats, --column seed={title}."
+                f"{source.path}: rows of one task differ in {quoted(title)}.{as_arm} "
+                f"If it counts repeats, give {option('seed', title)}."
             )
     keys = list(zip(*(cells[title] for title in ids or cells), strict=True))
     copies = [count for group in groups for count in Counter(keys[i] for i in group).values()]

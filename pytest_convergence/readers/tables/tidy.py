@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from array import array
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -19,7 +18,7 @@ from pytest_convergence.readers.parsing.cells import column_key, is_blank, is_nu
 from pytest_convergence.readers.parsing.files import Place, where
 from pytest_convergence.readers.source import Source
 from pytest_convergence.readers.tables import advice, failures, layouts
-from pytest_convergence.readers.tables.columns import MARK, Batch, Column, title_key
+from pytest_convergence.readers.tables.columns import MARK, Batch, Column, option, title_key
 from pytest_convergence.readers.tables.repeats import number_repeats
 from pytest_convergence.text import counted, encodable, listed, quoted, suggestion
 
@@ -51,10 +50,10 @@ class TidyReader:
         self._fields |= {title_key(title): ours[title_key(f)] for f, title in chosen.items()}
         self._columns: dict[str, Column] = {}
         self._split: Callable[[Batch], Iterable[Batch]] = lambda batch: [batch]
-        self._failures: Counter[str] = Counter()  # rows, by the column that says they failed
+        self._failures: dict[str, str] = {}  # the columns that tell of failures, and their names
+        self._failed: Counter[str] = Counter()  # rows, by such a column
         self._repeat_id: str | None = None
         self._votes = False
-        self._keys = array("q")  # hashes of the trials' keys: far smaller than a set of them
 
     def read(self) -> None:
         batches = self._batches()
@@ -64,9 +63,9 @@ class TidyReader:
         for batch in chain([first], batches):
             for part in self._split(batch):
                 self._add(part)
-                added = self.source.trials[-len(part.places) :]
-                self._keys.extend(map(hash, map(attrgetter("task", "arm", "seed"), added)))
-        self.source.distinct = bool(np.diff(np.sort(self._keys)).all())
+        # Sorted hashes take far less memory than a set of the keys.
+        keys = map(hash, map(attrgetter("task", "arm", "seed"), self.source.trials))
+        self.source.distinct = bool(np.diff(np.sort(np.fromiter(keys, np.int64))).all())
         seeded = any(column.field == "seed" for column in self._columns.values())
         ids = [] if seeded or self.source.distinct else self._repeats()
         self._account_for_columns(ids)
@@ -128,7 +127,11 @@ class TidyReader:
 
     def _column(self, title: str, cells: Sequence[Any]) -> Column:
         if title not in self._columns:
-            field = self._field(title)
+            field, settings = self._field(title), self.source.settings
+            name = field and (layouts.own_error(title, self.source.order) or field)
+            is_own = field not in (*FIELDS, MARK, *settings.metrics, settings.primary)
+            if is_own and failures.tells_failures(name) and not failures.is_measurement(cells):
+                self._failures[title], field = name, ""
             for other in self._columns.values() if field not in ("", MARK) else ():
                 if other.field == field:
                     raise InputError(
@@ -136,9 +139,6 @@ class TidyReader:
                         f"{quoted(field)}. Keep one spelling."
                     )
             required = field in self._required
-            is_own = not required and field not in FIELDS and field != MARK
-            if is_own and failures.tells_failures(title) and not failures.is_measurement(cells):
-                self._failures[title], field = 0, ""
             self._columns[title] = Column(title, field, self._decimal, required=required)
         return self._columns[title]
 
@@ -159,8 +159,9 @@ class TidyReader:
             values["passed"] = _without_outcomes(values["passed"], values)
         if MARK in values:
             self._take_marks(_without_outcomes(values.pop(MARK), values), values)
-        for title in self._failures.keys() & batch.cells.keys():
-            self._failures[title] += failures.mark_failures(title, batch.cells[title], values)
+        for title, name in self._failures.items():
+            if title in batch.cells:
+                self._failed[title] += failures.mark_failures(name, batch.cells[title], values)
         with suppress(InputError):
             source.trials += trials_from_columns(values, primary=source.settings.primary)
             source.places += places
@@ -210,13 +211,13 @@ class TidyReader:
     def _account_for_columns(self, ids: list[str]) -> None:
         """Say what became of each column that is not read as it stands."""
         notes, trials, unread = self.source.notes, self.source.trials, []
-        for title, count in self._failures.items():
+        for title, count in self._failed.items():
             if count:
                 notes.append(
                     f"{counted(count, 'row')} failed to run, as {quoted(title)} says. If it only "
-                    f"explains wrong answers, give --column message={title}."
+                    f"explains wrong answers, give {option('message', title)}."
                 )
-            elif title_key(title) == "status":
+            elif title_key(title) in failures.STATUS_TITLES:
                 unread.append(title)
         chosen = {title.partition(".")[0] for title in self.source.choices.columns.values()}
         for title, column in self._columns.items():

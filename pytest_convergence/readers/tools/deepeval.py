@@ -8,11 +8,10 @@ from typing import Any
 from msgspec import Struct
 
 from pytest_convergence.readers.source import Source, digest
-from pytest_convergence.readers.tools.marks import judge_failure, own_metrics
-from pytest_convergence.readers.tools.naming import Case, chosen_columns, numbered, task_names
+from pytest_convergence.readers.tools import results
 
-_WHAT = "a test run of deepeval"
-_KINDS = ("testCases", "conversationalTestCases")
+NAME = "a test run of deepeval"
+SIGNS = ["testCases.*.metricsData", "testCases.*.trace", "conversationalTestCases.*.metricsData"]
 _NUMBERED = re.compile(r"(conversational_)?test_case_\d+")
 
 
@@ -28,21 +27,13 @@ class _Metric(Struct, rename="camel"):
     error: str | None = None
 
 
-class _Span(Struct, rename="camel"):
-    metrics_data: list[_Metric] | None = None
-
-
-class _Trace(_Span, rename="camel"):
-    base_spans: list[_Span] | None = None
-    agent_spans: list[_Span] | None = None
-    llm_spans: list[_Span] | None = None
-    retriever_spans: list[_Span] | None = None
-    tool_spans: list[_Span] | None = None
-
-
 class _Turn(Struct):
     role: str
     content: str = ""
+
+
+class _Span(Struct, rename="camel"):
+    metrics_data: list[_Metric] | None = None
 
 
 class _Case(_Span, rename="camel"):
@@ -57,92 +48,67 @@ class _Case(_Span, rename="camel"):
     token_cost: float | None = None
     completion_time: float | None = None
     tags: list[str] | None = None
-    trace: _Trace | None = None
+    trace: dict[str, Any] | None = None
     turns: list[_Turn] = []
     scenario: str | None = None
     expected_outcome: str | None = None
 
 
-class _Totals(Struct, rename="camel"):
+class _Run(Struct, rename="camel"):
+    test_cases: list[dict[str, Any]] | None = None
+    conversational_test_cases: list[dict[str, Any]] | None = None
     test_passed: int | None = None
     test_failed: int | None = None
 
 
-def recognises(value: dict[str, Any]) -> bool:
-    run = _unwrapped(value)
-    cases = [case for kind in _KINDS if isinstance(run.get(kind), list) for case in run[kind]]
-    return any(isinstance(case, dict) and case.keys() & {"metricsData", "trace"} for case in cases)
-
-
-def read(source: Source, value: dict[str, Any]) -> None:
-    run = _unwrapped(value)
-    records = [
-        record
-        for kind in _KINDS
-        for record in source.shaped(run.get(kind) or [], list[dict[str, Any]], _WHAT)
-    ]
-    cases = source.shaped(records, list[_Case], _WHAT)
-    totals, marks = source.shaped(run, _Totals, _WHAT), [case.success for case in cases]
-    if totals.test_passed is not None and totals.test_failed is not None:
-        judged = len(marks) - marks.count(None)
-        source.check_count(totals.test_passed + totals.test_failed, judged, "test case")
-    source.check_figure("`testPassed`", totals.test_passed, marks.count(True))
-
-    identities = list(map(_identity, cases))
-    names, chosen = task_names(identities), chosen_columns(source, records)
+def read(source: Source, document: dict[str, Any]) -> None:
+    run = source.shaped(document, _Run)
+    records = (run.test_cases or []) + (run.conversational_test_cases or [])
+    cases = source.shaped(records, list[_Case])
+    marks = [case.success for case in cases if case.success is not None]
+    if run.test_passed is not None and run.test_failed is not None:
+        source.check_count(run.test_passed + run.test_failed, len(marks), "test case")
+    source.check_figure("`testPassed`", run.test_passed, sum(marks))
     source.pairs_by_content = True
-    source.add(
-        numbered(
-            (f"test case {n}", {"task": names[key], "arm": source.arm, **_row(case, key), **own})
-            for n, (case, key, own) in enumerate(zip(cases, identities, chosen, strict=True), 1)
-        )
-    )
+    trials = [
+        results.Result(f"test case {number}", _row(case) | _ending(source, case), record)
+        for number, (case, record) in enumerate(zip(cases, records, strict=True), 1)
+    ]
+    results.add(source, trials)
 
 
-def _unwrapped(value: dict[str, Any]) -> dict[str, Any]:
-    inner = value.get("testRunData")
-    return inner if isinstance(inner, dict) else value
-
-
-def _identity(case: _Case) -> Case:
+def _row(case: _Case) -> dict[str, Any]:
+    metrics = case.metrics_data or []
     # A simulated user answers the system under test, so only the opening turn is the task's.
     opening = next((turn.content for turn in case.turns if turn.role == "user"), "")
-    expected = [case.expected_output, case.expected_outcome, case.expected_tools, case.context]
-    title = "" if _NUMBERED.fullmatch(case.name) else case.name
-    return Case(title, case.input or case.scenario or opening, digest(expected))
-
-
-def _row(case: _Case, identity: Case) -> dict[str, Any]:
-    metrics = case.metrics_data or []
-    checks = {(m.name, m.threshold, bool(m.strict_mode), m.evaluation_model) for m in metrics}
     answers = [turn.content for turn in case.turns if turn.role == "assistant"]
+    task = results.Case(
+        "" if _NUMBERED.fullmatch(case.name) else case.name,
+        case.input or case.scenario or opening,
+        digest([case.expected_output, case.expected_outcome, case.expected_tools, case.context]),
+    )
     return {
-        "fingerprint": digest([identity.input, identity.rest, sorted(map(digest, checks))]),
-        "input": identity.input,
+        **task.row((m.name, m.threshold, bool(m.strict_mode), m.evaluation_model) for m in metrics),
         "expected": case.expected_output or case.expected_outcome,
         "output": answers[-1] if answers else case.actual_output,
-        "messages": [{"role": turn.role, "content": turn.content} for turn in case.turns] or None,
+        "messages": case.turns or None,
         "tool_calls": case.tools_called,
         "slice": case.tags,
         "cost_usd": case.token_cost,
-        "latency_ms": case.completion_time and 1000 * case.completion_time,
-        "metrics": own_metrics({m.name: m.score for m in metrics if not m.error}),
-        **_ending(case, metrics + _of_components(case.trace or _Trace())),
+        "latency_ms": results.milliseconds(case.completion_time),
+        "metrics": results.own_metrics({m.name: m.score for m in metrics if not m.error}),
     }
 
 
-def _of_components(trace: _Trace) -> list[_Metric]:
-    kinds = trace.base_spans, trace.agent_spans, trace.llm_spans, trace.retriever_spans
-    spans = [trace, *(span for kind in (*kinds, trace.tool_spans) for span in kind or ())]
-    return [metric for span in spans for metric in span.metrics_data or ()]
-
-
-def _ending(case: _Case, metrics: list[_Metric]) -> dict[str, Any]:
-    if case.success:
-        return {"outcome": "passed"}
-    if failed := [m for m in metrics if m.success is False and not m.error and not m.flaky]:
-        message = f"Failed: {', '.join(dict.fromkeys(metric.name for metric in failed))}."
-        return {"outcome": "missed", "message": message, "reason": failed[0].reason}
-    if error := next((metric.error for metric in metrics if metric.error), None):
-        return judge_failure(error)
-    return judge_failure("No metric judged it.") if case.success is None else {"outcome": "missed"}
+def _ending(source: Source, case: _Case) -> dict[str, Any]:
+    trace = case.trace or {}
+    kinds = [[trace], *(spans or [] for key, spans in trace.items() if key.endswith("Spans"))]
+    spans = [case, *(span for kind in source.shaped(kinds, list[list[_Span]]) for span in kind)]
+    metrics = [metric for span in spans for metric in span.metrics_data or ()]
+    failed = {m.name: m.reason for m in metrics if m.success is False and not (m.error or m.flaky)}
+    errors = [metric.error for metric in metrics if metric.error]
+    if case.success is None:
+        errors.append("No metric judged it.")
+    if not case.success and (failed or errors):
+        return results.ending(failed, errors)
+    return {"outcome": "passed" if case.success else "missed"}

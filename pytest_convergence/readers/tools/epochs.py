@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from statistics import fmean, median, mode
 
 from pytest_convergence.readers.source import Source, digest
-from pytest_convergence.readers.tools.marks import Marked
+from pytest_convergence.readers.tools.results import Result
 from pytest_convergence.text import listed, quoted
 
 Reducer = Callable[[Sequence[float]], float]  # NaN where there are too few values
@@ -35,8 +35,8 @@ def reducer(name: str) -> Reducer | None:
 
 
 def apply_reducers(
-    source: Source, samples: list[Marked], scorer: str, names: Sequence[str]
-) -> list[Marked]:
+    source: Source, samples: list[Result], scorer: str, names: Sequence[str]
+) -> list[Result]:
     """The samples as the log's reducers judge them. The first of those decides, and all gate.
 
     For the mean and pass^k, epochs stay seeds. For any other, a sample becomes a single trial.
@@ -61,7 +61,7 @@ def apply_reducers(
     return [_reduced(each, scorer, reducers) for each in epochs.values()]
 
 
-def _reduced(epochs: list[Marked], scorer: str, reducers: dict[str, Reducer]) -> Marked:
+def _reduced(epochs: list[Result], scorer: str, reducers: dict[str, Reducer]) -> Result:
     """An epoch without a score loses the sample only if it could have changed the result."""
     lost = [each for each in epochs if "outcome" in each.row or scorer not in each.marks]
     scored = [each for each in epochs if each not in lost]
@@ -73,14 +73,14 @@ def _reduced(epochs: list[Marked], scorer: str, reducers: dict[str, Reducer]) ->
     }
     first, *rest = sure = {name: lo if lo == hi else None for name, (lo, hi) in results.items()}
     mark = sure[first]
-    place, row, _ = (scored if scored and mark is not None else lost or scored)[0]
+    place, row, record, _ = (scored if scored and mark is not None else lost or scored)[0]
     row = row | {f"epochs_{name}": sure[name] for name in rest}
     # Samples that were reduced in different ways cannot be compared.
     row |= {"seed": 1, "fingerprint": digest([row["fingerprint"], first, len(epochs)])}
     for name in ("tokens", "cost_usd", "latency_ms"):
         amounts = [each.row[name] for each in epochs]
         row[name] = None if None in amounts else sum(amounts)
-    return Marked(place, row, {} if mark is None else {scorer: mark})
+    return Result(place, row, record, {} if mark is None else {scorer: mark})
 
 
 def _majority(values: Sequence[float]) -> float:

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from pytest_convergence.readers.parsing.files import json_document
 from pytest_convergence.readers.source import Source
-from pytest_convergence.readers.tools.marks import Marked, add_marked, judge_failure, pick_scorer
-from pytest_convergence.readers.tools.naming import chosen_columns, numbered
+from pytest_convergence.readers.tools import results
 from pytest_convergence.text import quoted
 
-_WHAT = "the result of a Harbor job"
-_CURE = "Run the job with its verifier."
-# The agent had its turn, so the reward stands.
-_AGENTS_OWN = ("AgentTimeout", "NonZeroAgentExit", "AgentSafety", "Context", "Output", "ContentPol")
+NAME = "the result of a Harbor job"
+SIGNS = ["n_total_trials stats.evals"]
+# The agent had its turn, so the reward stands. An agent that exits may have met an outage.
+_AGENTS_OWN = ("AgentTimeout", "AgentSafety", "Context", "Output", "ContentPol")
 _VERIFIERS = ("Verifier", "RewardFile", "AddTestsDir", "DownloadVerifierDir")
 
 
@@ -33,13 +32,8 @@ class _Eval(Struct):
     exception_stats: dict[str, list[str]] = {}
 
 
-class _Stats(Struct):
-    evals: dict[str, _Eval]
-
-
 class _Job(Struct):
     n_total_trials: int
-    stats: _Stats
     trial_results: list[dict[str, Any]] = []
 
 
@@ -54,73 +48,65 @@ class _Details(Struct):
 
     task_name: str = ""
     task_checksum: str | None = None
-    agent_result: _Usage | None = None
+    usage: _Usage | None = field(default=None, name="agent_result")
 
 
-def recognises(value: dict[str, Any]) -> bool:
-    stats = value.get("stats")
-    return "n_total_trials" in value and isinstance(stats, dict) and "evals" in stats
-
-
-def read(source: Source, value: dict[str, Any]) -> None:
-    job = source.shaped(value, _Job, _WHAT)
-    evals = {key: _trials(stats) for key, stats in job.stats.evals.items()}
-    source.check_count(job.n_total_trials, sum(map(len, evals.values())), "trial")
+def read(source: Source, document: dict[str, Any]) -> None:
+    job = source.shaped(document, _Job)
+    evals = source.shaped(document["stats"]["evals"], dict[str, _Eval])
+    rewards = {key: _rewards(stats) for key, stats in evals.items()}
+    source.check_count(job.n_total_trials, sum(map(len, rewards.values())), "trial")
     several = len({key.rpartition("__")[2] for key in evals}) > 1
     included = {each.get("trial_name"): each for each in job.trial_results}
-    samples, records = [], []
-    for key, trials in evals.items():
-        _check(source, job.stats.evals[key], trials)
+    trials = []
+    for key, stats in evals.items():
+        _check(source, stats, list(rewards[key].values()))
         arm, _, dataset = key.rpartition("__")
-        for name, trial in sorted(trials.items()):
-            records.append(included.get(name) or _details(source, name))
-            row = trial.row
-            row |= _row(name, source.shaped(records[-1], _Details, _WHAT, trial.place))
-            row["arm"] = arm or dataset
+        raised = {name: kind for kind, names in stats.exception_stats.items() for name in names}
+        for name, marks in sorted(rewards[key].items()):
+            place, record = f"trial {quoted(name)}", included.get(name) or _details(source, name)
+            row = _row(name, source.shaped(record, _Details, place))
+            row |= {"arm": arm or dataset, **_ending(raised.get(name), marks)}
             if several:
                 row |= {"task": f"{dataset}/{row['task']}", "slice": dataset}
-            samples.append(trial)
-    for sample, chosen in zip(samples, chosen_columns(source, records), strict=True):
-        sample.row.update(chosen)
-    seeds = {row["task"]: row["seed"] for _, row in numbered((p, row) for p, row, _ in samples)}
-    if not any(records) and any(len(task) > 30 and seeds[task] > 1 for task in seeds):
+            trials.append(results.Result(place, row, record, marks))
+    cut_names = Counter((t.row["task"], t.row["arm"]) for t in trials if not t.record)
+    if any(len(task) > 30 and count > 1 for (task, _), count in cut_names.items()):
         source.notes.append(
             "Tasks whose names start with the same 32 characters count as one. "
             "Give the job's whole folder to tell them apart."
         )
-    add_marked(source, samples, pick_scorer(source, samples, _CURE, usual="reward"))
+    results.pick_scorer(source, trials, "Run the job with its verifier.", usual="reward")
+    results.add_scored(source, trials)
 
 
-def _trials(stats: _Eval) -> dict[str, Marked]:
+def _rewards(stats: _Eval) -> dict[str, dict[str, float]]:
+    """Each trial's rewards, by their names."""
     rewards: dict[str, dict[str, float]] = defaultdict(dict)
     for scorer, by_value in stats.reward_stats.items():
         for value, names in by_value.items():
             for name in names:
                 rewards[name][scorer] = value
-    endings: dict[str, dict[str, Any]] = {}
-    for kind, names in stats.exception_stats.items():
-        for name in names:
-            marks = rewards[name].values()
-            if kind.startswith(_VERIFIERS) and not any(marks):
-                endings[name] = judge_failure(kind)
-            elif not any(marks) and not (marks and kind.startswith(_AGENTS_OWN)):
-                endings.setdefault(name, {"outcome": "errored", "message": kind})
-    return {
-        name: Marked(f"trial {quoted(name)}", endings.get(name, {}), marks)
-        for name, marks in rewards.items()
-    }
+    return {name: {} for names in stats.exception_stats.values() for name in names} | rewards
 
 
-def _check(source: Source, stats: _Eval, trials: dict[str, Marked]) -> None:
-    rewarded = [trial.marks for trial in trials.values() if trial.marks]
-    source.check_figure("`n_trials`", stats.n_trials, len(rewarded), len(trials))
+def _ending(exception: str | None, marks: dict[str, float]) -> dict[str, Any]:
+    if not exception or any(marks.values()) or (marks and exception.startswith(_AGENTS_OWN)):
+        return {}
+    if exception.startswith(_VERIFIERS):
+        return results.judge_failure(exception)
+    return {"outcome": "errored", "message": exception}
+
+
+def _check(source: Source, stats: _Eval, rewards: list[dict[str, float]]) -> None:
+    source.check_figure("`n_trials`", stats.n_trials, sum(map(bool, rewards)), len(rewards))
     for scorer, by_value in stats.reward_stats.items():
-        values = [marks[scorer] for marks in rewarded if scorer in marks]
+        values = [marks[scorer] for marks in rewards if scorer in marks]
         listed = sum(map(len, by_value.values()))
         source.check_figure(f"the trials with a {quoted(scorer)}", listed, len(values))
         for metric in stats.metrics if len(stats.reward_stats) == 1 and values else ():
             # Older versions count a trial without a reward as 0, and newer ones leave it out.
-            means = (sum(values) / count for count in (len(values), len(trials)))
+            means = (sum(values) / count for count in (len(values), len(rewards)))
             source.check_figure("the mean", metric.mean, *means)
 
 
@@ -130,11 +116,11 @@ def _details(source: Source, name: str) -> Any:
 
 
 def _row(name: str, details: _Details) -> dict[str, Any]:
-    usage = details.agent_result or _Usage()
+    usage = details.usage or _Usage()
     return {
         # A trial's name holds only the first 32 characters of its task's.
         "task": details.task_name.rpartition("/")[2] or name.rpartition("__")[0] or name,
         "fingerprint": details.task_checksum,
-        "tokens": (usage.n_input_tokens or 0) + (usage.n_output_tokens or 0) or None,
+        "tokens": results.total(usage.n_input_tokens, usage.n_output_tokens),
         "cost_usd": usage.cost_usd,
     }

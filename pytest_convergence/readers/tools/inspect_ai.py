@@ -12,13 +12,14 @@ from typing import Any
 from msgspec import Struct, field
 
 from pytest_convergence.errors import InputError
+from pytest_convergence.readers.parsing.files import at_path
 from pytest_convergence.readers.source import Source, digest
+from pytest_convergence.readers.tools import results
 from pytest_convergence.readers.tools.epochs import apply_reducers, reducer
-from pytest_convergence.readers.tools.marks import Marked, add_marked, judge_failure, pick_scorer
-from pytest_convergence.readers.tools.naming import chosen_columns
 from pytest_convergence.text import quoted
 
-_WHAT = "an Inspect log"
+NAME = "an Inspect log"
+SIGNS = ["eval.model status", "eval.model samples"]
 _CURE = "Run `inspect score` with a scorer that gives numbers, booleans or the grades C, P and I."
 _HEADERS = ("header.json", "_journal/start.json")  # only a finished log has the first
 _SAMPLE = re.compile(r"samples/.*_epoch_\d+(/sample)?\.json", re.DOTALL)
@@ -28,14 +29,9 @@ _NO_GRADE = "Grade not found in model output"  # older versions score this as in
 _BULKY = ("events", "messages", "attachments", "store", "output", "timelines")
 
 
-class _Config(Struct):
-    epochs_reducer: list[str] | None = None
-
-
 class _Spec(Struct):
     task: str = ""
     model: str = ""
-    config: _Config = field(default_factory=_Config)
 
 
 class _Metric(Struct):
@@ -49,7 +45,7 @@ class _Figures(Struct):
     metrics: dict[str, _Metric] = {}
 
 
-class _Results(Struct):
+class _Totals(Struct):
     total_samples: int = 0
     early_stopping: Any = None
     scores: list[_Figures] = []
@@ -58,7 +54,7 @@ class _Results(Struct):
 class _Header(Struct):
     eval: _Spec
     status: str = "started"
-    results: _Results | None = None
+    results: _Totals | None = None
 
 
 class _Score(Struct):
@@ -71,15 +67,10 @@ class _Usage(Struct):
     total_cost: float | None = None
 
 
-class _Call(Struct):
-    function: str = ""
-    arguments: Any = None
-
-
 class _Message(Struct):
     role: str = ""
     content: str | list[dict[str, Any]] | None = None
-    tool_calls: list[_Call] | None = None
+    tool_calls: list[dict[str, Any]] | None = None
 
 
 class _Choice(Struct):
@@ -90,10 +81,6 @@ class _Output(Struct):
     model: str = ""
     choices: list[_Choice] = []
     completion: str = ""
-
-
-class _Error(Struct):
-    message: str = ""
 
 
 class _Sample(Struct):
@@ -109,67 +96,72 @@ class _Sample(Struct):
     model_usage: dict[str, _Usage] = {}
     working_time: float | None = None  # without waiting for rate limits
     total_time: float | None = None
-    error: _Error | str | None = None
+    error: dict[str, Any] | str | None = None
     invalidation: Any = None
 
 
-def recognises(value: dict[str, Any]) -> bool:
-    spec = value.get("eval")
-    return isinstance(spec, dict) and "model" in spec and bool(value.keys() & {"status", "samples"})
-
-
 def read(source: Source, log: dict[str, Any]) -> None:
-    _add(source, log, source.shaped(log.get("samples") or [], list[dict[str, Any]], _WHAT))
+    _add(source, log, source.shaped(log.get("samples") or [], list[dict[str, Any]]))
 
 
 def read_archive(source: Source) -> None:
     from pytest_convergence.readers.parsing.archive import json_members
 
+    source.format = NAME
     headers = dict(json_members(source.path, _HEADERS.__contains__))
     if not headers:
-        raise InputError(f"{source.path} is an archive, but not {_WHAT}. Unpack it first.")
+        raise InputError(f"{source.path} is an archive, but not {NAME}. Unpack it first.")
     header = next(headers[name] for name in _HEADERS if name in headers)
     _add(source, header, (value for _, value in json_members(source.path, _SAMPLE.fullmatch)))
 
 
 def _add(source: Source, log: Any, records: Iterable[dict[str, Any]]) -> None:
-    header = source.shaped(log, _Header, _WHAT)
-    samples, kept, ungraded = [], [], []
+    header = source.shaped(log, _Header)
+    source.arm, source.benchmark = header.eval.model or source.arm, header.eval.task
+    samples, ungraded, numeric = [], [], set()
     for record in records:
-        sample = source.shaped(record, _Sample, _WHAT)
-        samples.append(_marked(sample, header.eval.model or source.arm))
-        kept.append({k: v for k, v in record.items() if source.choices.columns and k not in _BULKY})
-        scores = (sample.scores or {}).items()
-        ungraded.append([n for n, s in scores if (s.explanation or "").startswith(_NO_GRADE)])
+        sample = source.shaped(record, _Sample)
+        scores = sample.scores or ({"score": sample.score} if sample.score else {})
+        marks = dict(_marks(scores))
+        numeric |= {name for name, mark in marks.items() if mark is not None}
+        ungraded.append([n for n, s in scores.items() if str(s.explanation).startswith(_NO_GRADE)])
+        place = f"sample {quoted(sample.id)}, epoch {sample.epoch}"
+        kept = {k: v for k, v in record.items() if source.choices.columns and k not in _BULKY}
+        samples.append((place, _row(sample), kept, marks))
     if not samples:
         raise InputError(
             f"{source.path} has no samples, and its status is {quoted(header.status)}. "
             "Run the eval to its end, without --no-log-samples."
         )
-    results = header.results or _Results()
+    # Inspect counts what is no number as 0. A scorer that never gives one only labels the samples.
+    trials = [
+        results.Result(place, row, kept, {n: m or 0.0 for n, m in marks.items() if n in numeric})
+        for place, row, kept, marks in samples
+    ]
+    totals = header.results or _Totals()
     if header.status != "success":
         source.cut = f"the log's status is {quoted(header.status)}"
-    elif not results.early_stopping:
-        source.check_count(results.total_samples, len(samples), "sample")
-    source.benchmark = header.eval.task
-    source.pairs_by_content = all(sample.row["input"] for sample in samples)
+    elif not totals.early_stopping:
+        source.check_count(totals.total_samples, len(trials), "sample")
+    source.pairs_by_content = all(trial.row["input"] for trial in trials)
 
-    scorer = pick_scorer(source, _without_labels(samples), _CURE)
+    scorer = results.pick_scorer(source, trials, _CURE)
     # Invalidating a sample does not change the log's figures.
-    if not any(sample.row.get("outcome") == "void" for sample in samples):
-        _check(source, results, samples, scorer)
-    for marked, chosen, failed in zip(samples, chosen_columns(source, kept), ungraded, strict=True):
-        marked.row.update(chosen | (judge_failure(f"{_NO_GRADE}.") if scorer in failed else {}))
-    reducers = header.eval.config.epochs_reducer or ["mean"]
-    add_marked(source, apply_reducers(source, samples, scorer, reducers), scorer)
+    if not any(trial.row.get("outcome") == "void" for trial in trials):
+        _check(source, totals, trials, scorer)
+    for trial, failed in zip(trials, ungraded, strict=True):
+        if scorer in failed:
+            trial.row.update(results.judge_failure(f"{_NO_GRADE}."))
+    reducers = source.shaped(at_path(log, "eval.config.epochs_reducer") or ["mean"], list[str])
+    results.add_scored(source, apply_reducers(source, trials, scorer, reducers))
 
 
-def _check(source: Source, results: _Results, samples: list[Marked], scorer: str) -> None:
+def _check(source: Source, totals: _Totals, trials: list[results.Result], scorer: str) -> None:
     epochs = defaultdict(list)
-    for _, row, marks in sorted(samples, key=lambda sample: sample.row["seed"]):
+    for _, row, _, marks in sorted(trials, key=lambda trial: trial.row["seed"]):
         if scorer in marks:
             epochs[row["task"]].append(marks[scorer])
-    for figures in results.scores:
+    for figures in totals.scores:
         reduce = reducer(figures.reducer or "mean")
         if not reduce or scorer not in (figures.name, f"{figures.scorer}/{figures.name}"):
             continue
@@ -180,7 +172,7 @@ def _check(source: Source, results: _Results, samples: list[Marked], scorer: str
             source.check_figure(f"the {name}", figures.metrics[name].value, *map(fmean, found))
 
 
-def _marked(sample: _Sample, arm: str) -> Marked:
+def _row(sample: _Sample) -> dict[str, Any]:
     usage = sample.model_usage.values()
     costs = [each.total_cost for each in usage if each.total_cost is not None]
     seconds = sample.total_time if sample.working_time is None else sample.working_time
@@ -192,9 +184,8 @@ def _marked(sample: _Sample, arm: str) -> Marked:
     # A shuffle of the choices moves the target's letter.
     choices = {chr(ord("A") + index): text for index, text in enumerate(sample.choices or ())}
     expected = sorted(choices.get(target, target) for target in targets)
-    row = {
+    row: dict[str, Any] = {
         "task": str(sample.id),
-        "arm": arm,
         "seed": sample.epoch,
         "fingerprint": digest([asked, expected, sorted(choices.values())]),
         "input": asked,
@@ -203,16 +194,15 @@ def _marked(sample: _Sample, arm: str) -> Marked:
         "model": sample.output.model,
         "tokens": sum(each.total_tokens for each in usage) if usage else None,
         "cost_usd": sum(costs) if costs and len(costs) == len(usage) else None,
-        "latency_ms": None if seconds is None else 1000 * max(0, seconds),
-        "tool_calls": [{"tool": c.function, "arguments": c.arguments} for c in calls],
+        "latency_ms": results.milliseconds(seconds),
+        "tool_calls": [{"tool": c.get("function"), "arguments": c.get("arguments")} for c in calls],
     }
     if sample.error is not None:
-        message = sample.error if isinstance(sample.error, str) else sample.error.message
+        message = sample.error if isinstance(sample.error, str) else sample.error.get("message")
         row |= {"outcome": "errored", "message": message}
     elif sample.invalidation:
         row |= {"outcome": "void", "message": "The sample was invalidated."}
-    scores = sample.scores or ({"score": sample.score} if sample.score else {})
-    return Marked(f"sample {quoted(sample.id)}, epoch {sample.epoch}", row, dict(_marks(scores)))
+    return row
 
 
 def _completion(output: _Output) -> str | None:
@@ -227,27 +217,15 @@ def _text(message: _Message) -> str:
     return message.content or ""
 
 
-class _NoNumber(float):
-    """The 0 that Inspect makes of a word that it does not know, or of a list."""
-
-
-def _marks(scores: dict[str, _Score]) -> Iterator[tuple[str, float]]:
-    """A scorer that gives several values counts as one scorer for each, named `scorer/key`."""
+def _marks(scores: dict[str, _Score]) -> Iterator[tuple[str, float | None]]:
+    """None stands for a word or a list. Several values count as scorers named `scorer/key`."""
     for scorer, score in scores.items():
         values = score.value if isinstance(score.value, dict) else {"": score.value}
         for key, value in values.items():
             if isinstance(value, str):
                 value = _GRADES.get(value, _WORDS.get(value.lower(), value))
-            mark: float = _NoNumber()
+            mark = None
             with suppress(TypeError, ValueError, OverflowError):
                 mark = float(value)
             if value is not None and mark == mark:
                 yield f"{scorer}/{key}" if key else scorer, mark
-
-
-def _without_labels(samples: list[Marked]) -> list[Marked]:
-    """A scorer that never gives a number labels the samples, and cannot judge them."""
-    return [
-        sample._replace(marks={n: m for n, m in sample.marks.items() if type(m) is not _NoNumber})
-        for sample in samples
-    ]

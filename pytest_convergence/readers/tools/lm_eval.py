@@ -11,14 +11,13 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from pytest_convergence.errors import InputError
 from pytest_convergence.readers.parsing.files import Located, json_document
 from pytest_convergence.readers.source import Source
-from pytest_convergence.readers.tools.marks import Marked, add_marked, lower_is_better, pick_scorer
-from pytest_convergence.readers.tools.naming import chosen_columns
+from pytest_convergence.readers.tools.results import Result, add_scored, pick_scorer
 from pytest_convergence.text import counted, listed, quoted
 
-_WHAT = "results of lm-eval"
+NAME = "results of lm-eval"
+SIGNS = ["doc_id resps", "doc_id filtered_resps"]
 _STAMP = r"(\d{4}-\d\d-\d\dT[\d.:-]+)"
 _SAMPLES = re.compile(rf"samples_(.+)_{_STAMP}")
 _SUMMARY = re.compile(rf".*_{_STAMP}")  # called `results`, or as --output_path says
@@ -40,7 +39,7 @@ class _Config(Struct):
     metric_list: list[dict[str, Any]] | None = None
 
 
-class _Results(Struct):
+class _Summary(Struct):
     """The summary that is written beside the samples."""
 
     model_name: str | None = None
@@ -51,10 +50,6 @@ class _Results(Struct):
 
 
 _NOT_METRICS = frozenset({"doc_id", "doc", "target", "arguments", "resps", "filtered_resps"})
-
-
-def is_sample(value: dict[str, Any]) -> bool:
-    return "doc_id" in value and ("resps" in value or "filtered_resps" in value)
 
 
 def is_summary(value: dict[str, Any]) -> bool:
@@ -72,7 +67,7 @@ def check_whole(sources: Sequence[Source]) -> None:
     found = {source.benchmark for source in sources}
     stamps = {named[2]: s for s in sources if (named := _SAMPLES.fullmatch(s.path.stem))}
     for source in stamps.values():
-        summary = _summary(source) or _Results()
+        summary = _summary(source) or _Summary()
         if missing := [name for name in summary.sizes or summary.configs if name not in found]:
             source.cut = f"the run also has {listed(missing)}, with no samples file"
 
@@ -82,34 +77,32 @@ def read(source: Source, records: Iterable[Located]) -> None:
     benchmark = source.benchmark = named[1] if named else source.path.stem
     if not (summary := _summary(source)):
         source.notes.append("With no results file beside it, a higher score is taken as better.")
-        summary = _Results()
+        summary = _Summary()
     figures = summary.results.get(benchmark, {})
     # Older files repeat each document once for each filter, in the order of the summary's keys.
     filters = dict(enumerate(dict.fromkeys(k.partition(",")[2] for k in figures if "," in k), 1))
 
-    by_filter: dict[str, list[Marked]] = defaultdict(list)
+    by_filter: dict[str, list[Result]] = defaultdict(list)
     repeats: Counter[int | str] = Counter()
-    rows, kept, of_lists = [], [], set()
+    of_lists = set()
     for place, record in records:
-        sample = source.shaped(record, _Sample, "a sample of lm-eval", place)
+        sample = source.shaped(record, _Sample, place)
         repeats[sample.doc_id] += 1
         turn = repeats[sample.doc_id]
         row = {
             "task": str(sample.doc_id),
             "arm": summary.model_name or source.arm,
+            "seed": 1,
             "model": summary.model_name,
             "fingerprint": sample.doc_hash,
             "expected": record.get("target"),
             "output": _generated(sample.resps),
         }
-        rows.append(row)
-        kept.append(record if source.choices.columns else {})
         names = sample.metrics or [name for name in record if name not in _NOT_METRICS]
         of_lists |= {name for name in names if isinstance(record.get(name), list)}
         marks = {name: mark for name in names if (mark := _mark(record.get(name))) is not None}
-        by_filter[sample.filter or filters.get(turn, str(turn))].append(Marked(place, row, marks))
-    for row, chosen in zip(rows, chosen_columns(source, kept), strict=True):
-        row |= chosen
+        result = Result(place, row, record if source.choices.columns else {}, marks)
+        by_filter[sample.filter or filters.get(turn, str(turn))].append(result)
 
     # In a folder, the filter that is asked for concerns only the benchmarks that have filters.
     wanted = () if list(by_filter) in (["none"], ["1"]) else source.choices.filters
@@ -120,32 +113,26 @@ def read(source: Source, records: Iterable[Located]) -> None:
         source.cut = f"the file holds {len(samples):,} of the run's {counted(expected, 'document')}"
     scorer = pick_scorer(source, samples, _CURE)
     stated = figures.get(f"{scorer},{name}")
-    if (
-        isinstance(stated, int | float)
-        and scorer not in of_lists
-        and _is_mean(summary, source, scorer)
-    ):
+    if isinstance(stated, int | float) and scorer not in of_lists and _is_mean(summary, source):
         found = fmean(sample.marks[scorer] for sample in samples if scorer in sample.marks)
         source.check_figure(quoted(scorer), stated, found)
-    add_marked(source, samples, scorer)
     source.pairs_by_content = True
     higher = (summary.higher_is_better.get(benchmark) or {}).get(scorer)
     # What a sample holds under `perplexity` is a log-likelihood, of which more is better.
-    if higher is False and source.scoring and scorer != "perplexity":
-        raise lower_is_better(source, scorer)
+    add_scored(source, samples, lower=higher is False and scorer != "perplexity")
 
 
-def _summary(source: Source) -> _Results | None:
+def _summary(source: Source) -> _Summary | None:
     named = _SAMPLES.fullmatch(source.path.stem)
     paths = sorted(source.path.parent.glob(f"*_{named[2]}.json")) if named else []
-    return source.shaped(json_document(paths[0]), _Results, _WHAT) if paths else None
+    return source.shaped(json_document(paths[0]), _Summary) if paths else None
 
 
-def _is_mean(summary: _Results, source: Source, scorer: str) -> bool:
+def _is_mean(summary: _Summary, source: Source) -> bool:
     """Whether the run's figure is the mean of the documents' values, as it is by default."""
     metrics = summary.configs.get(str(source.benchmark), _Config()).metric_list or ()
-    ways = {str(each.get("aggregation")) for each in metrics if each.get("metric") == scorer}
-    return scorer != "perplexity" and ways <= {"mean", "nanmean", "None"}
+    ways = {str(m.get("aggregation")) for m in metrics if m.get("metric") == source.scorer}
+    return source.scorer != "perplexity" and ways <= {"mean", "nanmean", "None"}
 
 
 def _generated(responses: list[Any]) -> str | None:
@@ -159,10 +146,3 @@ def _mark(value: Any) -> float | None:
     if isinstance(value, list) and value and all(isinstance(each, bool) for each in value):
         return fmean(value)
     return value + 0 if isinstance(value, int | float) and value == value else None
-
-
-def no_samples(path: Path) -> InputError:
-    return InputError(
-        f"{path} holds only the totals of lm-eval, and no samples file stands beside it. "
-        "Run lm-eval with --log_samples, and give the samples file or its folder."
-    )

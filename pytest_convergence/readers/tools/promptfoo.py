@@ -8,12 +8,13 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from pytest_convergence.readers.parsing.files import Located
+from pytest_convergence.readers.parsing.files import Located, at_path
 from pytest_convergence.readers.source import Source, digest
-from pytest_convergence.readers.tools import naming
-from pytest_convergence.readers.tools.marks import judge_failure, own_metrics
+from pytest_convergence.readers.tools import results
 
-_WHAT = "results of promptfoo"
+NAME = "results of promptfoo"
+SIGNS = ["version stats results.*.prompt"]
+SIGNS_OF_A_RESULT = ["success prompt promptIdx"]
 _ERROR = 2  # of `failureReason`; `error` alone does not tell, since a failed assertion sets it too
 _FIT_TO_TYPE = re.compile(r"[^,{}\n]{1,60}")
 # Older versions do not mark a grader's failure, and only give its provider's error as the reason.
@@ -82,88 +83,44 @@ class _Result(Struct, rename="camel"):
         return self.prompt_idx or 0, self.provider.label or self.provider.id, self.prompt.name
 
 
-class _Head(Struct):
-    prompts: list[_Prompt | str] = []
-
-
-class _Table(Struct):
-    head: _Head = field(default_factory=_Head)
-
-
 class _Stats(Struct):
     successes: int | None = None
     failures: int = 0
     errors: int = 0
 
 
-class _Summary(Struct):
-    results: list[dict[str, Any]]
-    stats: _Stats = field(default_factory=_Stats)
-    table: _Table = field(default_factory=_Table)  # before version 3
-
-
-def recognises(value: dict[str, Any]) -> bool:
-    return _summary_in(value) is not None
-
-
-def is_result(value: dict[str, Any]) -> bool:
-    return {"success", "prompt", "promptIdx"} <= value.keys()
-
-
-def read(source: Source, value: dict[str, Any]) -> None:
-    summary = source.shaped(_summary_in(value), _Summary, _WHAT)
-    stats, results = summary.stats, summary.results
-    source.check_count(
-        (stats.successes or 0) + stats.failures + stats.errors, len(results), "result"
-    )
-    source.check_figure(
-        "`successes`", stats.successes, sum(bool(r.get("success")) for r in results)
-    )
-    records = ((f"result {number}", each) for number, each in enumerate(results, 1))
-    read_results(source, records, summary.table.head.prompts)
+def read(source: Source, summary: dict[str, Any]) -> None:
+    stats = source.shaped(summary["stats"], _Stats)
+    records = source.shaped(summary["results"], list[dict[str, Any]])
+    stated = (stats.successes or 0) + stats.failures + stats.errors
+    source.check_count(stated, len(records), "result")
+    passed = sum(bool(record.get("success")) for record in records)
+    source.check_figure("`successes`", stats.successes, passed)
+    # Versions 1 and 2 give the order of the columns only in their table.
+    head = source.shaped(at_path(summary, "table.head.prompts") or [], list[_Prompt | str])
+    read_results(source, ((f"result {n}", each) for n, each in enumerate(records, 1)), head)
 
 
 def read_results(
     source: Source, records: Iterable[Located], head: Sequence[_Prompt | str] = ()
 ) -> None:
-    located = list(records)
-    chosen = naming.chosen_columns(source, [record for _, record in located])
-    results = [
-        (place, source.shaped(record, _Result, _WHAT, place), own)
-        for (place, record), own in zip(located, chosen, strict=True)
-    ]
+    found = [(source.shaped(record, _Result, place), place, record) for place, record in records]
     # Results are saved as they finish. The control is the first column of the configuration.
     order = [("", p) if isinstance(p, str) else (p.provider or "", p.name) for p in head]
     rank = {column: index for index, column in enumerate(order)}
-    results.sort(key=lambda r: (rank.get(r[1].column[1:], 0), r[1].column[0], r[1].test_idx))
-
-    arms = _arm_names([result.column for _, result, _ in results], source.arm)
-    cases = [_case(result) for _, result, _ in results]
-    tasks = naming.task_names(cases)
-    source.add(
-        naming.numbered(
-            (place, {"task": tasks[case], "arm": arms[result.column], **_row(result, case), **own})
-            for (place, result, own), case in zip(results, cases, strict=True)
-        )
-    )
+    found.sort(key=lambda r: (rank.get(r[0].column[1:], 0), r[0].column[0], r[0].test_idx))
+    arms = _arm_names([result.column for result, _, _ in found], source.arm)
+    trials = [
+        results.Result(place, {"arm": arms[result.column], **_row(result)}, record)
+        for result, place, record in found
+    ]
+    results.add(source, trials)
     source.scoring = "beside"
-    if all(r.grading_result and r.grading_result.reason == "No assertions" for _, r, _ in results):
+    if all(r.grading_result and r.grading_result.reason == "No assertions" for r, _, _ in found):
         source.notes.append("No test has an assertion, so every answer passes.")
 
 
-def _summary_in(value: dict[str, Any]) -> dict[str, Any] | None:
-    """The results with their totals, which a file holds at its top or one level down."""
-    for summary in (value, value.get("results")):
-        if isinstance(summary, dict) and {"results", "stats", "version"} <= summary.keys():
-            results = summary["results"]
-            if isinstance(results, list) and all(
-                isinstance(each, dict) and "prompt" in each for each in results[:1]
-            ):
-                return summary
-    return None
-
-
-def _row(result: _Result, case: naming.Case) -> dict[str, Any]:
+def _row(result: _Result) -> dict[str, Any]:
     response, test = result.response or _Response(), result.test_case
     if result.failure_reason is None:
         errored = not result.grading_result and (response.error or response.output is None)
@@ -172,9 +129,8 @@ def _row(result: _Result, case: naming.Case) -> dict[str, Any]:
     parts = [test.options or {}, *(test.assertions or ())]
     judges = [[_provider_id(part.get(key)) for key in _JUDGING] for part in parts]
     row = {
-        "fingerprint": digest([case.input, case.rest, [each for each in judges if any(each)]]),
-        "input": case.input,
-        "metrics": own_metrics(result.named_scores or {}),
+        **_case(result).row(filter(any, judges)),
+        "metrics": results.own_metrics(result.named_scores or {}),
         "outcome": "passed" if result.success else "errored" if errored else "missed",
         "message": str(result.error or response.error or "") if not result.success else None,
         "output": response.output,
@@ -191,7 +147,7 @@ def _row(result: _Result, case: naming.Case) -> dict[str, Any]:
         # Another assertion's failure settles it, unless a threshold weighs them all together.
         others = any(not check.passed and not _grader_failed(check) for check in checks)
         if not result.success and not (others and test.threshold is None):
-            row |= judge_failure(broken[0].reason)
+            row |= results.judge_failure(broken[0].reason)
     return row
 
 
@@ -213,10 +169,10 @@ def _provider_id(value: Any) -> Any:
     return value.get("id") or value.get("modelName") if isinstance(value, dict) else value
 
 
-def _case(result: _Result) -> naming.Case:
+def _case(result: _Result) -> results.Case:
     test = result.test_case
     variables = ", ".join(
-        f"{name}={naming.as_input(value)}"
+        f"{name}={results.as_input(value)}"
         for name, value in sorted((test.vars or result.vars or {}).items())
         if not name.startswith("_") and name != "sessionId"  # these are set anew by each run
     )
@@ -225,12 +181,12 @@ def _case(result: _Result) -> naming.Case:
         for each in test.assertions or ()
     ]
     rest = digest([sorted(map(digest, checks)), test.threshold])
-    return naming.Case(str(test.description or ""), variables, rest)
+    return results.Case(str(test.description or ""), variables, rest)
 
 
-def _arm_names(results: Iterable[tuple[int, str, str]], unnamed: str) -> dict[Any, str]:
+def _arm_names(found: Iterable[tuple[int, str, str]], unnamed: str) -> dict[Any, str]:
     """As much of the provider and the prompt as tells the columns apart, short enough to type."""
-    columns = list(dict.fromkeys(results))
+    columns = list(dict.fromkeys(found))
     prompts = {
         label: label if _FIT_TO_TYPE.fullmatch(label) else f"prompt-{number}"
         for number, label in enumerate(dict.fromkeys(column[2] for column in columns), 1)
@@ -241,4 +197,4 @@ def _arm_names(results: Iterable[tuple[int, str, str]], unnamed: str) -> dict[An
         provider, prompt = column[1] or unnamed, prompts[column[2]]
         both = f"{provider}/{prompt}"
         names[column] = provider if len(prompts) == 1 else prompt if one_provider else both
-    return names | {column: f"{names[column]}#{column[0] + 1}" for column in naming.shared(names)}
+    return names | {column: f"{names[column]}#{column[0] + 1}" for column in results.shared(names)}

@@ -8,23 +8,17 @@ from typing import Any
 from msgspec import Struct
 
 from pytest_convergence.readers.source import Source, digest
-from pytest_convergence.readers.tools import marks
-from pytest_convergence.readers.tools.naming import (
-    Case,
-    as_input,
-    chosen_columns,
-    numbered,
-    task_names,
-)
+from pytest_convergence.readers.tools import results
 from pytest_convergence.text import quoted
 
-_WHAT = "a report of pydantic-evals"
+NAME = "a report of pydantic-evals"
+SIGNS = ["cases.*.inputs cases.*.assertions cases.*.scores", "cases failures.*.error_stacktrace"]
 _CURE = "Give the dataset an evaluator that returns a boolean or a number."
 _NUMBERED = re.compile(r"Case \d+")
 _REPEAT = re.compile(r" \[(\d+)/(\d+)]$")
 
 
-class _Result(Struct):
+class _Evaluation(Struct):
     value: Any = None
     reason: str | None = None
     error_message: str = ""  # in place of a value, where the evaluator failed
@@ -39,12 +33,18 @@ class _Case(Struct):
     expected_output: Any = None
     output: Any = None
     metrics: dict[str, float | None] = {}
-    assertions: dict[str, _Result] = {}
-    scores: dict[str, _Result] = {}
-    labels: dict[str, _Result] = {}
-    evaluator_failures: list[_Result] = []
+    assertions: dict[str, _Evaluation] = {}
+    scores: dict[str, _Evaluation] = {}
+    labels: dict[str, _Evaluation] = {}
+    evaluator_failures: list[_Evaluation] = []
     task_duration: float | None = None
     error_message: str | None = None  # where the task itself raised
+
+    @property
+    def repeat(self) -> tuple[int, int]:
+        """Which run of its case this is, and of how many."""
+        found = self.source_case_name and _REPEAT.search(self.name)
+        return (int(found[1]), int(found[2])) if found else (1, 1)
 
 
 class _Report(Struct):
@@ -53,73 +53,47 @@ class _Report(Struct):
     name: str = ""
 
 
-def recognises(value: dict[str, Any]) -> bool:
-    cases, failures = value.get("cases"), value.get("failures")
-    if not isinstance(cases, list):
-        return False
-    needed = {"name", "inputs", "assertions", "scores"} if cases else {"name", "error_stacktrace"}
-    listed = cases or (failures if isinstance(failures, list) else [])
-    return bool(listed) and all(isinstance(each, dict) and needed <= each.keys() for each in listed)
-
-
-def read(source: Source, value: dict[str, Any]) -> None:
-    report = source.shaped(value, _Report, _WHAT)
+def read(source: Source, document: dict[str, Any]) -> None:
+    report = source.shaped(document, _Report)
     records = report.cases + report.failures
-    cases = source.shaped(records, list[_Case], _WHAT)
-    repeats = {case.source_case_name: _repeat(case)[1] for case in cases if case.source_case_name}
+    cases = source.shaped(records, list[_Case])
+    repeats = {case.source_case_name: case.repeat[1] for case in cases if case.source_case_name}
     source.check_count(sum(repeats.values()), len(cases), "run")
-
-    names, samples = task_names(map(_identity, cases)), []
-    pairs = zip(cases, chosen_columns(source, records), strict=True)
-    for case, chosen in sorted(pairs, key=lambda pair: _repeat(pair[0])):
-        row = {"task": names[_identity(case)], "arm": report.name or source.arm, **_row(case)}
-        scores = {n: s.value for n, s in case.scores.items() if isinstance(s.value, int | float)}
-        scores = {name: score for name, score in scores.items() if score == score}
-        samples.append(marks.Marked(f"case {quoted(case.name)}", row | chosen, scores))
-    rows = numbered((place, row) for place, row, _ in samples)
-    source.pairs_by_content = True
+    source.arm, source.pairs_by_content = report.name or source.arm, True
+    trials = [
+        results.Result(f"case {quoted(case.name)}", _row(case), record, _scores(case))
+        for case, record in sorted(zip(cases, records, strict=True), key=lambda p: p[0].repeat)
+    ]
     by_assertions = any(case.assertions for case in cases) and not source.choices.scorers
-    if by_assertions or all(row["outcome"] != "passed" for _, row in rows):
-        for sample in samples:
-            sample.row["metrics"] |= marks.own_metrics(sample.marks)
-        source.add(rows)
+    if by_assertions or all(trial.row["outcome"] != "passed" for trial in trials):
+        for trial in trials:
+            trial.row["metrics"] |= results.own_metrics(trial.marks)
+        results.add(source, trials)
     else:
-        marks.add_marked(source, samples, marks.pick_scorer(source, samples, _CURE))
+        results.pick_scorer(source, trials, _CURE)
+        results.add_scored(source, trials)
 
 
-def _repeat(case: _Case) -> tuple[int, int]:
-    """Which run of its case this is, and of how many."""
-    found = case.source_case_name and _REPEAT.search(case.name)
-    return (int(found[1]), int(found[2])) if found else (1, 1)
-
-
-def _identity(case: _Case) -> Case:
-    name = case.source_case_name or case.name
-    title = "" if _NUMBERED.fullmatch(name) else name
-    return Case(title, as_input(case.inputs), digest(case.expected_output))
+def _scores(case: _Case) -> dict[str, float]:
+    values = {name: score.value for name, score in case.scores.items()}
+    return {name: v for name, v in values.items() if isinstance(v, int | float) and v == v}
 
 
 def _row(case: _Case) -> dict[str, Any]:
-    identity, own = _identity(case), dict(case.metrics)
-    row = {"input": identity.input, "expected": case.expected_output, "metrics": {}}
-    if case.error_message is not None:
-        return row | {"outcome": "errored", "message": case.error_message}
-    results = [*case.assertions.values(), *case.scores.values(), *case.labels.values()]
-    evaluators = {
-        digest([r.source, r.evaluator_version]) for r in results + case.evaluator_failures
-    }
-    row |= {
-        "outcome": "passed",
-        "fingerprint": digest([identity.input, identity.rest, sorted(evaluators)]),
+    name, own = case.source_case_name or case.name, dict(case.metrics)
+    title = "" if _NUMBERED.fullmatch(name) else name
+    task = results.Case(title, results.as_input(case.inputs), digest(case.expected_output))
+    evaluations = [*case.assertions.values(), *case.scores.values(), *case.labels.values()]
+    row = {
+        **task.row((e.source, e.evaluator_version) for e in evaluations + case.evaluator_failures),
+        "expected": case.expected_output,
         "output": case.output,
-        "tokens": (own.pop("input_tokens", 0) or 0) + (own.pop("output_tokens", 0) or 0) or None,
+        "tokens": results.total(own.pop("input_tokens", 0), own.pop("output_tokens", 0)),
         "cost_usd": own.pop("cost", None),
-        "latency_ms": case.task_duration and 1000 * case.task_duration,
-        "metrics": marks.own_metrics(own),
+        "latency_ms": results.milliseconds(case.task_duration),
+        "metrics": results.own_metrics(own),
     }
-    if failed := {name: each for name, each in case.assertions.items() if not each.value}:
-        reason = next((each.reason for each in failed.values() if each.reason), None)
-        row |= {"outcome": "missed", "message": f"Failed: {', '.join(failed)}.", "reason": reason}
-    elif case.evaluator_failures:
-        row |= marks.judge_failure(case.evaluator_failures[0].error_message)
-    return row
+    if case.error_message is not None:  # no evaluator ran, so the report does not name them
+        return row | {"outcome": "errored", "message": case.error_message, "fingerprint": None}
+    failed = {name: each.reason for name, each in case.assertions.items() if not each.value}
+    return row | results.ending(failed, [each.error_message for each in case.evaluator_failures])

@@ -9,9 +9,10 @@ from msgspec import Struct
 
 from pytest_convergence.errors import InputError
 from pytest_convergence.readers.source import Source
+from pytest_convergence.readers.tools.results import Result, add
 from pytest_convergence.text import quoted
 
-_WHAT = "a SWE-bench report"
+NAME = "a SWE-bench report"
 # `submitted_ids` is not among them: it may name instances that the run did not cover.
 # An instance in two lists ends as the later one says.
 _UNRESOLVED = ("missed", "The patch does not resolve the instance.")
@@ -58,12 +59,12 @@ def read(source: Source, report: dict[str, Any]) -> None:
     if _has_lists(report):
         rows = _listed_rows(source, report)
     else:
-        instances = source.shaped(report, dict[str, _Instance | bool], _WHAT)
+        instances = source.shaped(report, dict[str, _Instance | bool])
         rows = {name: _row(instance) for name, instance in instances.items()}
     for instance, row in rows.items():
         owner, found, _ = instance.partition("__")
-        row |= {"task": instance, "arm": source.arm, "slice": owner if found else None}
-    source.add((f"instance {quoted(instance)}", row) for instance, row in rows.items())
+        row |= {"task": instance, "slice": owner if found else None}
+    add(source, [Result(f"instance {quoted(name)}", row) for name, row in rows.items()])
 
 
 def _has_lists(report: dict[str, Any]) -> bool:
@@ -79,14 +80,14 @@ def _listed_rows(source: Source, report: dict[str, Any]) -> dict[str, dict[str, 
             "Give the report that `run_evaluation` writes, or per_instance_details.json."
         )
     lists = {
-        key: source.shaped(report.get(key, ()), list[str], _WHAT)
+        key: source.shaped(report.get(key, ()), list[str])
         for key in _ENDINGS
         if key.endswith("_ids") == ("resolved_ids" in report)
     }
     judged = Counter(lists.get("resolved_ids", []) + lists.get("unresolved_ids", []))
     if twice := [instance for instance, count in judged.items() if count > 1]:
         raise InputError(
-            f"{source.path} is not {_WHAT}, since it lists {quoted(twice[0])} more than once. "
+            f"{source.path} is not {NAME}, since it lists {quoted(twice[0])} more than once. "
             "Export its results as a table with one row for each attempt."
         )
     rows = {
@@ -94,7 +95,7 @@ def _listed_rows(source: Source, report: dict[str, Any]) -> dict[str, dict[str, 
         for key, instances in lists.items()
         for instance in instances
     }
-    totals = source.shaped(report, _Totals, _WHAT)
+    totals = source.shaped(report, _Totals)
     if totals.pending_instances:
         source.cut = "some instances are still pending"
     source.check_count(totals.total_instances, len(rows), "instance")
@@ -106,6 +107,5 @@ def _listed_rows(source: Source, report: dict[str, Any]) -> dict[str, dict[str, 
 
 
 def _row(instance: _Instance | bool) -> dict[str, Any]:
-    if isinstance(instance, bool):
-        return {"passed": instance}
-    return {"passed": instance.resolved, "cost_usd": instance.cost}
+    instance = _Instance(instance) if isinstance(instance, bool) else instance
+    return {"outcome": "passed" if instance.resolved else "missed", "cost_usd": instance.cost}

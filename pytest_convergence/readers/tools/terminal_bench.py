@@ -11,13 +11,14 @@ from msgspec import Struct
 
 from pytest_convergence.readers.parsing.files import json_document
 from pytest_convergence.readers.source import Source, digest
-from pytest_convergence.readers.tools.naming import chosen_columns, numbered
+from pytest_convergence.readers.tools.results import Result, add, milliseconds, total
 from pytest_convergence.text import quoted
 
-_WHAT = "results of Terminal-Bench"
+NAME = "results of Terminal-Bench"
+SIGNS = ["results.*.task_id results.*.is_resolved"]
 _ATTEMPT = re.compile(r"\.(\d+)-of-(\d+)(\.|$)")
 # The agent had its turn. Any other mode is a failure of the harness, the tests or the set-up.
-_AGENTS_OWN = {"unset", "none", "agent_timeout", "fatal_llm_parse_error"}
+_AGENTS_OWN = {"agent_timeout", "fatal_llm_parse_error"}
 _AGENTS_OWN |= {"context_length_exceeded", "output_length_exceeded"}
 
 
@@ -32,8 +33,14 @@ class _Trial(Struct):
     agent_started_at: datetime | None = None
     agent_ended_at: datetime | None = None
 
+    @property
+    def attempt(self) -> tuple[int, int]:
+        """Which attempt this is, and of how many."""
+        found = _ATTEMPT.search(self.trial_name)
+        return (int(found[1]), int(found[2])) if found else (1, 1)
 
-class _Results(Struct):
+
+class _Run(Struct):
     results: list[_Trial]
     accuracy: float | None = None
     n_resolved: int | None = None
@@ -47,35 +54,20 @@ class _Metadata(Struct):
     model_name: str | None = None
 
 
-def recognises(value: dict[str, Any]) -> bool:
-    results = value.get("results")
-    return (
-        isinstance(results, list)
-        and bool(results)
-        and all(isinstance(each, dict) and "task_id" in each for each in results)
-        and any("is_resolved" in each for each in results)
-    )
-
-
-def read(source: Source, value: dict[str, Any]) -> None:
-    run = source.shaped(value, _Results, _WHAT)
-    beside = source.path.with_name("run_metadata.json")
+def read(source: Source, document: dict[str, Any]) -> None:
+    run, beside = source.shaped(document, _Run), source.path.with_name("run_metadata.json")
     known = json_document(beside) if source.path.name == "results.json" else {}
-    metadata = source.shaped(known, _Metadata, _WHAT)
+    metadata = source.shaped(known, _Metadata)
     _check(source, run, metadata)
-    trials = sorted(
-        zip(run.results, chosen_columns(source, value["results"]), strict=True),
-        key=lambda pair: (pair[0].task_id, _attempt(pair[0])),
-    )
-    source.add(
-        numbered(
-            (f"trial {quoted(t.trial_name)}", _row(t, source.arm, metadata.model_name) | chosen)
-            for t, chosen in trials
-        )
-    )
+    trials = zip(run.results, document["results"], strict=True)
+    results = [
+        Result(f"trial {quoted(trial.trial_name)}", _row(trial, metadata), record)
+        for trial, record in sorted(trials, key=lambda pair: (pair[0].task_id, pair[0].attempt))
+    ]
+    add(source, results)
 
 
-def _check(source: Source, run: _Results, metadata: _Metadata) -> None:
+def _check(source: Source, run: _Run, metadata: _Metadata) -> None:
     count = len(run.results)
     resolved = Counter(trial.task_id for trial in run.results if trial.is_resolved)
     if run.n_resolved is not None and run.n_unresolved is not None:
@@ -84,35 +76,25 @@ def _check(source: Source, run: _Results, metadata: _Metadata) -> None:
     source.check_figure("`accuracy`", run.accuracy, resolved.total() / count)
     if run.resolved_ids is not None:
         source.check_figure("the resolved tasks", len(set(run.resolved_ids)), len(resolved))
-    if names := [trial.trial_name for trial in run.results if _ATTEMPT.search(trial.trial_name)]:
-        source.check_figure("the number of trials", len(names), len(set(names)))
+    names = [trial.trial_name for trial in run.results if _ATTEMPT.search(trial.trial_name)]
+    source.check_figure("the number of trials", len(names), len(set(names)))
     # The harness rewrites its totals after each trial, so they do not show an interruption.
-    attempts = {trial.task_id: _attempt(trial)[1] for trial in run.results}
-    planned = max(sum(attempts.values()), metadata.dataset_size * metadata.n_attempts)
-    source.check_count(max(planned, count), count, "trial")
+    attempts = sum({trial.task_id: trial.attempt[1] for trial in run.results}.values())
+    planned = max(attempts, metadata.dataset_size * metadata.n_attempts, count)
+    source.check_count(planned, count, "trial")
 
 
-def _attempt(trial: _Trial) -> tuple[int, int]:
-    """Which attempt this is, and of how many."""
-    found = _ATTEMPT.search(trial.trial_name)
-    return (int(found[1]), int(found[2])) if found else (1, 1)
-
-
-def _row(trial: _Trial, arm: str, model: str | None) -> dict[str, Any]:
-    mode, start, end = trial.failure_mode or "unset", trial.agent_started_at, trial.agent_ended_at
+def _row(trial: _Trial, metadata: _Metadata) -> dict[str, Any]:
+    mode = None if trial.failure_mode in ("unset", "none") else trial.failure_mode
+    judged = mode in _AGENTS_OWN if mode else trial.is_resolved is not None
+    start, end = trial.agent_started_at, trial.agent_ended_at
     return {
         "task": trial.task_id,
-        "arm": arm,
-        "model": model,
-        "outcome": "passed"
-        if trial.is_resolved
-        else "missed"
-        if mode in _AGENTS_OWN
-        else "errored",
-        "message": None if trial.is_resolved or mode in ("unset", "none") else mode,
+        "model": metadata.model_name,
+        "outcome": "passed" if trial.is_resolved else "missed" if judged else "errored",
+        "message": None if trial.is_resolved else mode,
         "input": trial.instruction,
-        "fingerprint": digest(trial.instruction) if trial.instruction else None,
-        # Agents that do not count their tokens report 0.
-        "tokens": (trial.total_input_tokens or 0) + (trial.total_output_tokens or 0) or None,
-        "latency_ms": 1000 * max(0, end.timestamp() - start.timestamp()) if start and end else None,
+        "fingerprint": trial.instruction and digest(trial.instruction),
+        "tokens": total(trial.total_input_tokens, trial.total_output_tokens),
+        "latency_ms": milliseconds(end.timestamp() - start.timestamp()) if start and end else None,
     }
