@@ -95,8 +95,8 @@ cases = [Case(name=str(n), inputs=str(n), expected_output="yes") for n in range(
 dataset = Dataset(name="calls", cases=cases, evaluators=[EqualsExpected()])
 assert len(dataset.evaluate_sync(ask, max_concurrency={at_once}, progress=False).cases) == 600
 """
-# A running thread makes forking unsafe, so the workers start as they do on macOS and Windows.
-NO_FORK = "import threading; threading.Thread(target=threading.Event().wait, daemon=True).start()\n"
+# The workers start as they do on macOS and Windows.
+NO_FORK = WITH_PLUGIN | {"CONVERGENCE_NO_FORK": "1"}
 
 
 def serve_model():
@@ -162,9 +162,9 @@ def peer(name, at_once, source, root, python):
         print(f"Skipping {name}: give a Python that has it as --peers.")
 
 
-def ours(option, source, root, note=""):
+def ours(option, source, root, note="", environment=WITH_PLUGIN):
     command, folder = [*PYTEST, *ARMS, *option.split()], project(root, source)
-    return f"{option}{note}", command, folder, WITH_PLUGIN | {"XDG_CACHE_HOME": str(folder)}
+    return f"{option}{note}", command, folder, environment | {"XDG_CACHE_HOME": str(folder)}
 
 
 def sleeps(root, peers):
@@ -190,7 +190,7 @@ def calls(root, peers):
         yield from peer("pydantic-evals", at_once, theirs, root, peers)
         option = f"--overlap {at_once}"
         yield ours(option, source.format(**tasks), root, ", async")
-        yield ours(option, NO_FORK + source.format(**tasks), root, ", async, without forking")
+        yield ours(option, source.format(**tasks), root, ", async, without forking", NO_FORK)
         yield ours(option, source.format(**threads), root, ", threads")
     yield ours("--jobs 40", source.format(**threads), root)
 

@@ -7,7 +7,6 @@ import functools
 import inspect
 import os
 import threading
-import time
 import types
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from concurrent import futures
@@ -17,11 +16,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pytest
 
+from pytest_convergence.plugin.execute.threads import wait_for_any
+
 if TYPE_CHECKING:
     import asyncio
 
 CANCEL_SECONDS = 1.0  # for a cancelled task to clean up
-_POLL_SECONDS = 0.2
 _MAX_THREADS = 4096  # for `asyncio.to_thread`, whose default would hold overlapping trials back
 
 
@@ -136,19 +136,23 @@ class EventLoop:
                 self._exit_if_blocked()
             raise
 
-    def _wait(self, any_of: list[Future[Any]], seconds: float = float("inf")) -> bool:
+    def _wait(self, any_of: list[Future[Any]], seconds: float | None = None) -> bool:
         if self.is_shared:
             return wait_for_any(any_of, seconds)
-        loop, deadline = self._opened(), time.monotonic() + seconds
-        for future in any_of:
-            future.add_done_callback(lambda _: loop.stop())
-        while not any(future.done() for future in any_of):
-            if time.monotonic() > deadline:
-                return False
-            if seconds < float("inf"):
-                loop.call_later(_POLL_SECONDS, loop.stop)
-            loop.run_forever()
-        return True
+        loop = self._opened()
+        late: Future[None] = Future()
+        timer = loop.call_later(seconds, late.set_result, None) if seconds else None
+        awaited = [*any_of, late]
+        for future in awaited:
+            future.add_done_callback(lambda _: loop.stop() if awaited else None)
+        try:
+            while not any(future.done() for future in awaited):
+                loop.run_forever()
+        finally:
+            awaited.clear()  # what ends later must not stop the loop
+            if timer:
+                timer.cancel()
+        return not late.done()
 
     def _exit_if_blocked(self) -> None:
         """Every other trial would time out too. Run alone, the one at fault can be interrupted."""
@@ -159,15 +163,6 @@ class EventLoop:
 
 
 _LOOP = pytest.StashKey[EventLoop]()
-
-
-def wait_for_any(any_of: list[Future[Any]], seconds: float = float("inf")) -> bool:
-    """Wait in short steps, between which a timeout can be raised in this thread."""
-    deadline = time.monotonic() + seconds
-    while not futures.wait(any_of, _POLL_SECONDS, futures.FIRST_COMPLETED).done:
-        if time.monotonic() > deadline:
-            return False
-    return True
 
 
 def adopt(context: contextvars.Context) -> list[contextvars.Token[Any]]:

@@ -26,8 +26,9 @@ from pytest_convergence.plugin import private, reports
 from pytest_convergence.plugin.collect.catalog import Job
 from pytest_convergence.plugin.collect.slots import SLOT
 from pytest_convergence.plugin.execute.attempts import CURRENT, RunningTrial
-from pytest_convergence.plugin.execute.awaiting import EventLoop, wait_for_any
+from pytest_convergence.plugin.execute.awaiting import EventLoop
 from pytest_convergence.plugin.execute.runner import Runner
+from pytest_convergence.plugin.execute.threads import interrupt, spawn, wait_for_any
 from pytest_convergence.plugin.execute.timeouts import GRACE_SECONDS, TrialTimeout
 
 # These swap something of the whole process around each test, or give each a loop of its own.
@@ -59,7 +60,7 @@ class _Dispatcher:
         warnings.showwarning = self._warn
 
     def serve(self, jobs: Iterable[Job]) -> None:
-        _spawn(self._receive, jobs)
+        spawn(self._receive, jobs)
         try:
             while self._is_open or self._threads or self._waiting:
                 # Windows notices Ctrl-C only between waits.
@@ -68,8 +69,8 @@ class _Dispatcher:
                 self._start_waiting()
         finally:
             for trial, thread in self._threads.items():
-                private.raise_in_thread(thread.ident or 0, KeyboardInterrupt)
-                self._cleaners.append(_spawn(self._clean_up, trial, thread))
+                interrupt(thread.ident or 0, KeyboardInterrupt)
+                self._cleaners.append(spawn(self._clean_up, trial, thread))
             deadline = time.monotonic() + GRACE_SECONDS
             for cleaner in self._cleaners:
                 cleaner.join(max(deadline - time.monotonic(), 0))
@@ -99,7 +100,7 @@ class _Dispatcher:
             own.stash[SLOT] = item.stash[SLOT]
             trial = self._runner.begin(own, job)
             trial.give_up = partial(self._give_up, trial)
-            self._threads[trial] = _spawn(self._attempt, trial)
+            self._threads[trial] = spawn(self._attempt, trial)
 
     def _attempt(self, trial: RunningTrial) -> None:
         try:
@@ -113,7 +114,7 @@ class _Dispatcher:
 
     def _give_up(self, trial: RunningTrial, timeout: TrialTimeout) -> None:
         self._runner.give_up(trial, timeout)
-        self._cleaners.append(_spawn(self._clean_up, trial))
+        self._cleaners.append(spawn(self._clean_up, trial))
         self._calls.put(partial(self._end, trial))
 
     def _clean_up(self, trial: RunningTrial, thread: threading.Thread | None = None) -> None:
@@ -195,13 +196,6 @@ def _shared_process(config: pytest.Config) -> Iterator[None]:
                 manager.unregister(plugin)
         EventLoop.of(config).share()
         yield
-
-
-def _spawn(function: Callable[..., None], *arguments: object) -> threading.Thread:
-    context = contextvars.copy_context()
-    thread = threading.Thread(target=context.run, args=(function, *arguments), daemon=True)
-    thread.start()
-    return thread
 
 
 def _raise(error: BaseException) -> None:

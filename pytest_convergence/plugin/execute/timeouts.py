@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import pytest
 
-from pytest_convergence.plugin import private
+from pytest_convergence.plugin.execute.threads import interrupt
 from pytest_convergence.text import number
 
 if TYPE_CHECKING:
@@ -222,7 +222,7 @@ def _interrupt_thread_after(
         timeout = expire()
         with ending:
             if not over.is_set():
-                private.raise_in_thread(thread, TrialTimeout)
+                interrupt(thread, TrialTimeout)
         if not over.wait(GRACE_SECONDS):
             give_up(timeout)
 
