@@ -124,7 +124,7 @@ def _output_size(
         examples = (
             ((first.task, first.seed), (second.task, second.seed)) if first and second else ()
         )
-        return Parts([trial.task for trial in trials], health, 0, examples)
+        return Parts([trial.task for trial in trials], health, 1 / (mean or 1), examples)
 
     return Measurement(
         value=_deviation(sizes) / (mean or 1),
