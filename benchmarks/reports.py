@@ -16,7 +16,7 @@ from pytest_convergence.model.run import Run
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.model.trials import Message, ModelCall, Trial
 from pytest_convergence.report import write_reports
-from pytest_convergence.report.movement import Movement, movements
+from pytest_convergence.report.tasks.movement import Movement, movements
 from pytest_convergence.store.folder import RunFolder
 from tests.report import browser
 

@@ -17,14 +17,12 @@ def history_lines(history: EvalHistory, *, color: bool) -> Iterator[str]:
     yield paint(terminal_line(history.champion), "neutral", color=color, bold=True)
     yield terminal_line(history.title + ".")
     yield from map(terminal_line, history.facts())
+    runs = f"The last {len(history.recent)} runs" if len(history.runs) > history.most else "Runs"
     for title, content in (
         ("The champion's line", history.champion_line()),
         ("The archive: the best candidate for each slice", history.archive()),
         ("Signals over time", _signals(history)),
-        (
-            f"The last {len(history.recent)} runs" if len(history.runs) > history.most else "Runs",
-            history.run_table(),
-        ),
+        (runs, history.run_table({})),
     ):
         if content.rows:
             yield ""

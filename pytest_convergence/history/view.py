@@ -12,13 +12,14 @@ from pytest_convergence.history.standings import archive, champions, latest_whol
 from pytest_convergence.report.cells import (
     Badge,
     DisplayTable,
+    change,
     level,
     link,
     metric_name,
     table,
     without_constants,
 )
-from pytest_convergence.text import counted, dollars, number, p_value, points, quoted
+from pytest_convergence.text import counted, dollars, p_value, quoted
 
 
 @dataclass(frozen=True)
@@ -128,7 +129,7 @@ class EvalHistory:
         headers = ["slice", "best", metric, "over control", "overall", "run", "commit", "changed"]
         return table(headers, rows, numeric=range(2, 4))
 
-    def run_table(self, reports: Mapping[str, str] | None = None) -> DisplayTable:
+    def run_table(self, reports: Mapping[str, str]) -> DisplayTable:
         """`reports` has the address of each run's page, by its id."""
         rows = []
         for index, entry in self.recent.items():
@@ -145,17 +146,13 @@ class EvalHistory:
                         Badge(verdict) if verdict else "",
                         _decision(entry, name, crowned=index in self.crowning),
                         ", ".join(map(quoted, fired)),
-                        link(quoted(entry.run), (reports or {}).get(entry.run))
-                        if entry.run
-                        else "",
+                        entry.run and link(quoted(entry.run), reports.get(entry.run)),
                     ]
                 )
         visible = "visible gain" if self.looks else "gain"
         headers = [*_WHEN, "arm", "score", visible, "held-out gain", "verdict", "decision", "fired"]
         shown = table([*headers, "id"], rows, numeric=range(5, 8))
-        return without_constants(
-            shown, keep=[0, *range(shown.headers.index("arm"), len(headers) + 1)]
-        )
+        return without_constants(shown, keep=set(shown.headers) - set(_WHEN[1:]))
 
     @cached_property
     def signals(self) -> dict[str, dict[int, Reading]]:
@@ -190,9 +187,7 @@ def _level(entry: Entry, value: float | None) -> str:
 
 
 def _change(entry: Entry, value: float | None) -> str:
-    if value is None:
-        return ""
-    return points(value, signed=True) if entry.rate else number(round(value, 12), signed=True)
+    return change(entry.primary, value and round(value, 12), rate=entry.rate)
 
 
 def _gain(entry: Entry, gain: Gain | None) -> str:

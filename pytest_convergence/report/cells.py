@@ -70,34 +70,31 @@ class DisplayTable(NamedTuple):
     numeric: Sequence[bool]  # for each column
     caption: str = ""
 
+    def with_columns(self, kept: Sequence[int]) -> DisplayTable:
+        return self._replace(
+            headers=[self.headers[index] for index in kept],
+            rows=[[row[index] for index in kept] for row in self.rows],
+            numeric=[self.numeric[index] for index in kept],
+        )
+
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[str]], *, numeric: range) -> DisplayTable:
     """A table without its empty columns."""
-    rows = list(rows)
-    kept = [index for index in range(len(headers)) if any(row[index] for row in rows)]
-    return DisplayTable(
-        [headers[index] for index in kept],
-        [[row[index] for index in kept] for row in rows],
-        [index in numeric for index in kept],
-    )
+    columns = range(len(headers))
+    full = DisplayTable(headers, list(rows), [index in numeric for index in columns])
+    return full.with_columns([index for index in columns if any(row[index] for row in full.rows)])
 
 
-def without_constants(full: DisplayTable, *, keep: Container[int] = (0,)) -> DisplayTable:
+def without_constants(full: DisplayTable, *, keep: Container[str]) -> DisplayTable:
     """The table with each column that is the same on every row said once, in its caption."""
-    headers, rows, numeric, _ = full
-    constant = [
-        index
-        for index in range(len(headers))
-        if len(rows) > 1 and index not in keep and all(row[index] == rows[0][index] for row in rows)
-    ]
-    kept = [index for index in range(len(headers)) if index not in constant]
-    same = "; ".join(f"{headers[index]}: {rows[0][index]}" for index in constant)
-    return DisplayTable(
-        [headers[index] for index in kept],
-        [[row[index] for index in kept] for row in rows],
-        [numeric[index] for index in kept],
-        same and f"The same on every row. {same}.",
-    )
+    kept, same = [], []
+    for index, header in enumerate(full.headers):
+        if len(full.rows) < 2 or header in keep or len({row[index] for row in full.rows}) > 1:
+            kept.append(index)
+        else:
+            same.append(f"{header}: {full.rows[0][index]}")
+    caption = f"The same on every row ({'; '.join(same)})." if same else ""
+    return full.with_columns(kept)._replace(caption=caption)
 
 
 def metric_name(name: str) -> str:
@@ -118,20 +115,25 @@ def level(name: str, value: float | None, *, rate: bool = False) -> str:
     return f"{number(value)} ms" if name == "latency_ms" else number(value)
 
 
-def change(name: str, estimate: Estimate) -> str:
-    if estimate.delta is None:
+def change(name: str, delta: float | None, *, rate: bool = False) -> str:
+    if delta is None:
         return ""
-    if estimate.rate:
-        return points(estimate.delta, signed=True)
-    return signed_amount(name, estimate.delta) + (" ms" if name == "latency_ms" else "")
+    if rate:
+        return points(delta, signed=True)
+    return _signed(name, delta) + (" ms" if name == "latency_ms" else "")
 
 
-def interval(name: str, estimate: Estimate) -> str:
+def amount(estimate: Estimate, size: float) -> str:
+    """The size of a change, in the estimate's units."""
+    return points(size) if estimate.rate else number(size)
+
+
+def _interval(name: str, estimate: Estimate) -> str:
     if estimate.ci is None:
         return ""
     if estimate.rate:
         return " to ".join(percent(bound, signed=True)[:-1] for bound in estimate.ci)
-    return " to ".join(signed_amount(name, bound) for bound in estimate.ci)
+    return " to ".join(_signed(name, bound) for bound in estimate.ci)
 
 
 def relative(before: float | None, after: float | None) -> str:
@@ -149,7 +151,7 @@ def before_after(name: str, before: float | None, after: float | None) -> str:
     return " → ".join(levels) + (share and f" ({share})")
 
 
-def finding(estimate: Estimate) -> Badge:
+def _finding(estimate: Estimate) -> Badge:
     """The word for a change. Where only the test on this suite found it, the word says so."""
     if estimate.delta is None:
         return Badge("unknown")
@@ -163,13 +165,13 @@ def estimate_cells(name: str, estimate: Estimate) -> list[str]:
     return [
         level(name, estimate.control, rate=estimate.rate),
         level(name, estimate.candidate, rate=estimate.rate),
-        change(name, estimate),
-        interval(name, estimate),
-        finding(estimate),
+        change(name, estimate.delta, rate=estimate.rate),
+        _interval(name, estimate),
+        _finding(estimate),
     ]
 
 
-def signed_amount(name: str, value: float) -> str:
+def _signed(name: str, value: float) -> str:
     if name == "cost_usd" and value:
         return ("+" if value > 0 else "-") + dollars(abs(value))
     return number(value, signed=True)

@@ -38,14 +38,8 @@ def markdown_cell(sentence: str) -> str:
     return _inline(sentence).replace("|", "\\|")
 
 
-def html_text(sentence: str, *, on_github: bool = False) -> str:
-    """The sentence as HTML. On GitHub, words that would become links or mentions go in code too."""
-    if not on_github:
-        return _QUOTED.sub(r"<code>\1</code>", html.escape(_defused(_line(sentence))))
-    return "".join(
-        f"<code>{html.escape(text)}</code>" if literal else html.escape(text)
-        for text, literal in _spans(_line(sentence))
-    )
+def html_text(sentence: str) -> str:
+    return _QUOTED.sub(r"<code>\1</code>", html.escape(_defused(_line(sentence))))
 
 
 def terminal_text(text: str) -> str:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 _CUT = "_Shortened to fit: {:,} of {:,} rows are left out. The full report.md has them all._\n"
@@ -18,7 +20,7 @@ class Block(NamedTuple):
 
 
 def fit(blocks: Sequence[Block], max_bytes: int | None, *, least: str) -> str:
-    """The document, in time linear in its size.
+    """The document, with as many rows as fit.
 
     Rows of rank 0 stand or fall together. Where even they do not fit, the result is as much as fits
     of `least`, which must hold no foreign text: cutting a code span would set that loose.
@@ -27,37 +29,23 @@ def fit(blocks: Sequence[Block], max_bytes: int | None, *, least: str) -> str:
     if max_bytes is None or _size(whole) <= max_bytes:
         return whole
 
-    ranked: dict[int, list[tuple[int, int]]] = {}
-    for index, block in enumerate(blocks):
-        for position, (rank, _) in enumerate(block.rows):
-            ranked.setdefault(rank, []).append((index, position))
-    queue = [place for rank in sorted(ranked) for place in ranked[rank]]
-
-    room = max_bytes - _size(_CUT.format(len(queue), len(queue))) - 1
-    kept: set[tuple[int, int]] = set()
-    framed: set[int] = set()
-    sections: set[str] = set()
-    for index, position in queue:
-        block = blocks[index]
-        rank, line = block.rows[position]
-        room -= _size(line) + 1
-        if index not in framed:
-            room -= _size(block.head) + _size(block.tail) + 1
-        if block.section not in sections:
-            room -= _size(block.section) + 2
-        if room < 0 and rank == 0:
-            return least.encode()[: max(0, max_bytes)].decode(errors="ignore")
-        if room < 0:
-            break
-        kept.add((index, position))
-        framed.add(index)
-        sections.add(block.section)
-
-    shortened = [
-        block._replace(rows=[row for at, row in enumerate(block.rows) if (index, at) in kept])
+    places = sorted(
+        (rank, index, position)
         for index, block in enumerate(blocks)
-    ]
-    return f"{_joined(shortened)}\n{_CUT.format(len(queue) - len(kept), len(queue))}"
+        for position, (rank, _) in enumerate(block.rows)
+    )
+
+    def shortened(count: int) -> str:
+        rows: list[list[tuple[int, str]]] = [[] for _ in blocks]
+        for _, index, position in sorted(places[:count], key=itemgetter(2)):
+            rows[index].append(blocks[index].rows[position])
+        kept = [block._replace(rows=own) for block, own in zip(blocks, rows, strict=True)]
+        return f"{_joined(kept)}\n{_CUT.format(len(places) - count, len(places))}"
+
+    count = bisect_right(range(len(places)), max_bytes, key=lambda n: _size(shortened(n))) - 1
+    if count < 0 or places[count][0] == 0:
+        return least.encode()[: max(0, max_bytes)].decode(errors="ignore")
+    return shortened(count)
 
 
 def _joined(blocks: Sequence[Block]) -> str:

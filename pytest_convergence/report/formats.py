@@ -24,6 +24,6 @@ def render(
         return inert_json(msgspec.json.encode(result)) + b"\n"
     if name == "md":
         return render_markdown(result, max_bytes=max_bytes).encode()
-    from pytest_convergence.report.html import render_html
+    from pytest_convergence.report.html.page import render_html
 
     return render_html(result, folder.journal if folder else None)

@@ -12,7 +12,8 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from pytest_convergence.report.cells import Badge, Link
-from pytest_convergence.report.escape import html_text
+from pytest_convergence.report.escape import html_text, terminal_line
+from pytest_convergence.text import quoted
 
 TEMPLATES = Path(__file__).with_name("templates")
 
@@ -47,7 +48,7 @@ def _environment(folder: Path) -> Environment:
         lstrip_blocks=True,
         optimized=False,  # folding constants costs more than one rendering gains by it
     )
-    environment.filters["sentence"] = _sentence
+    environment.filters.update(sentence=_sentence, quoted=quoted, line=terminal_line)
     environment.filters["table"] = lambda table: Markup(
         environment.get_template("table.html").render(table=table)
     )

@@ -43,7 +43,7 @@ def signal_table(
     """One arm's signals, beside the control's values if given. `arms` head those two columns."""
     rows = (
         [
-            state(signal),
+            Badge(signal.status),
             quoted(name),
             reading((control or {}).get(name)),
             reading(signal),
@@ -67,10 +67,6 @@ def alarm(name: str, signal: Signal, arm: str | None = None) -> str:
 
 def interventions(signal: Signal) -> tuple[str, ...]:
     return tuple(filter(str.strip, signal.interventions[:_MOST_INTERVENTIONS]))
-
-
-def state(signal: Signal) -> Badge:
-    return Badge(signal.status)
 
 
 def reading(signal: Signal | None) -> str:

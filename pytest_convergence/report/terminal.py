@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pytest_convergence.model.result import Result
-from pytest_convergence.report import caveats, overview, signals, tables
-from pytest_convergence.report.cells import DisplayTable, Tone
+from pytest_convergence.report import decision
+from pytest_convergence.report.cells import Tone
 from pytest_convergence.report.console import paint, table_lines
+from pytest_convergence.report.details import facts, tables
+from pytest_convergence.report.details.notes import notes
+from pytest_convergence.report.details.views import views_of
 from pytest_convergence.report.escape import terminal_line, terminal_text
-from pytest_convergence.report.opening import opening
-from pytest_convergence.text import quoted
+from pytest_convergence.report.summary.opening import opening
 
 
 def summary_lines(
@@ -23,15 +25,15 @@ def summary_lines(
         text = terminal_line(sentence)
         return paint(text, tone, color=color, bold=bold) if tone else text
 
-    result = overview.informative(result)
-    first, tone = opening(result), overview.tone(result)
+    result = decision.informative(result)
+    first, tone = opening(result), decision.tone(result)
     top = [
-        line(f"{overview.status(result).upper()}  {result.headline}", tone, bold=True),
+        line(f"{decision.status(result).upper()}  {result.headline}", tone, bold=True),
         line(first.why),
         *([line(f"Next: {first.next_step}", "neutral", bold=True)] if first.next_step else []),
     ]
     figures = [line(f"{label}: {sentence}") for label, sentence in first.facts]
-    figures += [line(f"Note: {caveat}", "warn") for caveat in first.caveats]
+    figures += [line(f"Note: {note}", "warn") for note in first.notes]
     examples = []
     for title, *rest in first.examples:
         examples += [line(f"Example {title}"), *(f"  {line(each)}" for each in rest)]
@@ -45,29 +47,14 @@ def summary_lines(
 
 
 def _details(result: Result, *, color: bool) -> Iterator[list[str]]:
-    leading = overview.leader(result)
-    for table in _tables(result):
-        yield table_lines(table, color=color)
-    facts = [
-        *overview.facts(result),
-        *(overview.evidence(leading, result.primary) if leading else ()),
-    ]
-    facts += [("Note", caveat) for caveat in caveats.caveats(result)]
-    yield [terminal_line(f"{label}: {sentence}") for label, sentence in facts]
-    yield [
-        terminal_line(" ".join(row[:2]) + f": {row[-1]}")
-        for row in overview.gate_table(result).rows
-    ]
-
-
-def _tables(result: Result) -> Iterator[DisplayTable]:
-    leading = overview.leader(result)
+    sentences = facts.of_run(result)
     if len(result.comparisons) > 1:
-        yield tables.candidate_table(result)
-    if leading is None:
-        yield from (tables.lone_metric_table(name, arm) for name, arm in result.arms.items())
-        yield from map(signals.signal_table, result.signals.values())
-        return
-    yield tables.estimate_table("Metric", tables.metric_measures(leading, result.primary), leading)
-    own, control = (result.signals.get(arm, {}) for arm in (leading.candidate, leading.control))
-    yield signals.signal_table(own, control, (quoted(leading.control), quoted(leading.candidate)))
+        yield table_lines(tables.candidate_table(result), color=color)
+    for view in views_of(result)[:1]:
+        yield table_lines(view.metric_table(), color=color)
+        yield table_lines(view.signal_table(), color=color)
+        sentences += view.evidence()
+    sentences += [("Note", note) for note in notes(result)]
+    yield [terminal_line(f"{label}: {sentence}") for label, sentence in sentences]
+    gates = tables.gate_table(result).rows
+    yield [terminal_line(" ".join(row[:2]) + f": {row[-1]}") for row in gates]

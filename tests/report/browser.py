@@ -13,6 +13,7 @@ FLAGS = (
     "--headless",
     "--disable-gpu",
     "--disable-quic",
+    "--disable-smooth-scrolling",
     "--no-first-run",
     "--disable-background-networking",
     "--disable-component-update",
@@ -67,8 +68,8 @@ def firefox():
         yield driver
 
 
-def visit(driver, path, *, width=1200, height=900, scheme="light"):
-    screen = {"width": width, "height": height, "deviceScaleFactor": 1.5, "mobile": width < 600}
+def visit(driver, path, *, width=1200, height=900, scheme="light", scale=1):
+    screen = {"width": width, "height": height, "deviceScaleFactor": scale, "mobile": width < 600}
     driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
     features = [{"name": "prefers-color-scheme", "value": scheme}]
     driver.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": features})
@@ -97,8 +98,9 @@ class Page:
         self.find(f"{selector} option[value='{value}']").click()
 
     def press(self, *keys):
-        for key in keys:
-            self.driver.switch_to.active_element.send_keys(key)
+        from selenium.webdriver import ActionChains
+
+        ActionChains(self.driver).send_keys(*keys).perform()
 
     def run(self, expression, *arguments):
         return self.driver.execute_script(f"return {expression}", *arguments)
@@ -120,5 +122,6 @@ if __name__ == "__main__":
     with chromium() as driver:
         visit(driver, Path(sys.argv[1]))
         end = "document.querySelector('#task-table tbody tr:nth-child(4)').getBoundingClientRect()"
-        visit(driver, Path(sys.argv[1]), height=int(driver.execute_script(f"return {end}.bottom")))
+        height = int(driver.execute_script(f"return {end}.bottom"))
+        visit(driver, Path(sys.argv[1]), height=height, scale=1.5)
         driver.save_screenshot(sys.argv[2])

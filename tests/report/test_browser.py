@@ -63,8 +63,9 @@ def test_everything_works_by_keyboard(show):
     page = show(mixed_rows())
     page.press("/", "even")
     for _ in range(30):
-        if page.driver.switch_to.active_element.text != "t000":
-            page.press(Keys.TAB)
+        if page.run("document.activeElement.textContent") == "t000":
+            break
+        page.press(Keys.TAB)
     page.press(Keys.ENTER, "j")
     assert page.texts("#trial-title, #trial [aria-pressed=true]") == ["t002", "s3 ✓→!"]
     assert page.texts("#sides .message") == ["KeyError: 'choices'"]
@@ -115,8 +116,7 @@ def test_hostile_text_is_shown_and_does_nothing(show):
     assert sorted(page.tasks) == sorted(HOSTILE)
     page.find("#task-table tbody th button").click()
     for task in page.tasks:
-        assert all(output.startswith(task) for output in page.texts("#sides .output"))
-        assert len(page.texts("#sides .output")) == 2
+        assert [output.startswith(task) for output in page.texts("#sides .output")] == [True] * 2
         page.press("j")
     assert page.run("document.querySelectorAll('img, h1, a[href^=http]').length") == 1
     assert page.driver.title != "owned"

@@ -59,6 +59,26 @@ def test_a_task_shows_its_conversations_and_the_judges_reason(show, tmp_path):
     assert page.texts("#sides details pre")[-2:] == ["verdict True", "verdict False"]
 
 
+def test_the_fresh_seeds_that_confirmed_a_break_are_shown(show, tmp_path):
+    def arm(broken):
+        return lambda t, s: {
+            "passed": t != broken,
+            "output": f"{broken} {s}",
+            "confirmation": s > 3,
+        }
+
+    rows = rows_of({"a": arm(None), "b": arm(0)}, tasks=8, seeds=9)
+    rows = [row for row in rows if row["task"] == "t000" or not row["confirmation"]]
+    page = show(save(tmp_path, rows, gate="no-regression"))
+    assert page.texts(".status") == ["Failed"]
+    assert len(page.texts("#grid i")) == 8 * 3
+    assert page.texts("#task-table .chips")[0].endswith("s3 ✓→✗+6 fresh")
+    page.click("t000")
+    assert page.texts("#trial-seeds > *")[2:5] == ["s3 ✓→✗", "Run again on fresh seeds:", "s4 ✓→✗"]
+    page.find("#trial-seeds .chip:last-child").click()
+    assert page.texts("#sides .output") == ["None 9", "0 9"]
+
+
 def test_an_added_turn_does_not_shift_the_rest(show):
     def said(*texts):
         return {"messages": [{"role": "user", "content": text} for text in texts]}

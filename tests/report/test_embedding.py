@@ -1,6 +1,6 @@
 """Which trials go into report.html."""
 
-from pytest_convergence.report import explorer
+from pytest_convergence.report.html import explorer
 from tests.report.runs import embedded, mixed_rows, save
 from tests.support import rows_of
 
@@ -77,3 +77,16 @@ def test_an_output_that_was_capped_is_marked(tmp_path):
         (True, True),
         (False, False),
     }
+
+
+def test_every_task_that_went_wrong_has_its_text_whatever_the_budget(tmp_path, monkeypatch):
+    monkeypatch.setattr(explorer, "MAX_TEXT_BYTES", 0)
+
+    def arm(misses):
+        return lambda t, s: {"passed": not misses(t, s), "output": f"{t} {s}"}
+
+    arms = {"a": arm(lambda t, s: False), "b": arm(lambda t, s: t < 5 or (t < 10 and s == 2))}
+    data = embedded(page_of(save(tmp_path, rows_of(arms, tasks=30))))
+    regressed = {f"{task} {seed}" for task in range(5) for seed in (1, 2, 3)}
+    assert set(data["texts"]) >= regressed | {f"{task} 2" for task in range(5, 10)}
+    assert "5 1" not in data["texts"]

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from msgspec.json import schema
 
 from pytest_convergence import Result, Signal, compare
-from pytest_convergence.report.escape import html_text, markdown_cell, markdown_text, terminal_text
+from pytest_convergence.report.escape import markdown_cell, markdown_text, terminal_text
 from pytest_convergence.report.formats import FORMATS, render
 from pytest_convergence.report.markdown import render_markdown
 from pytest_convergence.report.signals import signal_lines
@@ -40,7 +40,6 @@ def test_any_sentence_is_shown_as_it_is(sentence):
     documents = {
         markdown_text(sentence): {"p", "code"},
         f"- {markdown_text(sentence)}": {"ul", "li", "code"},
-        f"<div>{html_text(sentence, on_github=True)}</div>": {"div", "code"},
     }
     for markdown, tags in documents.items():
         shown = Rendered(markdown)

@@ -7,7 +7,7 @@ from pytest_convergence import compare
 from pytest_convergence.model.run import Run
 from pytest_convergence.report.markdown import render_markdown
 from pytest_convergence.report.terminal import summary_lines
-from tests.report.runs import Rendered, agent, mixed_rows, result_of, save
+from tests.report.runs import Rendered, agent, mixed_rows, result_of, save, support_rows
 from tests.support import rows_of
 
 
@@ -79,6 +79,11 @@ def test_behaviour_counts_the_seeds_that_differ():
     )
     seen = [row["Behaviour"] for row in drawn(rows).rows("Task")]
     assert seen == ["no change", "changed 1/3", "changed 2/3", "changed"]
+
+
+def test_captured_answers_that_differ_are_a_change_of_behaviour():
+    rows = [row | {"tool_calls": ["find_order"]} for row in support_rows(3)]
+    assert [row["Behaviour"] for row in drawn(rows).rows("Task")] == ["changed"] * 2 + ["no change"]
 
 
 def test_of_many_seeds_those_that_differ_keep_their_chips():

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from pytest_convergence import compare
 from pytest_convergence.model.result import Confirmation, SeedPair
-from pytest_convergence.report.movement import movements
-from pytest_convergence.report.tasks import tally
+from pytest_convergence.report.tasks.listing import tally
+from pytest_convergence.report.tasks.movement import movements
 from tests.support import rows_of
 
 

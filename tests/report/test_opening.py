@@ -12,7 +12,7 @@ from pytest_convergence import Result, compare
 from pytest_convergence.model.run import Against, Baseline, Failure, Run
 from pytest_convergence.model.trials import CallCounts
 from pytest_convergence.report.markdown import render_markdown
-from pytest_convergence.report.opening import rerun_command
+from pytest_convergence.report.summary.opening import rerun_command
 from pytest_convergence.report.terminal import summary_lines
 from tests.report.runs import Rendered, mixed_rows, result_of, save, support_rows
 from tests.support import rows_of
@@ -192,3 +192,18 @@ def test_the_tasks_that_fail_another_metric_are_named_and_quoted(draw):
 def test_a_run_that_is_not_verified_claims_no_change(draw, tmp_path):
     result = result_of(save(tmp_path, mixed_rows(30), Run(cut="the run was interrupted")))
     assert not re.search("Change:|fixed", draw(result))
+
+
+def test_nothing_is_said_twice(draw):
+    rows = rows_of({"a": lambda t, s: True, "b": lambda t, s: t > 9}, tasks=40)
+    against = Against(ref="abcdef12" * 5, commit="abcdef12" * 5, changed=("bot.py",))
+    result = with_run(compare(rows, margin=0.05), against=against)
+    assert draw(result).count(result.next_step) == 1
+    assert "against commit `abcdef1`. Changed" in draw(result)
+    assert render_markdown(result).count("abcdef1") == 1
+
+
+def test_a_task_files_entry_is_quoted_without_its_filing():
+    entry = {"id": "t", "slice": "odd", "question": "Why?", "answer": 4}
+    rows = [row | {"input": entry} for row in mixed_rows()]
+    assert compare(rows).examples[0].input == "question: Why?; answer: 4"

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from pytest_convergence import compare
-from pytest_convergence.report.html import render_html
+from pytest_convergence.report.html.page import render_html
 from pytest_convergence.report.markdown import render_markdown
 from pytest_convergence.report.terminal import summary_lines
 from tests.report.runs import agent, mixed_rows

@@ -23,6 +23,7 @@ function drawTrial(choices) {
   const chips = seeds.map((each) => chip(row, each));
   chips.forEach((each, index) => each.setAttribute("aria-pressed", index === seed.index));
   byId("trial-seeds").replaceChildren(...chips);
+  chips[row.planned]?.before(element("span", { class: "muted" }, "Run again on fresh seeds:"));
 
   const arms = shown.listing.arms.map((arm) => data.arms[arm]);
   const trials = shown.listing.arms.map((arm) => trialOf(row.task, arm, seed.name));

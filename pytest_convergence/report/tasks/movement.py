@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from enum import IntEnum
 from statistics import fmean
 from typing import NamedTuple
 
-from pytest_convergence.model.result import Comparison, TaskRow
+from pytest_convergence.model.metrics import FIELD_METRICS
+from pytest_convergence.model.result import Comparison, Estimate, TaskRow
+from pytest_convergence.model.trials import Trial
 
 FALSE_DISCOVERY_RATE = 0.025  # in each direction
 # With one seed, moves against the suite's direction are the only measure of noise.
@@ -35,6 +37,20 @@ class Moved(NamedTuple):
     seed_gains: Sequence[float | None]  # for each of the row's seeds; None where it has no pair
 
 
+def sign_of(estimate: Estimate | None) -> int:
+    """What turns a change of this metric into a gain."""
+    return -1 if estimate and estimate.better == "lower" else 1
+
+
+def trial_gain(control: Trial, candidate: Trial, metric: str, sign: int) -> float | None:
+    before, after = value_of(control, metric), value_of(candidate, metric)
+    return None if before is None or after is None else sign * (after - before)
+
+
+def value_of(trial: Trial, metric: str) -> float | None:
+    return getattr(trial, metric) if metric in FIELD_METRICS else (trial.metrics or {}).get(metric)
+
+
 def follows_passes(comparison: Comparison, primary: str) -> bool:
     """Whether tasks are judged by their passes, as they are where the metric is of the suite."""
     return not any(row.values or primary in row.metrics for row in comparison.rows)
@@ -42,28 +58,24 @@ def follows_passes(comparison: Comparison, primary: str) -> bool:
 
 def movements(comparison: Comparison, primary: str) -> list[Moved]:
     """Each listed task, regressions first, and the largest moves first within a kind."""
-    signs = {name: -1 if e.better == "lower" else 1 for name, e in comparison.metrics.items()}
-    by_passes, sign = follows_passes(comparison, primary), signs.get(primary, 1)
+    estimate = comparison.metrics.get(primary) or Estimate(control=None, candidate=None)
+    by_passes, sign = follows_passes(comparison, primary), sign_of(estimate)
     by_seed = [
         _pass_gains(row) if by_passes else _value_gains(row, primary, sign)
         for row in comparison.rows
     ]
     paired = [[gain for gain in gains if gain is not None] for gains in by_seed]
     means = [sum(gains) / len(gains) if gains else 0.0 for gains in paired]
-    if any(len(gains) > 1 for gains in paired) and (
-        by_passes or any(row.values for row in comparison.rows)
-    ):
-        clear = set(_beyond_seed_noise(means, paired))
+    has_seed_values = by_passes or any(row.values for row in comparison.rows)
+    if has_seed_values and any(len(gains) > 1 for gains in paired):
+        beyond = _beyond_seed_noise(means, paired)
     else:
-        change = comparison.metrics[primary].change if primary in comparison.metrics else None
-        clear = set(_beyond_opposed_moves(means, {"better": 1, "worse": -1}.get(change or "", 0)))
-
-    if not by_passes and primary in comparison.metrics:
-        least = _LEAST_SHARE * abs(comparison.metrics[primary].control or 0)
-        clear = {index for index in clear if abs(means[index]) >= least}
+        beyond = _beyond_opposed_moves(means, {"better": 1, "worse": -1}.get(estimate.change, 0))
+    least = 0 if by_passes else _LEAST_SHARE * abs(estimate.control or 0)
+    clear = {index for index in beyond if abs(means[index]) >= least}
 
     # Scores move a little on nearly every task, so of the other metrics only booleans count.
-    flags = {name: signs[name] for name, e in comparison.metrics.items() if e.gating and e.rate}
+    flags = {name: sign_of(e) for name, e in comparison.metrics.items() if e.gating and e.rate}
     confirmed = _confirmed(comparison)
     moved = []
     for index, (row, gain) in enumerate(zip(comparison.rows, means, strict=True)):
@@ -82,7 +94,7 @@ def movements(comparison: Comparison, primary: str) -> list[Moved]:
 
 def worse_in(comparison: Comparison, metric: str) -> list[TaskRow]:
     """The tasks whose mean of another metric got worse, the furthest first."""
-    sign = -1 if comparison.metrics[metric].better == "lower" else 1
+    sign = sign_of(comparison.metrics[metric])
 
     def gain(row: TaskRow) -> float:
         if metric == "passed":
@@ -113,7 +125,7 @@ def _value_gains(row: TaskRow, primary: str, sign: int) -> list[float | None]:
     ]
 
 
-def _beyond_seed_noise(means: Sequence[float], paired: Sequence[Sequence[float]]) -> Iterator[int]:
+def _beyond_seed_noise(means: Sequence[float], paired: Sequence[Sequence[float]]) -> Iterable[int]:
     """Benjamini-Hochberg on each task's mean gain, in each direction.
 
     A few seeds can agree by chance, so a task is taken to be at least as noisy as the mean of those
@@ -142,7 +154,7 @@ def _beyond_seed_noise(means: Sequence[float], paired: Sequence[Sequence[float]]
         yield from (index for _, index in ranked[: max(passing, default=0)])
 
 
-def _beyond_opposed_moves(means: Sequence[float], direction: int) -> list[int]:
+def _beyond_opposed_moves(means: Sequence[float], direction: int) -> Iterable[int]:
     """Moves in the suite's direction, as large as nine in ten opposed ones and far more common."""
     against = sorted(abs(mean) for mean in means if direction * mean < 0)
     noise = against[9 * len(against) // 10] if against else 0.0

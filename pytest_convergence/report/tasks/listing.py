@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 from msgspec.structs import astuple
 
 from pytest_convergence.model.metrics import USAGE_METRICS
-from pytest_convergence.model.result import Arm, Comparison, LoneRow, Result, TaskRow
-from pytest_convergence.report import cells, overview
+from pytest_convergence.model.result import Arm, Comparison, LoneRow, TaskRow
+from pytest_convergence.report import cells
 from pytest_convergence.report.cells import DisplayTable, metric_name, table
-from pytest_convergence.report.movement import Movement, follows_passes, movements
+from pytest_convergence.report.decision import LEAST_LATENCY_MS
+from pytest_convergence.report.tasks.movement import Movement, follows_passes, movements
 from pytest_convergence.text import listed, quoted
 
 _SYMBOLS = {"passed": "✓", "missed": "✗", "errored": "!", "void": "∅", None: "–"}
@@ -28,6 +29,7 @@ class Entry(NamedTuple):
     row: TaskRow | LoneRow
     chips: Sequence[Chip]
     seed_gains: Sequence[float | None] = ()
+    values: Sequence[Sequence[float | None]] = ()  # of the primary metric, for each seed
 
 
 class Listing(NamedTuple):
@@ -35,7 +37,6 @@ class Listing(NamedTuple):
     entries: Sequence[Entry]
     table: DisplayTable  # a row for each entry, without its movement and its chips
     by_passes: bool  # False: tasks are judged by the primary metric's values
-    omitted: int
     judged: int = 0  # the column that a task's movement is about
 
     @property
@@ -48,14 +49,8 @@ class Listing(NamedTuple):
         )
 
 
-def listings(result: Result) -> list[Listing]:
-    """One for each candidate, the deciding one first, or else that of the only arm."""
-    compared = [_compared(each, result.primary) for each in overview.leader_first(result)]
-    return compared or [_alone(name, arm) for name, arm in result.arms.items()]
-
-
 def tally(comparison: Comparison, primary: str) -> str:
-    """'2 regressed (`a`, `b`), 1 fixed (`c`). 4 more only varied, within rerun noise.'"""
+    """'2 regressed (`a`, `b`), 1 fixed (`c`). 4 more only varied.'"""
     moved = movements(comparison, primary)
     clear = []
     for kind in (Movement.REGRESSED, Movement.FIXED):
@@ -67,32 +62,31 @@ def tally(comparison: Comparison, primary: str) -> str:
     scope = f"of the {len(moved):,} visible, " if comparison.heldout and not scope else scope
     if not varied:
         return f"{scope}{', '.join(clear) or 'none regressed, and none was fixed'}."
-    way = f" ({down:,} fell, {varied - down:,} rose)" * (comparison.verdict in ("better", "worse"))
-    if comparison.seeds > 1:
-        lead = "none moved beyond rerun noise by itself" if way else "none moved beyond rerun noise"
-        rest = f"{varied:,}{' more' * bool(clear)} only varied{way}."
+    count = f"{varied:,} more" if clear else f"{varied:,}"
+    if comparison.seeds == 1:
+        rest = f"{count} varied, which one seed cannot tell from noise."
+    elif comparison.verdict in ("better", "worse") and varied > 1:
+        # Together they may be a real change, so they did not "only" vary.
+        rest = f"{count} varied ({down:,} fell, {varied - down:,} rose), each within rerun noise."
     else:
-        lead = "none stands out"
-        rest = (
-            f"{varied:,}{' more' * bool(clear)} varied{way}, which one seed cannot tell from noise."
-        )
-    return f"{scope}{', '.join(clear) or lead}. {rest}"
+        rest = f"{count} only varied."
+    return f"{scope}{', '.join(clear) or 'no single task stands out'}. {rest}"
 
 
 def lone_tally(arm: Arm) -> str:
-    missed = [row.label for row in arm.rows if has_miss(row)]
+    missed = [row.label for row in arm.rows if _has_miss(row)]
     which = "listed" if arm.rows_omitted else "visible" if len(arm.rows) < arm.tasks else ""
     total = f"{len(arm.rows):,} {which}".strip()
     most = f", most often {listed(missed, _MOST_NAMED)}" if missed else ""
     return f"{len(missed):,} of {total} missed on some seed{most}."
 
 
-def stands_out(chip: Chip) -> bool:
+def _stands_out(chip: Chip) -> bool:
     """Whether the arms ended differently, or the only arm did not pass."""
     return bool(chip[1] != (chip[2] if len(chip) > 2 else "passed"))
 
 
-def has_miss(row: LoneRow) -> bool:
+def _has_miss(row: LoneRow) -> bool:
     return any(outcome in ("missed", "errored") for _, outcome in row.seeds)
 
 
@@ -106,7 +100,7 @@ def with_chips(listing: Listing) -> DisplayTable:
     return DisplayTable([*headers, "Seeds"], lines, [*numeric, False], caption)
 
 
-def _compared(comparison: Comparison, primary: str) -> Listing:
+def compared(comparison: Comparison, primary: str) -> Listing:
     moved, by_passes = movements(comparison, primary), follows_passes(comparison, primary)
     used = {name for row in comparison.rows for name, means in row.metrics.items() if any(means)}
     own = _counters(name for name in comparison.metrics if name in used)
@@ -132,21 +126,18 @@ def _compared(comparison: Comparison, primary: str) -> Listing:
     headers = ["Task", "Behaviour", *sides, *map(metric_name, (*own, *usage))]
     full = table(headers, (line(each.row) for each in moved), numeric=range(4, len(headers)))
     judged = [metric_name(primary)] if metric_name(primary) in full.headers else sides
-    keep = [0, *(index for index, header in enumerate(full.headers) if header in judged)]
-    shown = cells.without_constants(full, keep=keep)
-    return Listing(
-        arms,
-        [Entry(e.movement, e.row, list(map(astuple, e.row.seeds)), e.seed_gains) for e in moved],
-        shown,
-        by_passes,
-        comparison.rows_omitted,
-        max((at for at, header in enumerate(shown.headers) if header in judged), default=0),
-    )
+    shown = cells.without_constants(full, keep=["Task", *judged])
+    entries = [
+        Entry(movement, row, list(map(astuple, row.seeds)), seed_gains, row.values)
+        for movement, row, _, seed_gains in moved
+    ]
+    column = max((at for at, header in enumerate(shown.headers) if header in judged), default=0)
+    return Listing(arms, entries, shown, by_passes, column)
 
 
-def _alone(name: str, arm: Arm) -> Listing:
+def alone(name: str, arm: Arm) -> Listing:
     used = {metric for row in arm.rows for metric, mean in row.metrics.items() if mean}
-    if arm.metrics.get("latency_ms", 0) < overview.LEAST_LATENCY_MS:
+    if arm.metrics.get("latency_ms", 0) < LEAST_LATENCY_MS:
         used.discard("latency_ms")
     metrics = _counters(metric for metric in arm.metrics if metric in used)
     metrics += [metric for metric in USAGE_METRICS if metric in used]
@@ -155,14 +146,13 @@ def _alone(name: str, arm: Arm) -> Listing:
         outcomes = [outcome for _, outcome in row.seeds]
         passes, scored = outcomes.count("passed"), len(outcomes) - outcomes.count("void")
         otherwise = Movement.UNPAIRED if "void" in outcomes else Movement.SAME
-        entries.append(Entry(Movement.MISSED if has_miss(row) else otherwise, row, row.seeds))
+        entries.append(Entry(Movement.MISSED if _has_miss(row) else otherwise, row, row.seeds))
         means = (cells.level(m, row.metrics.get(m), rate=m in arm.rates) for m in metrics)
         lines.append([_name(row), _passes(passes, scored), *means])
 
     headers = ["Task", "Passes", *map(metric_name, metrics)]
     full = table(headers, lines, numeric=range(2, len(headers)))
-    shown = cells.without_constants(full, keep=(0, 1))
-    return Listing((name,), entries, shown, True, arm.rows_omitted)
+    return Listing((name,), entries, cells.without_constants(full, keep=headers[:2]), True)
 
 
 def _counters(nonzero: Iterable[str]) -> list[str]:
@@ -192,7 +182,7 @@ def _chips(chips: Sequence[Chip]) -> str:
     """One chip for each seed. Of very many, those that stand out are kept."""
     shown = chips
     if len(chips) > _MOST_CHIPS:
-        shown = sorted(chips, key=stands_out, reverse=True)[:_MOST_CHIPS]
+        shown = sorted(chips, key=_stands_out, reverse=True)[:_MOST_CHIPS]
         shown.sort(key=lambda chip: chip[0])
     words = [f"`s{seed} {'→'.join([_SYMBOLS[end] for end in ends])}`" for seed, *ends in shown]
     if len(shown) < len(chips):

@@ -108,7 +108,7 @@ function drawGrid() {
   const columns = [];
   let squares = 0;
   for (const row of shown.rows) {
-    const seeds = seedsOf(row);
+    const seeds = plannedSeeds(row);
     if (squares && squares + seeds.length > MOST_SQUARES) break;
     squares += seeds.length;
     const square = (seed) => {
@@ -141,13 +141,15 @@ function showMore(many) {
 
 function taskLine(row) {
   const { headers, numeric } = shown.listing;
-  const seeds = seedsOf(row);
+  const seeds = plannedSeeds(row);
+  const fresh = row.kinds.length - seeds.length;
   const kept = outstandingFirst(row, seeds).slice(0, MOST_CHIPS).sort((a, b) => a.index - b.index);
   const rest = seeds.length - kept.length;
   const open = element("button", { class: "plain", onclick: () => openTask(row) }, row.label);
   const tags = [row.critical && "critical", ...row.slices].filter(Boolean).join(", ");
   const name = element("th", { scope: "row" }, open, movementBadge(row), tags && element("span", { class: "muted" }, tags));
-  const chips = element("div", { class: "chips muted" }, kept.map((seed) => chip(row, seed)), rest && `+${count(rest)}`);
+  const more = [rest && `+${count(rest)} `, fresh && `+${count(fresh)} fresh`];
+  const chips = element("div", { class: "chips muted" }, kept.map((seed) => chip(row, seed)), more);
   const cells = row.cells.map((cell, column) =>
     element("td", { class: numeric[column] ? "number" : "", "data-label": unquoted(headers[column]) }, cell),
   );

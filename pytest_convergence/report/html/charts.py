@@ -3,25 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from pytest_convergence.model.result import Estimate, Result, Signal
-from pytest_convergence.report import cells, signals
-from pytest_convergence.report.cells import Badge, metric_name
-from pytest_convergence.report.tables import Measure
-from pytest_convergence.text import counted, percent, points, quoted
+from pytest_convergence.report import cells
+from pytest_convergence.report.cells import metric_name
+from pytest_convergence.report.details.tables import Measure
+from pytest_convergence.text import counted, percent, quoted
 
 _PRICES = ("cost_usd", "tokens", "latency_ms")  # the first that was recorded stands for cost
 
 
 class Whisker(NamedTuple):
     label: str
-    figures: tuple[str, str]  # the control's and the candidate's
-    change: str
-    interval: str
-    finding: Badge
+    cells: Sequence[str]  # both arms, the change, its interval and the finding
     marks: str  # CSS variables: the estimate, and the ends of its interval
 
 
@@ -31,18 +27,6 @@ class Axis(NamedTuple):
     low: str
     high: str
     rows: list[Whisker]
-
-
-class Gauge(NamedTuple):
-    name: str
-    state: Badge
-    value: str
-    has_control: bool
-    caption: str
-    diagnosis: str
-    interventions: Sequence[str]
-    has_examples: bool
-    marks: str  # CSS variables: both values, and the ends of the zone in which the signal fires
 
 
 class Point(NamedTuple):
@@ -77,19 +61,27 @@ def forest(measures: Sequence[Measure], primary: str) -> list[Axis]:
 
     axes = []
     for (kind, metric), members in groups.items():
-        units: dict[str, Callable[[float], str]] = {
-            "points": partial(points, signed=True),
-            "percent": partial(percent, signed=True),
-            "own": partial(cells.signed_amount, metric),
-        }
         reach = _round_up(abs(v) / base for m, base in members for v in _extent(m.estimate))
-        rows = [_whisker(measure, reach * base) for measure, base in members]
-        axes.append(Axis(units[kind](-reach), units[kind](reach), rows))
+        low, high = (
+            percent(end, signed=True)
+            if kind == "percent"
+            else cells.change(metric, end, rate=kind == "points")
+            for end in (-reach, reach)
+        )
+        axes.append(Axis(low, high, [_whisker(measure, reach * base) for measure, base in members]))
     return axes
 
 
-def gauges(own: Mapping[str, Signal], control: Mapping[str, Signal]) -> list[Gauge]:
-    return [_gauge(name, signal, control.get(name)) for name, signal in own.items()]
+def gauge(signal: Signal, control: Signal | None) -> str:
+    """CSS variables: both values, and the ends of the zone in which the signal fires."""
+    value, threshold = signal.value, signal.threshold
+    if value is None or threshold is None:
+        return ""
+    before = value if control is None or control.value is None else control.value
+    bottom = min(0, value, before, threshold)
+    top = _round_up([value, before, threshold, 1.5 * threshold])
+    low, high = (bottom, threshold) if signal.fires == "below" else (threshold, top)
+    return _marks(bottom, top, at=value, before=before, low=low, high=high)
 
 
 def scatter(result: Result) -> Scatter | None:
@@ -105,9 +97,8 @@ def scatter(result: Result) -> Scatter | None:
     means = {name: (m[price], m[primary]) for name, m in measured.items() if price in m}
     right = _round_up(1.1 * x for x, _ in means.values())
     top = 1 if rate else _round_up(y for _, y in means.values())
-    bottom = (
-        -_round_up(-y for _, y in means.values()) if min(y for _, y in means.values()) < 0 else 0
-    )
+    lowest = min(y for _, y in means.values())
+    bottom = -_round_up([-lowest]) if lowest < 0 else 0
 
     split = any(comparison.heldout for comparison in result.comparisons)
     placed = [
@@ -141,43 +132,10 @@ def _extent(estimate: Estimate) -> tuple[float, float]:
 def _whisker(measure: Measure, reach: float) -> Whisker:
     label, metric, estimate = measure
     low, high = _extent(estimate)
-    marks = (
-        ""
-        if estimate.delta is None
-        else _marks(-reach, reach, at=estimate.delta, low=low, high=high)
-    )
-    control, candidate, change, interval, _ = cells.estimate_cells(metric, estimate)
-    return Whisker(label, (control, candidate), change, interval, cells.finding(estimate), marks)
-
-
-def _gauge(name: str, signal: Signal, control: Signal | None) -> Gauge:
     marks = ""
-    if signal.value is not None and signal.threshold is not None:
-        before = signal.value if control is None or control.value is None else control.value
-        values = signal.value, before, signal.threshold
-        top = _round_up([*values, 1.5 * signal.threshold])
-        bottom = min(0, *values)
-        low, high = (
-            (bottom, signal.threshold) if signal.fires == "below" else (signal.threshold, top)
-        )
-        marks = _marks(bottom, top, at=signal.value, before=before, low=low, high=high)
-    caption = [
-        marks and f"fires {signals.limit(signal)}",
-        signals.reading(control) and f"○ control {signals.reading(control)}",
-        f"n = {signal.n:,}" if signal.n else "",
-        signals.details(signal),
-    ]
-    return Gauge(
-        quoted(name),
-        signals.state(signal),
-        signals.reading(signal),
-        bool(signals.reading(control)),
-        " · ".join(filter(None, caption)),
-        signal.diagnosis if signal.status == "warn" else "",
-        signals.interventions(signal),
-        bool(signal.examples),
-        marks,
-    )
+    if estimate.delta is not None:
+        marks = _marks(-reach, reach, at=estimate.delta, low=low, high=high)
+    return Whisker(label, cells.estimate_cells(metric, estimate), marks)
 
 
 def _marks(start: float, end: float, **values: float) -> str:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from pytest_convergence.model.result import Result
-from pytest_convergence.report import overview
+from pytest_convergence.report.decision import failed_gates
+from pytest_convergence.report.signals import fired
 from pytest_convergence.text import counted, listed, quoted
 
 _MOST_OF_A_KIND = 4
@@ -13,11 +14,11 @@ _SIGNS = {
     "score_variance": "the scores hardly differ from task to task",
     "output_size_cv": "the outputs are all about one size",
     "search_utilization": "few of the allowed search rounds are used",
-    "content_similarity": "different tasks get much the same text",
+    "content_similarity": "different tasks get much the same answer",
 }
 
 
-def caveats(result: Result) -> list[str]:
+def notes(result: Result) -> list[str]:
     several = len(result.comparisons) > 1
     sentences = [
         *_outside_the_trials(result),
@@ -27,7 +28,7 @@ def caveats(result: Result) -> list[str]:
         *result.notes,
         *(
             f"{quoted(comparison.candidate)}: {note}" if several else note
-            for comparison in overview.leader_first(result)
+            for comparison in result.comparisons
             for note in comparison.notes
         ),
     ]
@@ -46,14 +47,12 @@ def _outside_the_trials(result: Result) -> Iterator[str]:
 
 def _not_compared(result: Result) -> Iterator[str]:
     if against := result.run.against:
-        for names, what in (
-            (
-                against.untested,
-                "An edit to the evals changed what these tasks ask, and is untested",
-            ),
-            (against.deleted, "Deleted tasks"),
-            (against.unmatched, "New tasks, which are not compared"),
-        ):
+        kinds = {
+            "An edit to the evals changed what these tasks ask, and is untested": against.untested,
+            "Deleted tasks": against.deleted,
+            "New tasks, which are not compared": against.unmatched,
+        }
+        for what, names in kinds.items():
             if names:
                 yield f"{what}: {listed(names)}."
 
@@ -72,12 +71,13 @@ def _lost_trials(result: Result) -> Iterator[str]:
 
 
 def _fired_signals(result: Result) -> Iterator[str]:
-    reported = {(gate.kind, gate.arm) for gate in overview.failed_gates(result)}
-    by_signal: dict[str, list[str]] = {}
-    for name, own in result.signals.items():
-        for key, signal in own.items():
-            if signal.status == "warn" and (key, name) not in reported:
-                by_signal.setdefault(key, []).append(name)
-    for key, arms in list(by_signal.items())[:_MOST_OF_A_KIND]:
-        sign = _SIGNS.get(key) or f"{quoted(key)} fired"
-        yield f"In {listed(arms)}, {sign}."
+    """A sentence for the arms that have the same signs, unless a failed gate tells of them."""
+    reported = {(gate.kind, gate.arm) for gate in failed_gates(result)}
+    arms: dict[str, list[str]] = {}
+    for arm, own in result.signals.items():
+        names = [name for name in fired(own) if (name, arm) not in reported]
+        signs = [_SIGNS.get(name) or f"{quoted(name)} fired" for name in names[:_MOST_OF_A_KIND]]
+        if signs:
+            arms.setdefault(", and ".join(signs), []).append(arm)
+    for text, alike in list(arms.items())[:_MOST_OF_A_KIND]:
+        yield f"In {listed(alike)}, {text}."

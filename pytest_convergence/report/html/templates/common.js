@@ -36,12 +36,15 @@ const textOf = (number) => data.texts[number];
 function seedsOf(row) {
   return data.seeds[row.seeds].map((name, index) => {
     const outcomes = [...row.outcomes.slice(ARMS * index, ARMS * (index + 1))].map((letter) => OUTCOMES[letter]);
-    const values = row.values?.[index];
-    const words = `seed ${name}: ${values || outcomes.map((outcome) => outcome.word).join(" → ")}`;
+    const values = row.values[index];
+    const fresh = index >= row.planned;
+    const words = `${fresh ? "fresh " : ""}seed ${name}: ${values || outcomes.map((outcome) => outcome.word).join(" → ")}`;
     const text = `s${name} ${values || outcomes.map((outcome) => outcome.symbol).join("→")}`;
-    return { name, index, outcomes, words, text, kind: KINDS[row.kinds[index]] };
+    return { name, index, fresh, outcomes, words, text, kind: KINDS[row.kinds[index]] };
   });
 }
+
+const plannedSeeds = (row) => seedsOf(row).filter((seed) => !seed.fresh);
 
 // The seeds that show why the task is where it is come first.
 function outstandingFirst(row, seeds) {

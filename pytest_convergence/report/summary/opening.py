@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from pytest_convergence.model.result import Answer, Comparison, Example, Result
-from pytest_convergence.report import caveats, cells, overview, tables, tasks
+from pytest_convergence.report import cells, decision
 from pytest_convergence.report.cells import metric_name
-from pytest_convergence.report.movement import worse_in
-from pytest_convergence.text import counted, listed, number, points, quoted
+from pytest_convergence.report.details import facts, tables
+from pytest_convergence.report.details.facts import Facts
+from pytest_convergence.report.details.notes import notes
+from pytest_convergence.report.tasks.listing import lone_tally, tally
+from pytest_convergence.report.tasks.movement import worse_in
+from pytest_convergence.text import counted, listed, quoted
 
 # What is left of 15 and 35 lines, after the heading, the reason and what a format adds.
 _ROOM_IN_A_PASS, _ROOM_IN_A_FAILURE = 9, 24
 _LINES_OF_AN_EXAMPLE = 4  # in a failure; in a pass it has one
-_MOST_CAVEATS = 5
+_MOST_NOTES = 5
 _MOST_NAMED = 3
 _TEXT_CHARS, _BRIEF_CHARS = 160, 70
 
@@ -25,29 +28,29 @@ class Opening(NamedTuple):
 
     why: str
     next_step: str
-    facts: list[tuple[str, str]]  # each with its label
-    caveats: list[str]
+    facts: Facts
+    notes: list[str]
     examples: list[list[str]]  # each a line, and any further lines that belong under it
     command: str  # reruns the first example
 
 
 def opening(result: Result) -> Opening:
-    """As much as fits. Caveats take room before the second example does."""
-    step, said, warned = next_step(result), list(facts(result)), caveats.caveats(result)
+    """As much as fits. Notes take room before the second example does."""
+    step, said, warned = _next_step(result), _facts(result), notes(result)
     command = rerun_command(result, result.examples[0].task) if result.examples else ""
     quotes = [lines for each in result.examples if (lines := _example(each, result))]
     room, each = (
         (_ROOM_IN_A_PASS, 1) if result.passed else (_ROOM_IN_A_FAILURE, _LINES_OF_AN_EXAMPLE)
     )
     room -= len(said) + bool(step) + bool(command)
-    kept = warned[: max(1, min(_MOST_CAVEATS, room - each * bool(quotes)))]
+    kept = warned[: max(1, min(_MOST_NOTES, room - each * bool(quotes)))]
     if rest := len(warned) - len(kept):
         kept[-1] += f" (The full report has {counted(rest, 'more note')}.)"
     fitting = max(0, (room - len(kept)) // each)
-    return Opening(why(result), step, said, kept, quotes[:fitting], command)
+    return Opening(_why(result), step, said, kept, quotes[:fitting], command)
 
 
-def why(result: Result) -> str:
+def _why(result: Result) -> str:
     sentences = [result.summary]
     if result.promoted:
         sentences.append(f"{quoted(result.promoted)} is promoted.")
@@ -56,50 +59,43 @@ def why(result: Result) -> str:
     return " ".join(sentences)
 
 
-def next_step(result: Result) -> str:
+def _next_step(result: Result) -> str:
     """A report of an earlier release has none, but the reasons of its gates end in one."""
-    reasons = (overview.beyond_summary(gate, result) for gate in overview.failed_gates(result))
+    reasons = (decision.beyond_summary(gate, result) for gate in decision.failed_gates(result))
     return result.next_step or ("" if result.deciding else next(filter(None, reasons), ""))
 
 
-def facts(result: Result) -> Iterator[tuple[str, str]]:
-    leading = overview.leader(result)
-    lines = {
-        "Change": leading and _change(result, leading),
-        "Cost": _cost(result, leading),
-        **context(result),
-    }
+def _facts(result: Result) -> Facts:
+    leading = decision.leader(result)
     same_system = result.passed and result.run.against and not result.run.against.changed
-    if same_system or result.verdict == "not-verified":
-        lines["Change"] = lines["Tasks"] = None
-    return ((label, line) for label, line in lines.items() if line)
-
-
-def context(result: Result) -> dict[str, str]:
-    """The facts that the page has no figure for."""
-    leading = overview.leader(result)
-    alone = (tasks.lone_tally(arm) for arm in result.arms.values() if arm.rows)
+    has_figures = not same_system and result.verdict != "not-verified"
     lines = {
-        "Tasks": _tasks(result, leading) if leading else next(alone, ""),
-        "Margin": leading and leading.margin and leading.margin.sentence,
-        "Preference": leading and leading.preference and leading.preference.sentence,
-        "Candidates": len(result.comparisons) > 1 and _candidates(result),
-        "Compared": overview.compared_commit(result, most=_MOST_NAMED),
+        "Change": _change(result, leading) if leading and has_figures else "",
+        "Cost": _cost(result, leading),
+        "Tasks": _tasks(result, leading) if has_figures else "",
+        "Margin": leading.margin.sentence if leading and leading.margin else "",
+        "Preference": leading.preference.sentence if leading and leading.preference else "",
+        "Candidates": _candidates(result) if len(result.comparisons) > 1 else "",
+        "Compared": facts.compared_commit(result, most=_MOST_NAMED),
     }
-    return {label: line for label, line in lines.items() if line and line not in result.summary}
+    # A line says nothing new if the summary has its first sentence.
+    return [each for each in facts.stated(lines) if each[1].split(". ")[0] not in result.summary]
 
 
 def likely_change(comparison: Comparison, primary: str) -> str:
     """The change, with what is known of its size. The details always have the interval."""
     estimate = comparison.metrics[primary]
-    change, interval = cells.change(primary, estimate), cells.interval(primary, estimate)
-    if comparison.possible_loss:
-        size = (points if estimate.rate else number)(comparison.possible_loss)
-        return f"{change}; a loss of up to {size} is still possible"
+    _, _, change, interval, _ = cells.estimate_cells(primary, estimate)
+    if loss := comparison.possible_loss:
+        return f"{change}; a loss of up to {cells.amount(estimate, loss)} is still possible"
     low, high = estimate.ci or (0, 0)
-    # The interval is for tasks like these, and can hold zero where this suite's change is certain.
-    decided = comparison.verdict in ("better", "worse") or comparison.margin
-    return change if low == high or (decided and low < 0 < high) else f"{change}, likely {interval}"
+    # The interval can seem to contradict a verdict, which may rest on this very suite, on the
+    # held-out tasks alone, or on a stricter level.
+    if comparison.verdict in ("better", "worse") or comparison.margin:
+        agrees = not low < 0 < high
+    else:
+        agrees = low <= 0 <= high
+    return f"{change}, likely {interval}" if agrees and low != high else change
 
 
 def rerun_arguments(result: Result) -> str:
@@ -122,24 +118,20 @@ def _change(result: Result, comparison: Comparison) -> str:
     before, after, *_ = cells.estimate_cells(result.primary, estimate)
     return (
         f"{metric_name(result.primary)} {before} → {after} "
-        f"({likely_change(comparison, result.primary)}), on {overview.coverage(comparison)} with "
+        f"({likely_change(comparison, result.primary)}), on {facts.coverage(comparison)} with "
         f"{counted(comparison.seeds, 'seed')}."
     )
 
 
-def _tasks(result: Result, comparison: Comparison) -> str:
-    if not comparison.rows:
-        return ""
-    tally, metric = (
-        tasks.tally(comparison, result.primary),
-        overview.failed_metric(result, comparison),
-    )
+def _tasks(result: Result, comparison: Comparison | None) -> str:
+    if comparison is None:
+        return next((lone_tally(arm) for arm in result.arms.values() if arm.rows), "")
+    moved = tally(comparison, result.primary) if comparison.rows else ""
+    metric = comparison.verdict != "worse" and decision.failed_metric(result, comparison)
     if metric and (labels := [row.label for row in worse_in(comparison, metric)]):
-        worse = (
-            f"{len(labels):,} got worse in {metric_name(metric)} ({listed(labels, _MOST_NAMED)})"
-        )
-        return f"{worse}. In {metric_name(result.primary)}, {tally}"
-    return tally
+        worse = f"{len(labels):,} got worse in {metric_name(metric)}"
+        return f"{worse} ({listed(labels, _MOST_NAMED)}). In {metric_name(result.primary)}, {moved}"
+    return moved
 
 
 def _cost(result: Result, comparison: Comparison | None) -> str:
@@ -152,22 +144,21 @@ def _cost(result: Result, comparison: Comparison | None) -> str:
         if estimate and found and name != result.primary and estimate.delta is not None:
             unit = "" if name == "cost_usd" else f"{metric_name(name)} "
             parts.append(unit + cells.before_after(name, estimate.control, estimate.candidate))
-    spent = overview.spending(result)
+    spent = facts.spending(result)
     sentences = [
         f"{', '.join(parts)} per trial." if parts else "",
         f"This run spent {spent}." if spent else "",
-        overview.model_calls(result),
+        facts.model_calls(result),
     ]
     return " ".join(filter(None, sentences))
 
 
 def _candidates(result: Result) -> str:
-    ranked = tables.ranked_candidates(result)
-    parts = [
-        f"{quoted(each.candidate)} {cells.change(result.primary, estimate) or 'unknown'}, "
-        + ("passed" if each.passed else "failed")
-        for each, estimate in ranked[:_MOST_NAMED]
-    ]
+    ranked, parts = tables.ranked_candidates(result), []
+    for each, estimate in ranked[:_MOST_NAMED]:
+        change = cells.change(result.primary, estimate.delta, rate=estimate.rate) or "unknown"
+        outcome = "passed" if each.passed else "did not qualify" if result.passed else "failed"
+        parts.append(f"{quoted(each.candidate)} {change}, {outcome}")
     rest = len(ranked) - len(parts)
     return "; ".join(parts) + (f"; and {rest:,} more." if rest else ".")
 

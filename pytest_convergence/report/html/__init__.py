@@ -1,0 +1,1 @@
+"""report.html: one file to explore a run in, offline."""
