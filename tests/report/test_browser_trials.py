@@ -68,7 +68,8 @@ def test_the_fresh_seeds_that_confirmed_a_break_are_shown(show, tmp_path):
         }
 
     rows = rows_of({"a": arm(None), "b": arm(0)}, tasks=8, seeds=9)
-    rows = [row for row in rows if row["task"] == "t000" or not row["confirmation"]]
+    fresh = [row | {"confirmation": True} for row in rows if row["task"] == "t000"]
+    rows = [row for row in rows if row["seed"] <= 3] + [row for row in fresh if row["seed"] > 3]
     page = show(save(tmp_path, rows, gate="no-regression"))
     assert page.texts(".status") == ["Failed"]
     assert len(page.texts("#grid i")) == 8 * 3
