@@ -148,7 +148,7 @@ class SharedFixtures(SetupState):
     function scope. A wider one is set up through `once`.
     """
 
-    def __init__(self, session: pytest.Session, once: Callable[[Callable[[], Any]], Any]) -> None:
+    def __init__(self, session: pytest.Session, once: Callable[..., Any]) -> None:
         super().__init__()
         self._once, self._thread = once, threading.local()
         session._setupstate = self
@@ -201,7 +201,7 @@ class SharedFixtures(SetupState):
             fixture._finalizers = []
         elif "execute" not in vars(fixture):
             execute = fixture.execute
-            fixture.execute = lambda request: self._once(partial(execute, request))
+            fixture.execute = lambda request: self._once(fixture, partial(execute, request))
         return fixture
 
 

@@ -55,7 +55,8 @@ class _Dispatcher:
         self._cleaners: list[threading.Thread] = []
         self._shared: object = None  # the wider fixtures of the trials in flight
         self._fixtures = private.SharedFixtures(runner.session, self._set_up_wider)
-        self._context = contextvars.copy_context()
+        self._ready: set[object] = set()  # those of them that are set up
+        self._context = self._with_fixtures = contextvars.copy_context()
         runner.share_process()
         warnings.showwarning = self._warn
 
@@ -92,6 +93,7 @@ class _Dispatcher:
         """pytest keeps one value of a wider fixture, so trials that need another have to wait."""
         if self._waiting and not self._threads and self._waiting[0][2] != self._shared:
             _, item, self._shared = self._waiting[0]
+            self._ready.clear()
             self._runner.tear_down(item)
         ready = [each for each in self._waiting if each[2] == self._shared]
         self._waiting = [each for each in self._waiting if each[2] != self._shared]
@@ -131,34 +133,37 @@ class _Dispatcher:
             self._runner.end(trial)
             self._done(trial.job)
 
-    def _set_up_wider(self, set_up: Callable[[], Any]) -> Any:
+    def _set_up_wider(self, fixture: object, set_up: Callable[[], Any]) -> Any:
         """On the main thread, which does it once, and is still there to tear it down."""
         if threading.current_thread() is threading.main_thread():
             return set_up()
-        trial = CURRENT.get()
-        outcome: Future[tuple[Any, contextvars.Context]] = Future()
+        if fixture not in self._ready:
+            outcome: Future[None] = Future()
+            self._calls.put(partial(self._set_up_for, CURRENT.get(), set_up, outcome))
+            wait_for_any([outcome])
+            outcome.result()
+            self._ready.add(fixture)
+        for variable, value in self._with_fixtures.items():  # what wider fixtures have set
+            if value is not self._context.get(variable):
+                variable.set(value)
+        return set_up()  # which now finds the value
 
-        def call() -> None:
-            token = CURRENT.set(trial)
-            try:
-                with self._runner.limited():
-                    value = set_up()
-            except KeyboardInterrupt:
-                raise
-            except BaseException as error:
-                outcome.set_exception(error)
-                return
-            finally:
-                CURRENT.reset(token)
-            outcome.set_result((value, contextvars.copy_context()))
-
-        self._calls.put(call)
-        wait_for_any([outcome])
-        value, context = outcome.result()
-        for variable, given in context.items():  # what wider fixtures have set
-            if given is not self._context.get(variable):
-                variable.set(given)
-        return value
+    def _set_up_for(
+        self, trial: RunningTrial | None, set_up: Callable[[], Any], outcome: Future[None]
+    ) -> None:
+        token = CURRENT.set(trial)
+        try:
+            with self._runner.limited():
+                set_up()
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            outcome.set_exception(error)
+            return
+        finally:
+            CURRENT.reset(token)
+        self._with_fixtures = contextvars.copy_context()
+        outcome.set_result(None)
 
     def _warn(
         self, message: Any, category: Any, filename: str, lineno: int, *_: Any, **__: Any
