@@ -23,11 +23,6 @@ _CallSpec: Any = vars(_pytest.python).get("CallSpec") or vars(_pytest.python)["C
 _NO_PARAMS = _CallSpec()
 
 
-def release(config: pytest.Config) -> None:
-    """Undo what a config that will never run did to `sys.path` and the standard streams."""
-    config._ensure_unconfigure()
-
-
 def skip_assertion_rewriting(config: pytest.Config) -> None:
     """pytest would compile each of our modules anew, and ignore the installed bytecode."""
     marked: set[str] = getattr(config.pluginmanager.rewrite_hook, "_must_rewrite", set())
