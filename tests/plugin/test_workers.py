@@ -68,7 +68,7 @@ def test_each_worker_finishes_its_session_fixtures_and_ordinary_tests_run_once(p
     project.eval("pass")
     project.write("test_unit.py", f"{LOG}\ndef test_unit(): log('unit'); assert False")
     run = project.run(f"--arms a,b --gate none {way}")
-    assert (run.code, run.counts["failed"], project.log().count("unit")) == (1, 1, 1)
+    assert (run.code, len(run.report["run"]["failures"]), project.log().count("unit")) == (1, 1, 1)
     assert project.log().count("up") == project.log().count("down") > 1
 
 
