@@ -15,7 +15,7 @@ from pytest_convergence.history.entries import Reading
 from pytest_convergence.history.view import EvalHistory
 from pytest_convergence.report.cells import level, metric_name
 from pytest_convergence.report.pages import render_page
-from pytest_convergence.text import number
+from pytest_convergence.text import number, quoted
 
 _X_LABELS = 8
 
@@ -65,18 +65,16 @@ class Plot(NamedTuple):
 def render_history(histories: Sequence[EvalHistory], page: Path, folders: Sequence[Path]) -> str:
     """The content for `page`, with links to the reports that the results `folders` still hold."""
     reports = {
-        file.parent.name: _address(file, page)
+        quoted(file.parent.name): _address(file, page)
         for folder in folders
         for file in folder.glob("runs/*/report.html")
     }
-    sections = []
-    for history in histories:
-        runs = history.run_table(reports)
-        signals = [_signal(history, *each) for each in history.signals.items()]
-        newest_first = runs._replace(rows=runs.rows[::-1])
-        sections.append((history, _scores(history, reports), signals, newest_first))
+    sections = [
+        (each, _scores(each, reports), [_signal(each, *signal) for signal in each.signals.items()])
+        for each in histories
+    ]
     template = Path(__file__).with_name("templates") / "history.html"
-    return render_page(template, title="Eval history", sections=sections)
+    return render_page(template, title="Eval history", sections=sections, reports=reports)
 
 
 def _address(file: Path, page: Path) -> str:
@@ -98,7 +96,7 @@ def _scores(history: EvalHistory, reports: Mapping[str, str]) -> Plot | None:
             crowned = run in history.crowning and name == entry.promoted
             kind = "champion" if crowned else "looked" if arm.heldout else "other"
             label = f"run {run}, {name}: {shown(arm.score)}"
-            mark = Mark(run, arm.score, kind, label, reports.get(entry.run))
+            mark = Mark(run, arm.score, kind, label, reports.get(quoted(entry.run)))
             if name == entry.control:
                 controls.append(mark._replace(kind="control"))
             else:

@@ -22,7 +22,7 @@ def history_lines(history: EvalHistory, *, color: bool) -> Iterator[str]:
         ("The champion's line", history.champion_line()),
         ("The archive: the best candidate for each slice", history.archive()),
         ("Signals over time", _signals(history)),
-        (runs, history.run_table({})),
+        (runs, history.run_table()),
     ):
         if content.rows:
             yield ""

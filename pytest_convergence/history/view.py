@@ -7,19 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from pytest_convergence.history.entries import Entry, Gain, Reading
+from pytest_convergence.history.entries import Entry, Reading
 from pytest_convergence.history.standings import archive, champions, latest_whole
-from pytest_convergence.report.cells import (
-    Badge,
-    DisplayTable,
-    change,
-    level,
-    link,
-    metric_name,
-    table,
-    without_constants,
-)
-from pytest_convergence.text import counted, dollars, p_value, quoted
+from pytest_convergence.report import cells
+from pytest_convergence.report.cells import Badge, DisplayTable, metric_name, table
+from pytest_convergence.text import counted, dollars, listed, p_value, quoted
 
 
 @dataclass(frozen=True)
@@ -89,24 +81,7 @@ class EvalHistory:
             yield "Scores compare only under one fingerprint, and these runs have several."
 
     def champion_line(self) -> DisplayTable:
-        rows = []
-        for index, entry in self.runs.items():
-            if index in self.crowning and entry.promoted is not None:
-                arm = entry.arms[entry.promoted]
-                gain = arm.heldout or arm.gain
-                rows.append(
-                    [
-                        *_when(index, entry),
-                        quoted(entry.promoted),
-                        quoted(entry.control),
-                        _level(entry, gain.control if gain else None),
-                        _level(entry, gain.control + gain.delta if gain else None),
-                        _gain(entry, gain),
-                        p_value(gain.p_value) if gain and gain.p_value is not None else "",
-                        "held-out" if arm.heldout else "all",
-                        _params(entry, entry.promoted),
-                    ]
-                )
+        rows = [_crowning(index, self.runs[index]) for index in sorted(self.crowning)]
         headers = [*_WHEN, "champion", "beat", "from", "to", "gain", "test", "tasks", "changed"]
         return table(headers, rows[-self.most :], numeric=range(6, 9))
 
@@ -115,44 +90,39 @@ class EvalHistory:
         rows = [
             [
                 quoted(name),
-                quoted(best.arm),
-                _level(best.entry, best.score),
-                _change(best.entry, best.lift),
-                Badge(best.entry.arms[best.arm].verdict or ""),
-                str(numbers[id(best.entry)]),
-                quoted(best.entry.commit[:7]) if best.entry.commit else "",
-                _params(best.entry, best.arm),
+                quoted(arm),
+                _level(entry, score),
+                _change(entry, lift),
+                Badge(entry.arms[arm].verdict or ""),
+                str(numbers[id(entry)]),
+                _commit(entry),
+                _params(entry, arm),
             ]
-            for name, best in archive(self.entries, self.latest).items()
+            for name, (arm, score, lift, entry) in archive(self.entries, self.latest).items()
         ]
         metric = metric_name(self.latest.primary)
         headers = ["slice", "best", metric, "over control", "overall", "run", "commit", "changed"]
         return table(headers, rows, numeric=range(2, 4))
 
-    def run_table(self, reports: Mapping[str, str]) -> DisplayTable:
-        """`reports` has the address of each run's page, by its id."""
-        rows = []
-        for index, entry in self.recent.items():
-            for name, arm in (entry.candidates or entry.arms).items():
-                verdict = arm.verdict or entry.verdict
-                fired = [key for key, reading in arm.signals.items() if reading.fired]
-                rows.append(
-                    [
-                        *_when(index, entry),
-                        quoted(name),
-                        _level(entry, arm.score),
-                        _gain(entry, arm.gain),
-                        _gain(entry, arm.heldout),
-                        Badge(verdict) if verdict else "",
-                        _decision(entry, name, crowned=index in self.crowning),
-                        ", ".join(map(quoted, fired)),
-                        entry.run and link(quoted(entry.run), reports.get(entry.run)),
-                    ]
-                )
+    def run_table(self) -> DisplayTable:
+        rows = [
+            [
+                *_when(index, entry),
+                quoted(name),
+                _level(entry, arm.score),
+                *(_change(entry, gain.delta) if gain else "" for gain in (arm.gain, arm.heldout)),
+                Badge(verdict) if (verdict := arm.verdict or entry.verdict) else "",
+                _decision(entry, name, crowned=index in self.crowning),
+                listed([key for key, reading in arm.signals.items() if reading.fired]),
+                entry.run and quoted(entry.run),
+            ]
+            for index, entry in self.recent.items()
+            for name, arm in (entry.candidates or entry.arms).items()
+        ]
         visible = "visible gain" if self.looks else "gain"
         headers = [*_WHEN, "arm", "score", visible, "held-out gain", "verdict", "decision", "fired"]
         shown = table([*headers, "id"], rows, numeric=range(5, 8))
-        return without_constants(shown, keep=set(shown.headers) - set(_WHEN[1:]))
+        return cells.without_constants(shown, keep=set(shown.headers) - set(_WHEN[1:]))
 
     @cached_property
     def signals(self) -> dict[str, dict[int, Reading]]:
@@ -178,20 +148,36 @@ _WHEN = ("run", "date", "commit", "fingerprint")
 
 
 def _when(index: int, entry: Entry) -> list[str]:
-    commit = quoted(entry.commit[:7]) if entry.commit else ""
-    return [str(index), (entry.started or "")[:10], commit, quoted(entry.fingerprint[:6])]
+    return [str(index), (entry.started or "")[:10], _commit(entry), quoted(entry.fingerprint[:6])]
+
+
+def _commit(entry: Entry) -> str:
+    return quoted(entry.commit[:7]) if entry.commit else ""
+
+
+def _crowning(index: int, entry: Entry) -> list[str]:
+    name = entry.promoted or ""
+    arm = entry.arms[name]
+    gain = arm.heldout or arm.gain
+    return [
+        *_when(index, entry),
+        quoted(name),
+        quoted(entry.control),
+        _level(entry, gain.control if gain else None),
+        _level(entry, gain.control + gain.delta if gain else None),
+        _change(entry, gain.delta if gain else None),
+        p_value(gain.p_value) if gain and gain.p_value is not None else "",
+        "held-out" if arm.heldout else "all",
+        _params(entry, name),
+    ]
 
 
 def _level(entry: Entry, value: float | None) -> str:
-    return level(entry.primary, value, rate=entry.rate)
+    return cells.level(entry.primary, value, rate=entry.rate)
 
 
 def _change(entry: Entry, value: float | None) -> str:
-    return change(entry.primary, value and round(value, 12), rate=entry.rate)
-
-
-def _gain(entry: Entry, gain: Gain | None) -> str:
-    return _change(entry, gain.delta if gain else None)
+    return cells.change(entry.primary, value and round(value, 12), rate=entry.rate)
 
 
 def _params(entry: Entry, arm: str) -> str:

@@ -5,10 +5,10 @@ A cell is a sentence: our words, with foreign text between backticks. Each forma
 
 from __future__ import annotations
 
-import re
 from collections.abc import Container, Iterable, Sequence
 from typing import Literal, NamedTuple
 
+from pytest_convergence.model.metrics import built_in
 from pytest_convergence.model.result import Estimate
 from pytest_convergence.text import dollars, number, percent, points, quoted
 
@@ -16,29 +16,16 @@ Tone = Literal["good", "bad", "warn", "neutral"]
 
 _METRIC_NAMES = {
     "passed": "pass rate",
-    "score": "score",
     "cost_usd": "cost",
     "latency_ms": "latency",
-    "tokens": "tokens",
     "search_rounds": "search rounds",
     "f1": "F1",
-    "precision": "precision",
-    "recall": "recall",
-    "preference": "preference",
 }
-_TONES: dict[str, Tone] = {
-    "better": "good",
-    "fixed": "good",
-    "passed": "good",
-    "ok": "good",
-    "worse": "bad",
-    "regressed": "bad",
-    "failed": "bad",
-    "not-verified": "bad",
-    "warn": "warn",
-    # In capitals they are the words of a command that fails on a warning.
-    "OK": "good",
-    "WARN": "bad",
+# In capitals they are the words of a command that fails on a warning.
+_WORDS: dict[Tone, tuple[str, ...]] = {
+    "good": ("better", "fixed", "passed", "ok", "OK"),
+    "bad": ("worse", "regressed", "failed", "not-verified", "WARN"),
+    "warn": ("warn",),
 }
 
 
@@ -47,21 +34,8 @@ class Badge(str):
 
     @property
     def tone(self) -> Tone:
-        return _TONES.get(self.partition(" ")[0], "neutral")
-
-
-class Link(str):
-    """A sentence that a page links to an address of our own making."""
-
-    address: str
-
-
-def link(sentence: str, address: str | None) -> str:
-    if address is None:
-        return sentence
-    linked = Link(sentence)
-    linked.address = address
-    return linked
+        word = self.partition(" ")[0]
+        return next((tone for tone, words in _WORDS.items() if word in words), "neutral")
 
 
 class DisplayTable(NamedTuple):
@@ -98,7 +72,8 @@ def without_constants(full: DisplayTable, *, keep: Container[str]) -> DisplayTab
 
 
 def metric_name(name: str) -> str:
-    return name if re.fullmatch(r"pass\^\d+", name) else _METRIC_NAMES.get(name) or quoted(name)
+    is_a_word = built_in(name).better and not built_in(name).flag
+    return _METRIC_NAMES.get(name) or (name if is_a_word else quoted(name))
 
 
 def capital(name: str) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from pytest_convergence.report.cells import Badge, Link
+from pytest_convergence.report.cells import Badge
 from pytest_convergence.report.escape import html_text, terminal_line
 from pytest_convergence.text import quoted
 
@@ -22,7 +22,8 @@ def render_page(template: Path, /, scripts: Sequence[str] = (), **context: objec
     """Fill a template that extends base.html, giving it a `title`.
 
     The .css file of the template's name goes into the page, and so do the `scripts` beside it. In
-    a template, the filter `sentence` shows a sentence or a badge, and `table` a `DisplayTable`.
+    a template, the filter `sentence` shows a sentence or a badge, and `table` a `DisplayTable`,
+    with `links` for the cells that have an address.
     """
     styles = _joined([TEMPLATES / "base.css", template.with_suffix(".css")])
     script = _joined(map(template.with_name, scripts))
@@ -49,8 +50,8 @@ def _environment(folder: Path) -> Environment:
         optimized=False,  # folding constants costs more than one rendering gains by it
     )
     environment.filters.update(sentence=_sentence, quoted=quoted, line=terminal_line)
-    environment.filters["table"] = lambda table: Markup(
-        environment.get_template("table.html").render(table=table)
+    environment.filters["table"] = lambda table, links=None: Markup(
+        environment.get_template("table.html").render(table=table, links=links or {})
     )
     return environment
 
@@ -58,8 +59,6 @@ def _environment(folder: Path) -> Environment:
 def _sentence(text: str) -> Markup:
     if isinstance(text, Badge):
         return Markup(f'<span class="badge {text.tone}">{html_text(text)}</span>')
-    if isinstance(text, Link):
-        return Markup('<a href="{}">{}</a>').format(text.address, Markup(html_text(text)))
     return Markup(html_text(text))
 
 

@@ -8,18 +8,10 @@ from pytest_convergence.model.result import Signal
 from pytest_convergence.report.cells import Badge, DisplayTable, table
 from pytest_convergence.report.console import paint, table_lines
 from pytest_convergence.report.escape import terminal_line
-from pytest_convergence.text import number, quoted
+from pytest_convergence.text import clip, number, quoted
 
 _MOST_DETAILS = 8
 _MOST_INTERVENTIONS = 10
-_DETAIL_NAMES = {
-    "mean": "mean",
-    "revision_gain": "gain over revisions",
-    "mean_bytes": "mean bytes",
-    "least": "least",
-    "most": "most",
-    "most_alike": "most alike",
-}
 # These serve the gate; a diagnosis quotes them where they matter.
 _UNSHOWN_DETAILS = ("median_bytes", "median_length", "twin_share", "worse_p_value", "tasks")
 
@@ -82,7 +74,7 @@ def details(signal: Signal) -> str:
     if signal.status == "unknown":
         return signal.diagnosis
     parts = [
-        f"{_DETAIL_NAMES.get(key) or quoted(key, 40)} "
+        f"{clip(key, 40).replace('_', ' ')} "
         + (quoted(value) if isinstance(value, str) else _figure(value))
         for key, value in signal.details.items()
         if value is not None and key not in _UNSHOWN_DETAILS

@@ -1,6 +1,6 @@
 """Which trials go into report.html."""
 
-from pytest_convergence.report.html import explorer
+from pytest_convergence.report.html import trials as budgets
 from tests.report.runs import embedded, mixed_rows, save
 from tests.support import rows_of
 
@@ -37,7 +37,7 @@ def test_secrets_are_masked(tmp_path, monkeypatch):
 
 
 def test_text_past_the_budget_is_left_out_and_regressions_keep_theirs(tmp_path, monkeypatch):
-    monkeypatch.setattr(explorer, "MAX_TEXT_BYTES", 100_000)
+    monkeypatch.setattr(budgets, "MAX_TEXT_BYTES", 100_000)
 
     def arm(broken):
         return lambda task, seed: {
@@ -55,7 +55,7 @@ def test_text_past_the_budget_is_left_out_and_regressions_keep_theirs(tmp_path, 
 
 
 def test_trials_past_the_limit_keep_only_their_outcome(tmp_path, monkeypatch):
-    monkeypatch.setattr(explorer, "MAX_TRIALS", 10)
+    monkeypatch.setattr(budgets, "MAX_TRIALS", 10)
     page = page_of(save(tmp_path, mixed_rows()))
     assert len(embedded(page)["trials"]) == 10
     assert "Trials past the first 10 show only how they ended" in page
@@ -80,7 +80,7 @@ def test_an_output_that_was_capped_is_marked(tmp_path):
 
 
 def test_every_task_that_went_wrong_has_its_text_whatever_the_budget(tmp_path, monkeypatch):
-    monkeypatch.setattr(explorer, "MAX_TEXT_BYTES", 0)
+    monkeypatch.setattr(budgets, "MAX_TEXT_BYTES", 0)
 
     def arm(misses):
         return lambda t, s: {"passed": not misses(t, s), "output": f"{t} {s}"}

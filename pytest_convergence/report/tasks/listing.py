@@ -28,8 +28,11 @@ class Entry(NamedTuple):
     movement: Movement
     row: TaskRow | LoneRow
     chips: Sequence[Chip]
-    seed_gains: Sequence[float | None] = ()
+    kinds: str  # a letter for each seed: worse, better, passed in both, else the same, or lost
     values: Sequence[Sequence[float | None]] = ()  # of the primary metric, for each seed
+
+    def seeds(self, kinds: str) -> list[int]:
+        return [chip[0] for chip, kind in zip(self.chips, self.kinds, strict=True) if kind in kinds]
 
 
 class Listing(NamedTuple):
@@ -81,9 +84,15 @@ def lone_tally(arm: Arm) -> str:
     return f"{len(missed):,} of {total} missed on some seed{most}."
 
 
-def _stands_out(chip: Chip) -> bool:
-    """Whether the arms ended differently, or the only arm did not pass."""
-    return bool(chip[1] != (chip[2] if len(chip) > 2 else "passed"))
+def kinds_of(chips: Sequence[Chip], gains: Sequence[float | None], by_passes: bool) -> str:
+    def kind(chip: Chip, gain: float | None) -> str:
+        if gain:
+            return "b" if gain > 0 else "w"
+        if gain is None or "errored" in chip:
+            return "l"
+        return "p" if by_passes and chip[-1] == "passed" else "s"
+
+    return "".join(map(kind, chips, gains))
 
 
 def _has_miss(row: LoneRow) -> bool:
@@ -93,7 +102,7 @@ def _has_miss(row: LoneRow) -> bool:
 def with_chips(listing: Listing) -> DisplayTable:
     """The whole table, for a format that has only text."""
     headers, rows, numeric, caption = listing.table
-    lines = [[*row, _chips(e.chips)] for row, e in zip(rows, listing.entries, strict=True)]
+    lines = [[*row, _chips(e)] for row, e in zip(rows, listing.entries, strict=True)]
     for line, entry in zip(lines, listing.entries, strict=True):
         if entry.movement != Movement.SAME and len(listing.arms) > 1:
             line[listing.judged] = f"{line[listing.judged]} {entry.movement.name.lower()}".strip()
@@ -127,10 +136,10 @@ def compared(comparison: Comparison, primary: str) -> Listing:
     full = table(headers, (line(each.row) for each in moved), numeric=range(4, len(headers)))
     judged = [metric_name(primary)] if metric_name(primary) in full.headers else sides
     shown = cells.without_constants(full, keep=["Task", *judged])
-    entries = [
-        Entry(movement, row, list(map(astuple, row.seeds)), seed_gains, row.values)
-        for movement, row, _, seed_gains in moved
-    ]
+    entries = []
+    for movement, row, _, gains in moved:
+        chips = list(map(astuple, row.seeds))
+        entries.append(Entry(movement, row, chips, kinds_of(chips, gains, by_passes), row.values))
     column = max((at for at, header in enumerate(shown.headers) if header in judged), default=0)
     return Listing(arms, entries, shown, by_passes, column)
 
@@ -146,7 +155,9 @@ def alone(name: str, arm: Arm) -> Listing:
         outcomes = [outcome for _, outcome in row.seeds]
         passes, scored = outcomes.count("passed"), len(outcomes) - outcomes.count("void")
         otherwise = Movement.UNPAIRED if "void" in outcomes else Movement.SAME
-        entries.append(Entry(Movement.MISSED if _has_miss(row) else otherwise, row, row.seeds))
+        movement = Movement.MISSED if _has_miss(row) else otherwise
+        kinds = [{"passed": "p", "missed": "w"}.get(outcome, "l") for outcome in outcomes]
+        entries.append(Entry(movement, row, row.seeds, "".join(kinds)))
         means = (cells.level(m, row.metrics.get(m), rate=m in arm.rates) for m in metrics)
         lines.append([_name(row), _passes(passes, scored), *means])
 
@@ -178,12 +189,12 @@ def _passes(passes: int, trials: int) -> str:
     return f"{passes}/{trials}" if trials else ""
 
 
-def _chips(chips: Sequence[Chip]) -> str:
+def _chips(entry: Entry) -> str:
     """One chip for each seed. Of very many, those that stand out are kept."""
-    shown = chips
+    shown = chips = entry.chips
     if len(chips) > _MOST_CHIPS:
-        shown = sorted(chips, key=_stands_out, reverse=True)[:_MOST_CHIPS]
-        shown.sort(key=lambda chip: chip[0])
+        ranked = sorted(range(len(chips)), key=lambda index: entry.kinds[index] in "ps")
+        shown = [chips[index] for index in sorted(ranked[:_MOST_CHIPS])]
     words = [f"`s{seed} {'→'.join([_SYMBOLS[end] for end in ends])}`" for seed, *ends in shown]
     if len(shown) < len(chips):
         words.append(f"and {len(chips) - len(shown):,} more")
