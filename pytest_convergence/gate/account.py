@@ -57,6 +57,8 @@ def worst_case(pairs: Pairs, run: Run, *, promoting: bool = False) -> WorstCase 
     values, changed = {}, []
     for metric in metrics:
         own = whole.table.metrics[metric.name]
+        if promoting:
+            own = _without_harness_errors(own, whole.table)
         if not np.isnan(own.values).any():
             continue
         worst, best = _extremes(own, table)
@@ -164,6 +166,14 @@ def _with_absent(pairs: Pairs, run: Run) -> Pairs:
     control = np.hstack([pairs.control, lone[0], added[1]])
     order = np.argsort(wider.task[control], kind="stable")
     return Pairs(wider, control[order], np.hstack([pairs.candidate, added[0], lone[1]])[order])
+
+
+def _without_harness_errors(metric: Metric, table: TrialTable) -> Metric:
+    """An error of another tool's harness counts as a miss, but hides what the arm would score."""
+    errored = np.flatnonzero(table.outcome == ERRORED).tolist()
+    values = metric.values.copy()
+    values[[row for row in errored if table.trials[row].transient]] = np.nan
+    return dataclasses.replace(metric, values=values)
 
 
 def _one_sided(pairs: Pairs, metric: Metric, side: Ints, real: int) -> _Lacks:

@@ -110,7 +110,7 @@ def test_a_worse_slice_blocks_a_better_total():
     assert result.verdict == "better"
     assert failures(result) == {"slice_worse"}
     assert result.headline == "Slice `rare` got worse"
-    assert result.summary.startswith("Slice `rare` got worse, from 100% to 0%.")
+    assert result.summary.endswith("does not pass. Slice `rare` got worse, from 100% to 0%.")
 
 
 def test_own_metrics_gate_only_once_they_have_a_direction():

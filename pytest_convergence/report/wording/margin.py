@@ -3,56 +3,59 @@
 from __future__ import annotations
 
 from pytest_convergence.model.result import Finding, Result
-from pytest_convergence.report.wording.base import Wording, change_text, metric_name, words
+from pytest_convergence.report.wording.base import (
+    Wording,
+    change_text,
+    metric_name,
+    sentence_case,
+    words,
+)
 from pytest_convergence.text import counted, quoted
 
+_FIX = "Fix the tasks that got worse, or widen the margin."
 
-def _loss(found: Finding) -> str:
-    return f"loss of {change_text(found.threshold, found.rate)} in {metric_name(found.subject)}"
+
+def _margin(found: Finding) -> str:
+    return change_text(found.threshold, found.rate)
 
 
 def _seen(found: Finding) -> str:
-    size = change_text(abs(found.observed or 0), found.rate)
-    it = f"Over {found.count:,} seeds it" if found.count > 1 else "It"
-    if not found.observed:
-        return f"{it} is unchanged"
-    return f"{it} is {size} {'worse' if found.observed > 0 else 'better'}"
+    """'The pass rate is 2 points worse over 6 seeds'."""
+    moved = "unchanged"
+    if found.observed:
+        size = change_text(abs(found.observed), found.rate)
+        moved = f"{size} {'worse' if found.observed > 0 else 'better'}"
+    seeds = f" over {found.count:,} seeds" if found.count > 1 else ""
+    return f"{sentence_case(metric_name(found.subject))} is {moved}{seeds}"
 
 
 @words("within_margin")
 def _within(found: Finding, result: Result) -> Wording:
-    seen = f"{_seen(found)}." if found.observed is not None else ""
-    title = f"Not worse by more than {change_text(found.threshold, found.rate)}"
-    return Wording(f"A {_loss(found)} is ruled out.", title, technical=seen)
+    why = f"{_seen(found)}, and a loss of {_margin(found)} is ruled out."
+    if found.observed is None:
+        why = f"A loss of {_margin(found)} in {metric_name(found.subject)} is ruled out."
+    return Wording(why, f"Not worse by more than {_margin(found)}")
 
 
 @words("beyond_margin")
 def _beyond(found: Finding, result: Result) -> Wording:
-    return Wording(
-        f"More than the margin, a {_loss(found)}, is shown. {_seen(found)}.",
-        "Worse by more than the margin",
-        "Fix the tasks that got worse, or widen the margin.",
-    )
+    why = f"{_seen(found)}, which is more than the margin of {_margin(found)}."
+    return Wording(why, "Worse by more than the margin", _FIX)
 
 
 @words("margin_open", "margin_out_of_reach")
 def _undecided(found: Finding, result: Result) -> Wording:
-    cap, needed = found.cap, found.total
-    why = (
-        f"A {_loss(found)} is not ruled out{'' if cap else ': these trials are too few'}. "
-        f"{_seen(found)}, and it may be up to {change_text(found.bound, found.rate)} worse."
-    )
-    if cap:
-        why += f" That puts a pass out of reach within the cap of {counted(cap, 'seed')}."
-    if not needed:
-        next_step = "Fix the tasks that got worse, or widen the margin."
+    why = f"{_seen(found)}, and may be up to {change_text(found.bound, found.rate)} worse. "
+    if found.cap:
+        why += f"That puts a pass out of reach within the cap of {counted(found.cap, 'seed')}."
     else:
-        how = "Raise `max_seeds` to that" if cap else "Give both arms that many"
-        needed = max(needed, cap + 1)
+        why += f"These trials are too few to rule out a loss of {_margin(found)}."
+    next_step = _FIX
+    if found.total:
+        how = "Raise `max_seeds` to that" if found.cap else "Give both arms that many"
+        needed = max(found.total, found.cap + 1)
         next_step = f"At this rate a pass takes about {needed:,} seeds. {how}, or widen the margin."
-    return Wording(
-        why, f"A loss of {change_text(found.threshold, found.rate)} is not ruled out", next_step
-    )
+    return Wording(why, f"A loss of {_margin(found)} is not ruled out", next_step)
 
 
 @words("margin_needs_range")

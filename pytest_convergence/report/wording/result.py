@@ -81,7 +81,10 @@ def _comparison(comparison: Comparison, result: Result) -> Comparison:
         cost=cost and replace(cost, sentence=" ".join(cost_sentences(cost))),
         confirmation=confirmation
         and replace(confirmation, sentence=_in_full(confirmation.findings, result)),
-        margin=margin and replace(margin, sentence=_in_full(margin.findings, result)),
+        margin=margin
+        and replace(
+            margin, sentence=" ".join(explain(found, result).why for found in margin.findings)
+        ),
         preference=judged and replace(judged, sentence=preference_sentence(judged)),
         heldout=held and replace(held, sentence=" ".join(heldout_sentences(held, result))),
         notes=tuple(explain(found, result).why for found in findings if found.kind in _NOTES),
@@ -113,11 +116,16 @@ def _decision(result: Result) -> tuple[str, str, str]:
         return outcome.title, outcome.why, outcome.next_step
     if any(found.kind in ("loss", "breaks") for found in failures):
         failures = [found for found in failures if found.kind != "drop"]
+    if any(found.kind == "beyond_margin" for found in failures):
+        failures = [f for f in failures if f.kind not in ("margin_open", "margin_out_of_reach")]
     wordings = [explain(found, result) for found in failures]
     whys = [each.why for each in wordings[:_IN_THE_SUMMARY]]
     stated = any(found.kind in _STATE_THE_VERDICT for found in failures[:_IN_THE_SUMMARY])
     if comparison and comparison.verdict in ("better", "worse") and not stated:
-        whys.append(claim(comparison, result))
+        if comparison.verdict == "better":
+            whys.insert(0, f"{claim(comparison, result)} But it does not pass.")
+        else:
+            whys.append(claim(comparison, result))
     title = wordings[0].title
     if comparison and failures[0].kind in ("loss", "not_better"):
         title = with_cost(title, comparison)

@@ -209,7 +209,9 @@ def _not_better(found: Finding, result: Result) -> Wording:
     why, title = claim(comparison, result), "Not shown to be better"
     if withheld:
         why += f" The held-out tasks were not looked at: {no_look(withheld[0])}."
-    if "repeatable_gain" in kinds:
+    if comparison.heldout and comparison.heldout.looked:
+        title += " on the held-out tasks"
+    elif "repeatable_gain" in kinds:
         title += ": a gain repeatable on this suite only"
     advice = f"{explain(kinds['advice'], result).why} " if "advice" in kinds else ""
     level = f"Here {p_value(found.p_value or 0)}, and promotion needs p ≤ {found.level:.2g}."
