@@ -5,6 +5,7 @@ import signal
 import pytest
 
 from pytest_convergence.plugin.execute.obstacles import hint_option, obstacle
+from tests.calls.provider import READ, WRITTEN, Provider
 from tests.plugin.project import LOG, is_alive, read_trials, statistics, wait_until
 
 PLUGINS = {
@@ -225,3 +226,32 @@ def test_what_changes_the_whole_process_is_an_obstacle(project, head, fixtures, 
     items, _ = project.pytester.inline_genitems(file)
     assert named in obstacle(items[0]) if named else obstacle(items[0]) is None
     assert hint_option(items, 9) == ("--jobs 9" if named else "--overlap 9")
+
+
+def test_each_task_keeps_its_own_calls_and_a_retry_does_not_pay_again(project):
+    provider = Provider()
+    project.write("convergence.yaml", f"model_hosts: ['{provider.host}']")
+    head = f"""
+        import httpx2
+        tries = []
+        @pytest.fixture(scope="session")
+        async def ask():
+            async with httpx2.AsyncClient(base_url="{provider.url}", trust_env=False) as client:
+                def ask(text):
+                    body = dict(model="gpt-4o-mini", messages=[dict(role="user", content=text)])
+                    return client.post("/v1/chat/completions", json=body)
+                await ask("warm up")
+                yield ask
+        """
+    body = """
+        for turn in range(n + 1): await ask(f"{n} {turn}")
+        if n == 1 and not tries: tries.append(1); raise ConnectionError
+        with trial.judging(): await ask(f"judge {n}")
+        """
+    project.eval(body, tasks=3, head=head, fixtures="ask", kind="async def")
+    run = project.run("--arms a --seeds 1 --overlap 3", process=True)
+    provider.shutdown()
+    provider.server_close()
+    trials = sorted(run.trials, key=lambda trial: trial["task"])
+    assert [trial["tokens"] / (READ + WRITTEN) for trial in trials] == [1, 2, 3]
+    assert len(provider.requests) == run.report["calls"]["sent"] == 1 + 6 + 3
