@@ -12,34 +12,49 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from typing import Any
 
 from pytest_convergence.errors import InputError
 from pytest_convergence.text import one_line
 
+_FURTHER_TOOLS = {
+    "loop": "let a worker improve the system while the gate checks it",
+    "controller": "decide which arms are worth tonight's budget",
+    "supervise": "check a log of an agent's runs for collapse",
+}
 COMMANDS = {
     "init": "write a first eval, settings and a workflow into this project",
+    "report": "draw a saved run again, in any format",
+    "plan": "say what a suite can detect, and what more would cost",
     "compare": "gate results from files: our runs, tables, or other tools' logs",
     "merge": "gate the union of a run's shards",
-    "report": "draw a saved run again, in any format",
     "comment": "post the report on the pull request",
-    "supervise": "check a log of an agent's runs for collapse",
-    "plan": "say what a suite can detect, and what more would cost",
     "history": "show the champions, the archive and the looks left",
-    "controller": "decide which arms are worth tonight's budget",
-    "loop": "let a worker improve the system while the gate checks each change",
+    **_FURTHER_TOOLS,
 }
+_DESCRIPTION = """Tell an eval gain from noise, and catch collapse. The evals run in pytest:
+
+  pytest evals --against main
+  pytest evals --arms control,candidate --seeds 3"""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    further = (f"    {name:<12}{purpose}" for name, purpose in _FURTHER_TOOLS.items())
     parser = argparse.ArgumentParser(
-        prog="convergence", description="Tell an eval gain from noise, and catch collapse."
+        prog="convergence",
+        description=_DESCRIPTION,
+        epilog="\n".join(["further tools:", *further]),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    subparsers = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    subparsers = parser.add_subparsers(
+        title="commands", dest="command", metavar="COMMAND", required=True
+    )
     for name, purpose in COMMANDS.items():
-        subparser = subparsers.add_parser(name, help=purpose, description=purpose)
+        listed: dict[str, Any] = {} if name in _FURTHER_TOOLS else {"help": purpose}
+        subparser = subparsers.add_parser(name, description=purpose, **listed)
         if arguments[:1] == [name]:
             command = import_module(f"pytest_convergence.cli.{name}")
             command.configure(subparser)
