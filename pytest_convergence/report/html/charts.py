@@ -88,9 +88,10 @@ def scatter(result: Result) -> Scatter | None:
     """Each arm's price per trial against its primary metric."""
     primary = result.primary
     measured = {name: arm.metrics for name, arm in result.arms.items() if primary in arm.metrics}
-    prices = (p for p in _PRICES if p != primary and any(m.get(p) for m in measured.values()))
+    shown = {name for each in result.comparisons for name in each.metrics} - {primary}
+    prices = (p for p in _PRICES if p in shown and any(m.get(p) for m in measured.values()))
     price = next(prices, None)
-    if price is None or not result.comparisons:
+    if price is None:
         return None
     estimate = result.comparisons[0].metrics.get(primary)
     rate = bool(estimate and estimate.rate)

@@ -1,1 +1,0 @@
-from pytest_convergence.report.summary.examples import with_examples as with_examples
