@@ -18,6 +18,7 @@ from pytest_convergence.calls import scope
 from pytest_convergence.calls.scope import Role, Scope
 from pytest_convergence.calls.sharing import Sharing
 from pytest_convergence.calls.store import Store
+from pytest_convergence.model.rows import behaviour_of
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.model.trials import CallCounts, Message, ModelCall, Trial, TrialKey
 from pytest_convergence.redaction.secrets import Secrets
@@ -136,6 +137,8 @@ class TrialCalls:
         own = [answer for answer in self._answers if answer.role == "arm"]
         trial.call_counts = _counts(self._answers, self._failed, trial.cost_usd)
         trial.transcript = tuple(self._transcript) or None
+        if trial.output is None:
+            trial.behaviour = behaviour_of(trial)
         trial.replayed |= any(answer.source == "stored" for answer in self._answers)
         if trial.cost_usd is None:
             trial.cost_usd = _whole_sum([answer.cost_usd for answer in own])

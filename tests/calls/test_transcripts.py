@@ -83,6 +83,16 @@ def test_a_conversation_holds_each_turn_once(new_run, ask):
     ]
 
 
+def test_without_an_output_the_answers_tell_behaviours_apart(new_run, ask):
+    run, behaviours = new_run(), []
+    for arm, text in [("control", "old"), ("same", "old"), ("changed", "new")]:
+        seen = run.start(arm)
+        with seen.attempt():
+            ask(text)
+        behaviours.append(run.finish(seen, tool_calls=("search",)).behaviour)
+    assert behaviours[0] == behaviours[1] != behaviours[2]
+
+
 def test_cached_tokens_are_priced_as_such_and_embeddings_count():
     def priced(path, model, usage):
         request = model_request(f"https://api.openai.com/v1{path}", (), f'{{"model": "{model}"}}')
