@@ -183,6 +183,8 @@ def test_the_advice_on_nested_json_leads_to_a_result(write):
     assert "passed=NAME: `info.ok`. For a score, give --column score=NAME: `info.grade`." in advice
     [trial] = read(path, rows="run.cases", columns={"task": "id", "score": "info.grade"}).trials
     assert (trial.task, trial.score) == ("a", 0.7)
+    rows = [{"trial": 0, "key": number, "reward": number / 2} for number in range(2)]
+    assert "task=NAME: `key`." in refusal(write("r.json", rows))
     assert "--" not in refusal(write("r.json", {"accuracy": 0.5}))
     assert "--" not in refusal(write("r.csv", "task,note\na,hello\n"))
 

@@ -17,7 +17,8 @@ _MOST_LISTED = 30
 
 
 def for_task(batch: Batch) -> str:
-    titles = [t for t, cells in flat(batch) if all(map(_is_name, cells))]
+    named = {title: set(cells) for title, cells in flat(batch) if all(map(_is_name, cells))}
+    titles = [title for title, names in named.items() if names != {0}]  # as `trial` often is
     if not titles:
         return OWN_READER
     return f"Say which one it is with --column task=NAME: {listed(titles, _MOST_LISTED)}."
@@ -71,4 +72,4 @@ def _is_rows(value: Any) -> bool:
 
 
 def _is_name(cell: Any) -> bool:
-    return cell not in (None, "") and not isinstance(cell, list | dict | bool)
+    return cell not in (None, "") and not isinstance(cell, list | dict | bool | float)
