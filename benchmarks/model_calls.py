@@ -52,11 +52,11 @@ class Project:
         ignored = shutil.ignore_patterns("convergence-results", "__pycache__", ".*")
         self.root = shutil.copytree(EXAMPLE, folder / "project", ignore=ignored)
         self.server, self.edits = server, 0
-        self.env = {
-            **dict.fromkeys(["SUPPORT_SERVER", "OPENAI_BASE_URL", "LOCAL_BASE_URL"], server.url),
+        self.env = {  # as for a hosted model, which is the scripted one on loopback
+            **dict.fromkeys(["OPENAI_BASE_URL", "LOCAL_BASE_URL"], server.url),
             **dict.fromkeys(["OPENAI_API_KEY", "LOCAL_API_KEY"], "no-key-is-needed"),
             **dict.fromkeys(["XDG_CACHE_HOME", "XDG_DATA_HOME"], str(folder / "cache")),
-            "SUPPORT_MODEL": "scripted",
+            "SUPPORT_MODEL": "gpt-4o-mini",
             "CONVERGENCE_CALLS": str(folder / "calls"),
             "INSPECT_CACHE_DIR": str(folder / "inspect"),
             "INSPECT_LOG_DIR": str(folder / "logs"),

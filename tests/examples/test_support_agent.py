@@ -3,10 +3,13 @@
 import json
 import shutil
 import socket
+import subprocess
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 
+from pytest_convergence.plugin.workers.forking import NO_FORK
 from tests.support import ROOT
 
 pytestmark = pytest.mark.skipif(not find_spec("openai"), reason="needs the openai package")
@@ -25,17 +28,17 @@ def example(pytester, port, monkeypatch):
     folder = shutil.copytree(ROOT / "examples/support_agent", pytester.path / "x", ignore=ignored)
     for path in (folder / "convergence.yaml", folder / "evals/conftest.py"):
         path.write_text(path.read_text("utf-8").replace("8765", str(port.getsockname()[1])))
-    for name in ("SUPPORT_MODEL", "SUPPORT_SERVER"):
-        monkeypatch.delenv(name, raising=False)
+    monkeypatch.delenv("SUPPORT_MODEL", raising=False)
+    monkeypatch.chdir(folder)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    return lambda: pytester.runpytest_subprocess("x/evals", "--arms", "control,candidate")
+    return lambda *options: pytester.runpytest_subprocess("evals", *options)
 
 
 def test_the_shorter_prompt_is_blocked_and_the_other_teams_calls_are_shared(
     example, port, pytester
 ):
     port.close()
-    assert example().ret == 1
+    assert example("--arms", "control,candidate").ret == 1
     results = pytester.path / "x/convergence-results"
     assert not json.loads((results / "report.json").read_bytes())["passed"]
     trials = [json.loads(line) for line in (results / "trials.jsonl").read_bytes().splitlines()]
@@ -45,8 +48,19 @@ def test_the_shorter_prompt_is_blocked_and_the_other_teams_calls_are_shared(
     assert billing[0]["transcript"][1]["messages"][-1]["tool_calls"][0]["name"] == "find_order"
 
 
+def test_one_server_serves_a_commit_and_spawned_workers(example, port, monkeypatch):
+    port.close()
+    monkeypatch.setenv(NO_FORK, "1")
+    for command in ("init -b main", "add -A", "-c user.name=t -c user.email=t@t.test commit -m 1"):
+        subprocess.run(["git", *command.split()], check=True, capture_output=True)
+    shutil.copy("prompts/refunds-short.md", "prompts/refunds.md")
+    assert example("--against", "main", "--jobs", "2").ret == 1
+    report = json.loads(Path("convergence-results/report.json").read_bytes())
+    assert report["verdict"] == "worse" and report["calls"]["shared"] > 100
+
+
 def test_it_sends_nothing_to_another_program_on_its_port(example):
-    result = example()
+    result = example("--arms", "control,candidate")
     assert result.ret == pytest.ExitCode.USAGE_ERROR
     result.stderr.fnmatch_lines(["*port * to be free*"])
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import functools
+from importlib import import_module
 from typing import Any
 
 from pytest_convergence.calls import scope
@@ -60,8 +61,8 @@ async def _call(aiohttp: Any, request: Any) -> Call | None:
 
 def _replay(aiohttp: Any, request: Any, answer: Answer) -> Any:
     """aiohttp has no public way to make a response, and its constructor differs by release."""
-    from multidict import CIMultiDict, CIMultiDictProxy
-
+    multidict = import_module("multidict")  # aiohttp's dependency, not ours
+    headers = multidict.CIMultiDict({"Content-Type": answer.content_type})
     loop = asyncio.get_running_loop()
     content = aiohttp.StreamReader(_NoConnection(), max(2**16, len(answer.body)), loop=loop)
     content.feed_data(answer.body)
@@ -73,7 +74,7 @@ def _replay(aiohttp: Any, request: Any, answer: Answer) -> Any:
         status=200,
         reason="OK",
         content=content,
-        _headers=CIMultiDictProxy(CIMultiDict({"Content-Type": answer.content_type})),
+        _headers=multidict.CIMultiDictProxy(headers),
         _raw_headers=((b"Content-Type", answer.content_type.encode("latin-1")),),
         _url=request.url,
         _real_url=request.url,
