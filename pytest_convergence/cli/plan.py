@@ -94,12 +94,16 @@ def run(args: argparse.Namespace) -> int:
     notes: list[str] = []
     if paths:
         hooks = load_hooks(settings.plugins, root)
+        choices = input_choices(args)
         if saved := open_run(paths[0]):
             if settings == Settings():
                 settings = saved.settings  # this folder has none, so the run is another project's
-            elif settings.gate == Settings().gate:  # these two are mostly given as options
-                settings = replace(settings, gate=saved.settings.gate, margin=saved.settings.margin)
-        trials, found, settings = read_trials(paths, settings, input_choices(args), hooks)
+            # These two are mostly given as options, and nothing is judged here.
+            as_run = replace(settings, gate=saved.settings.gate, margin=saved.settings.margin)
+            trials, found, _ = read_trials(paths, as_run, choices, hooks)
+            settings = as_run if settings.gate == Settings().gate else settings
+        else:
+            trials, found, settings = read_trials(paths, settings, choices, hooks)
         pilot = Pilot.of(trials, found.arms, settings)
         notes += found.notes
         if found.cut or found.stop:

@@ -88,7 +88,7 @@ def content_similarity(
         details={
             "least": min(values),
             "most": max(values),
-            "most_alike": " and ".join(label(written[index].task) for index in ranked[0]),
+            "most_alike": " and ".join(label(written[index].task) for index in shown) or None,
             "twin_share": twin_share,
             "median_length": length,
         },

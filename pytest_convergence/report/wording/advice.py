@@ -17,6 +17,8 @@ def _advice(found: Finding, result: Result) -> Wording:
         return Wording("Too few tasks have a result in both arms to show a change. Add tasks.")
 
     size, more = change_text(abs(found.observed), found.rate), counted(found.count, f"more {noun}")
+    if comparison.heldout:
+        more += ", visible and held out in the present shares" + "," * (found.detail != "no_change")
     if found.detail == "no_change":
         return Wording(f"No change was seen. To find a gain of {size}, add about {more}.")
     change = "gain" if found.observed > 0 else "loss"

@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 from pytest_convergence.model.result import Finding, Result, Signal
-from pytest_convergence.report.wording.base import Wording, words
+from pytest_convergence.report.wording.base import Wording, sentence_case, words
 from pytest_convergence.text import number, quoted
 
 _TITLES = {
     "score_variance": "The scores hardly differ from task to task",
     "output_size_cv": "The outputs are all about one size",
-    "search_utilization": "Search stops early",
+    "search_utilization": "Too little search",
     "content_similarity": "Different tasks get much the same answer",
 }
 _CAUSES = {
-    "worse": "The change made that markedly worse.",
-    "crossed": "That was not so before the change.",
-    "drift": "That has got worse step by step, over this change and the promotions before it.",
-    "total": "So complete a collapse fails, whatever the control does.",
-    "named": "The settings name this signal, so it fails whenever it fires.",
-    "fired": "That is a sign of collapse.",
+    "worse": "{}, markedly more so than before the change.",
+    "crossed": "{}, which was not so before the change.",
+    "drift": "{}, more so with this change and each promotion before it.",
+    "total": "{}. So complete a collapse fails, whatever the control does.",
+    "named": "{}. The settings name this signal, so it fails whenever it fires.",
+    "fired": "{}.",
 }
+_READ_THEM = (
+    "Read the alike outputs under Signals in report.html, and look for a template or a canned "
+    "answer."
+)
 _WARNINGS = {
     "in_both": "the control fired too, and this change did not make it markedly worse",
     "slight": "this change is not shown to have made it markedly worse",
@@ -37,7 +41,12 @@ def _signal(found: Finding, result: Result) -> Wording:
         return Wording(why, "A required signal is unknown", signal.diagnosis)
 
     title = _TITLES.get(name) or f"The signal {quoted(name)} fired"
-    technical = [signal.diagnosis if name in _TITLES else "", _figures(signal)]
+    # A built-in diagnosis says what is wrong, and after a colon gives the figure.
+    what, _, figure = (
+        signal.diagnosis.partition(": ") if name in _TITLES else (signal.diagnosis, "", "")
+    )
+    what = what.removesuffix(".") or title
+    technical = [sentence_case(figure), _figures(signal)]
     if found.control is not None:
         technical.append(f"The control is at {_rounded(found.control)}.")
     if found.detail == "drift":
@@ -46,11 +55,11 @@ def _signal(found: Finding, result: Result) -> Wording:
         technical.append(f"If that is intended, set {quoted(f'signals: {{{name}: false}}')}.")
         if name == "score_variance" and signal.value:
             technical.append("If the judge's scale is narrower, such as 1 to 5, set `score_range`.")
-    what = signal.diagnosis if name not in _TITLES and signal.diagnosis else f"{title}."
     if not found.fails:
-        why, step = f"A warning only, since {_WARNINGS[found.detail]}. {what}", ""
+        why, step = f"A warning only, since {_WARNINGS[found.detail]}. {what}.", ""
     else:
-        why, step = f"{what} {_CAUSES[found.detail]}", next(iter(signal.interventions), "")
+        why = _CAUSES[found.detail].format(what)
+        step = _READ_THEM if signal.examples else next(iter(signal.interventions), "")
     return Wording(why, title, step, " ".join(filter(None, technical)))
 
 
