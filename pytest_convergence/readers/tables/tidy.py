@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from array import array
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -60,12 +61,13 @@ class TidyReader:
         if (first := next(batches, None)) is None:
             return
         self._settle_layout(first)
+        keys = array("q")  # hashes, taken while the trials are in the cache: smaller than a set
         for batch in chain([first], batches):
             for part in self._split(batch):
                 self._add(part)
-        # Sorted hashes take far less memory than a set of the keys.
-        keys = map(hash, map(attrgetter("task", "arm", "seed"), self.source.trials))
-        self.source.distinct = bool(np.diff(np.sort(np.fromiter(keys, np.int64))).all())
+                added = self.source.trials[-len(part.places) :]
+                keys.extend(map(hash, map(attrgetter("task", "arm", "seed"), added)))
+        self.source.distinct = bool(np.diff(np.sort(keys)).all())
         seeded = any(column.field == "seed" for column in self._columns.values())
         ids = [] if seeded or self.source.distinct else self._repeats()
         self._account_for_columns(ids)
