@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -89,7 +90,8 @@ def run_pytest(slot: Slot, request: Request) -> Ran:
     if run and run.run.stop and run.run.stop.kind == "budget":
         raise Ended("BUDGET_SPENT", "What is left of the budget does not pay for the eval.")
     if stray := guard.touched():
-        reason = f"The eval opened {quoted(stray)} in your checkout, not in the tree under test."
+        name = os.path.relpath(stray, workspace.repository.top.resolve())  # a worker may read this
+        reason = f"The eval opened {quoted(name)} in your checkout, not in the tree under test."
         raise Unmeasured(f"{reason} Find it by a relative path.")
     return Ran(_sound(run, done, request), shortcuts.read_notes(last / "notes"), done.seconds)
 
