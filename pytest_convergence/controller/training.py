@@ -13,9 +13,9 @@ from pytest_convergence.controller.experience import WINDOW, Experience, PastArm
 from pytest_convergence.controller.strategies import Experiment, Rung
 from pytest_convergence.errors import InputError
 from pytest_convergence.model.settings import Direction, Section, checked
-from pytest_convergence.readers.cells import column_key
-from pytest_convergence.readers.files import json_values, where
-from pytest_convergence.readers.table import DelimitedFile
+from pytest_convergence.readers.parsing.cells import column_key
+from pytest_convergence.readers.parsing.delimited import DelimitedFile
+from pytest_convergence.readers.parsing.files import json_values, where
 from pytest_convergence.text import listed, quoted, suggestion
 from pytest_convergence.yaml_files import read_yaml
 

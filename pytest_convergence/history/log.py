@@ -15,7 +15,7 @@ from filelock import FileLock
 from pytest_convergence.errors import InputError
 from pytest_convergence.history.entries import FORMAT, Entry
 from pytest_convergence.model.settings import Settings
-from pytest_convergence.readers.files import lines_from_end
+from pytest_convergence.readers.parsing.files import lines_from_end
 from pytest_convergence.store.files import NewerFormatError, decode_stored
 
 NAME = "history.jsonl"

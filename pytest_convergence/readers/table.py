@@ -1,1 +1,0 @@
-from pytest_convergence.readers.parsing.delimited import DelimitedFile as DelimitedFile
