@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from pytest_convergence.loop.evals.suite import Suite
 from pytest_convergence.report.cells import metric_name
 from pytest_convergence.report.console import table_lines
+from pytest_convergence.report.details.tables import Measure, estimate_table
 from pytest_convergence.report.escape import terminal_line
-from pytest_convergence.report.tables import Measure, estimate_table
 from pytest_convergence.store.folder import read_result
 
 
