@@ -7,6 +7,8 @@ GUARDRAILS = 0.0125
 
 # Passing a loss as large as the margin. This takes the place of the suite test.
 MARGIN = 0.05
+# With stored answers, the part of it that is kept for the second chance that a recheck gives.
+MARGIN_RECHECKED = 0.01
 
 # Winning on the visible tasks only earns a look, so it spends none of the budget.
 EARNS_A_LOOK = 0.05

@@ -74,7 +74,7 @@ class MarginTests:
         if self._obstacles or self._cap is None or self._seeds_run >= self._cap:
             return False
         states = {
-            margin_status(sweeps, margin / unit, level=levels.MARGIN, cap=self._cap)
+            margin_status(sweeps, margin / unit, level=self._level, cap=self._cap)
             for _, margin, sweeps, unit in self._tests
         }
         return "open" in states and states <= {"open", "within"}
@@ -83,7 +83,7 @@ class MarginTests:
     def findings(self) -> list[Finding]:
         found = list(self._obstacles)
         for metric, margin, sweeps, unit in () if found else self._tests:
-            test = judge_margin(sweeps, margin / unit, level=levels.MARGIN, cap=self._cap)
+            test = judge_margin(sweeps, margin / unit, level=self._level, cap=self._cap)
             span = _span(metric) or 1
             # A passing run must not show how the held-out tasks did.
             hidden = test.status == "within" and self._pairs.table.heldout[self._pairs.task].any()
@@ -111,6 +111,12 @@ class MarginTests:
         lacking = account.worst_case(pairs, run)
         pairs = lacking.pairs if lacking else pairs
         return pairs.visible() if self.visible_only else pairs
+
+    @property
+    def _level(self) -> float:
+        if self.data.superseded:
+            return levels.MARGIN_RECHECKED
+        return levels.MARGIN - levels.MARGIN_RECHECKED * bool(self.data.table.replayed.any())
 
     @cached_property
     def _cap(self) -> int | None:

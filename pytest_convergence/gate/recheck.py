@@ -24,4 +24,6 @@ def to_recheck(contrast: Contrast) -> Ints:
         if metric := table.metrics.get(name):
             before, after = metric.values[pairs.control], metric.values[pairs.candidate]
             differs |= ~np.isclose(before, after, rtol=1e-12, atol=0, equal_nan=True)
-    return np.intersect1d(pairs.task[stored], pairs.task[differs])
+    tasks = np.intersect1d(pairs.task[stored], pairs.task[differs])
+    # Drawing only those anew would keep every lucky tie, and so make a loss look smaller.
+    return np.unique(pairs.task[stored]) if contrast.margins and len(tasks) else tasks

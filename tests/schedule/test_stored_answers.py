@@ -60,6 +60,12 @@ def test_against_a_baseline_the_candidate_alone_is_rechecked(real):
     assert (played.result.passed, len(played.fresh)) == (not real, 15)
 
 
+def test_under_a_margin_no_lucky_tie_is_kept():
+    outcome = stored_control(lambda n: True, lambda n, arm: n >= 8)
+    played = reusing(suite(30), outcome, margin=0.05)
+    assert (played.result.passed, len(rechecked(played))) == (True, 30)
+
+
 def test_a_pass_that_promotes_nothing_is_not_rechecked():
     assert not reusing(suite(30), stored_control(lambda n: n > 0, lambda n, arm: True)).fresh
 
