@@ -14,9 +14,10 @@ import msgspec
 
 from pytest_convergence.calls import prices, sharing
 from pytest_convergence.calls.apis import Reply
+from pytest_convergence.calls.claims import Release
 from pytest_convergence.calls.request import Request
 from pytest_convergence.calls.scope import Scope
-from pytest_convergence.calls.store import Answer, Claim
+from pytest_convergence.calls.store import Answer
 from pytest_convergence.model.trials import Message, ModelCall
 
 _LONGEST_WAIT = 600.0
@@ -40,7 +41,7 @@ class Call:
         self._status, self._content_type, self._encoding = 0, "", ""
         self._pieces: list[bytes] = []
         self._last_read: float | None = None
-        self._claim: Claim | None = None
+        self._claim: Release | None = None
         self._key: str | None = None
         self._identity, self._number = "", 0
         self._finished = threading.Lock()
@@ -227,9 +228,9 @@ class Call:
 
     def _release(self) -> None:
         _claiming.discard(self)
-        if claim := self._claim:
+        if release := self._claim:
             self._claim = None
-            claim.release()
+            release()
 
     def _add_time(self, seconds: float) -> None:
         if self._scope.role == "arm":

@@ -14,12 +14,10 @@ import zlib
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 
-if TYPE_CHECKING:
-    from filelock import BaseFileLock
+from pytest_convergence.calls import claims
 
 MAX_BYTES = 512 * 2**20
 MAX_ANSWER_BYTES = 16 * 2**20
@@ -34,19 +32,6 @@ class Answer(msgspec.Struct, frozen=True, kw_only=True):
     seconds: float
     run: str
     time: float
-
-
-class Claim:
-    """The right to send a request that others wait for. The system ends it with its process."""
-
-    def __init__(self, lock: BaseFileLock | None) -> None:
-        self._lock = lock
-
-    def release(self) -> None:
-        if self._lock:
-            with suppress(OSError):
-                self._lock.release()
-                Path(self._lock.lock_file).unlink()
 
 
 def store_folder(root: Path) -> Path:
@@ -97,19 +82,13 @@ class Store:
             with suppress(OSError):
                 (self._folder / key).unlink()
 
-    def claim(self, key: str) -> Claim | None:
-        """None while another thread, task or process has it."""
-        from filelock import FileLock, Timeout
-
+    def claim(self, key: str) -> claims.Release | None:
+        """None while another thread, task or process is sending this request."""
         try:
             self._prepare()
-            lock = FileLock(self._folder / f"{key}.lock", thread_local=False)
-            lock.acquire(blocking=False)
-        except Timeout:
-            return None
-        except (OSError, NotImplementedError):  # a file system without locks
-            return Claim(None)
-        return Claim(lock)
+            return claims.claim(f"{self._project}{os.sep}claims", key)
+        except OSError:  # a file system without locks, say
+            return lambda: None
 
     def _prepare(self) -> None:
         if self._written is None:

@@ -33,8 +33,6 @@ class Watcher:
     def warm_up(self) -> None:
         """Load before forking what would cost each worker's first call half a second."""
         if any(name in sys.modules for name in _MODEL_SDKS):
-            import filelock  # noqa: F401
-
             prices.load()
 
     def trial(self, key: TrialKey, *, fresh_seed: bool = False) -> TrialCalls:
