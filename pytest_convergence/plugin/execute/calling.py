@@ -119,7 +119,8 @@ def _plain_parameters(item: pytest.Function) -> dict[str, Any]:
         if len(mark.args) == 2 and mark.kwargs.keys() <= {"ids"}:
             given = mark.args[0]
             names += given.replace(",", " ").split() if isinstance(given, str) else given
-    return {name: params[name] for name in names if name in params}
+    # Other values go through their fixture, which gives each trial a copy.
+    return {n: params[n] for n in names if isinstance(params.get(n), str | int | float)}
 
 
 def _check_returned(result: object) -> None:
