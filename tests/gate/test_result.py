@@ -69,3 +69,10 @@ def test_the_gates_of_an_old_report_gain_their_kind_and_arm():
     result = compare(rows_of({arm: lambda t, s: True for arm in ("a", "b]", "x[b]")}))
     old = replace(result, gates=tuple(replace(gate, kind="", arm="") for gate in result.gates))
     assert with_gate_kinds(old) == result
+
+
+def test_a_pass_names_the_only_metric_that_moved_if_nothing_checks_it():
+    arms = {arm: lambda t, s, x=x: {"passed": True, "own": x} for arm, x in (("a", 9), ("b", 2))}
+    result = compare(rows_of(arms), gate="no-regression")
+    assert "`own` went from 9 to 2" in result.summary
+    assert "`better: higher`" in result.next_step

@@ -169,4 +169,20 @@ def _outcome(comparison: Comparison | None, result: Result) -> Wording:
             if f.kind in ("broken", "fixed", "unconfirmed")
         ]
         why = " ".join([why, *(explain(found, result).why for found in listing[:_IN_THE_SUMMARY])])
+    if result.gate != "none" and (metric := _moved_ungated(comparison, result)):
+        moved = comparison.metrics[metric]
+        before, after = (value_text(x, moved.rate) for x in (moved.control, moved.candidate))
+        return Wording(
+            f"No trial missed. {quoted(metric)} went from {before} to {after}, but has no "
+            "direction, so it was not checked.",
+            title,
+            "To gate on it, give it `better: higher` or `better: lower` under `metrics`.",
+        )
     return Wording(why, title)
+
+
+def _moved_ungated(comparison: Comparison, result: Result) -> str | None:
+    """Where nothing misses, a metric of the user's own may be all that the eval measures."""
+    if result.primary != "passed" or any(arm.missed for arm in result.arms.values()):
+        return None
+    return next((n for n, m in comparison.metrics.items() if m.change in ("higher", "lower")), None)
