@@ -1,18 +1,16 @@
 """What the benchmarks share: the published results, timing a process, and printing a table."""
 
-import csv
-import json
 import os
 import subprocess
 import tempfile
 import time
-from pathlib import Path
 from typing import NamedTuple
 
 from tabulate import tabulate
 
-ROOT = Path(__file__).resolve().parents[1]
-DATA = ROOT.parent / "shared" / "data"
+from tests.published import DATA as DATA
+from tests.published import published as _published
+from tests.support import ROOT as ROOT
 
 
 class Timing(NamedTuple):
@@ -25,11 +23,9 @@ class Timing(NamedTuple):
 
 def published(name):
     """The rows of one published result, or None, saying why, where the data is absent."""
-    if not (DATA / name).is_file():
+    if (rows := _published(name)) is None:
         print(f"Skipping what needs {name}: it is not in ../shared/data.")
-        return None
-    with (DATA / name).open(encoding="utf-8") as file:
-        return list(map(json.loads, file) if name.endswith(".jsonl") else csv.DictReader(file))
+    return rows
 
 
 def timed(command, *, cwd=None, env=None, repeats=1):

@@ -8,7 +8,7 @@ from hypothesis import settings
 from platformdirs import user_cache_dir
 
 import pytest_convergence
-from benchmarks.common import DATA
+from tests.published import DATA
 
 # LangChain brings a pytest plugin that would add a second to every run that a test starts.
 os.environ["PYTEST_ADDOPTS"] = "-p no:langsmith_plugin"

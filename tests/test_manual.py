@@ -1,4 +1,4 @@
-"""The README and the pages that no other test covers: examples run, lists are whole, links lead."""
+"""The pages that no other test covers: examples run, lists are whole, links lead."""
 
 import doctest
 import re
@@ -38,11 +38,6 @@ def follow(name, folder):
         )
         assert ran.returncode == shown[0].startswith("FAILED"), ran.stdout + ran.stderr
         assert set(shown) <= set(ran.stdout.splitlines()), ran.stdout
-
-
-def test_the_readme_shows_its_evals_real_output(tmp_path):
-    (tmp_path / "test_typos.py").write_text(blocks("README.md", "python")[0])
-    follow("README.md", tmp_path)
 
 
 def test_the_tutorial_can_be_followed(tmp_path):

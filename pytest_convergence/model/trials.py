@@ -99,7 +99,7 @@ class Trial(Struct, kw_only=True, omit_defaults=True, gc=False):
     purpose: Purpose | None = None  # of a fresh seed that is not for a suspected break
     reused: bool = False  # taken from a saved run, so not paid for now
     retries: int = 0
-    transient: bool = False  # void through a connection error, 429 or 5xx
+    transient: bool = False  # lost to an outage: void, or errored in another tool's file
     judge_failed: bool = False  # void because its judge failed, so it is unmeasured
     replayed: bool = False  # rests on answers, or is a trial, that an earlier day's run drew
     call_counts: CallCounts | None = None

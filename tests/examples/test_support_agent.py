@@ -1,6 +1,7 @@
 """The support agent, on the real openai package and the server that the example starts."""
 
 import json
+import re
 import shutil
 import socket
 import subprocess
@@ -11,6 +12,8 @@ import pytest
 
 from pytest_convergence.plugin.workers.forking import NO_FORK
 from tests.support import ROOT
+
+README = (ROOT / "README.md").read_text("utf-8")
 
 pytestmark = pytest.mark.skipif(not find_spec("openai"), reason="needs the openai package")
 
@@ -48,13 +51,16 @@ def test_the_shorter_prompt_is_blocked_and_the_other_teams_calls_are_shared(
     assert billing[0]["transcript"][1]["messages"][-1]["tool_calls"][0]["name"] == "find_order"
 
 
-def test_one_server_serves_a_commit_and_spawned_workers(example, port, monkeypatch):
+def test_the_readme_shows_its_real_output_against_main(example, port, monkeypatch):
     port.close()
     monkeypatch.setenv(NO_FORK, "1")
     for command in ("init -b main", "add -A", "-c user.name=t -c user.email=t@t.test commit -m 1"):
         subprocess.run(["git", *command.split()], check=True, capture_output=True)
     shutil.copy("prompts/refunds-short.md", "prompts/refunds.md")
-    assert example("--against", "main", "--jobs", "2").ret == 1
+    result = example("--against", "main", "--jobs", "2")
+    code, console = re.findall(r"```(?:python|console)\n(.*?)```", README, re.DOTALL)
+    assert result.ret == 1 and code in Path("evals/test_support.py").read_text("utf-8")
+    assert set(console.splitlines()[1:]) <= set(result.outlines)
     report = json.loads(Path("convergence-results/report.json").read_bytes())
     assert report["verdict"] == "worse" and report["calls"]["shared"] > 100
 
