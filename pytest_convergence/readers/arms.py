@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -65,6 +66,24 @@ def pick_from_each(
         arm = found[index][0] if renames else _matching(name, found[index], paths[index])
         picks.append(Pick(index, arm, name))
     return _distinct(_told_apart(picks, labels))
+
+
+def left_out(found: Iterable[str], taken: Collection[str]) -> Iterator[str]:
+    """Notes on the arms that are not compared. One that looks like a taken one may be a slip."""
+    by_letters = {_letters(name): name for name in taken}
+    others = [name for name in found if name not in taken]
+    if alike := [name for name in others if _letters(name) in by_letters]:
+        meant = list(dict.fromkeys(by_letters[_letters(name)] for name in alike))
+        yield (
+            f"Rows whose arm is {listed(list(map(repr, alike)))} are left out. If they belong to "
+            f"{listed(meant)}, spell their arm the same way."
+        )
+    if rest := [name for name in others if _letters(name) not in by_letters]:
+        yield f"Arms that are left out: {listed(rest)}."
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold())) or name
 
 
 def _matching(name: str, found: Sequence[str], path: Path) -> str:

@@ -15,7 +15,7 @@ from pytest_convergence.errors import InputError
 from pytest_convergence.model.run import Run
 from pytest_convergence.model.settings import MetricRule, Settings
 from pytest_convergence.model.trials import Trial
-from pytest_convergence.readers.arms import Pick, pick_from_each, pick_from_one
+from pytest_convergence.readers.arms import Pick, left_out, pick_from_each, pick_from_one
 from pytest_convergence.readers.pairing import (
     Arm,
     keep_to_equal_tasks,
@@ -70,6 +70,9 @@ def read_trials(
     for arm in arms:
         refuse_duplicates(arm)
     notes = [f"{quoted(source.path)}: {note}" for source in sources for note in source.notes]
+    for index, found in enumerate(grouped):
+        taken = [pick.found for pick in picks if pick.path == index]
+        notes += [f"{quoted(paths[index])}: {note}" for note in left_out(found, taken)]
     changed, too_many = keep_to_equal_tasks(arms, settings.max_error_rate)
     if changed and not too_many:
         notes.append(f"Not compared, for differing in content between the arms: {changed}.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -26,7 +27,7 @@ class Arm(NamedTuple):
         return next(
             where(source.path, place)
             for source in self.sources
-            for each, place in zip(source.trials, source.places, strict=True)
+            for each, place in zip(source.trials, chain(*source.places), strict=True)
             if each is trial
         )
 
@@ -88,7 +89,8 @@ def _pair_tasks(control: Arm, candidate: Arm) -> tuple[set[str], float]:
             trial.task = names.get(trial.task, trial.task)
         theirs = {names.get(task, task): content for task, content in theirs.items()}
     changed = {task for task, content in theirs.items() if ours.get(task, content) != content}
-    if control.tasks().isdisjoint(map(attrgetter("task"), candidate.trials)):
+    first = candidate.trials[0].task  # nearly always the control's first too
+    if first != control.trials[0].task and control.tasks().isdisjoint(candidate.tasks()):
         left, right = (
             f"{quoted(arm.name)} has {quoted(arm.trials[0].task)} at {arm.place_of(arm.trials[0])}"
             for arm in (control, candidate)

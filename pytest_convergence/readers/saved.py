@@ -32,10 +32,11 @@ def read(source: Source, folder: RunFolder) -> None:
     source.path, source.order = folder.path / TRIALS, run.arms
     trials = [trial for trial, _ in stored_trials(source.path, format_1=folder.format == 1)]
     order = {arm: index for index, arm in enumerate(run.arms)}
-    for index in sorted(range(len(trials)), key=lambda each: order.get(trials[each].arm, 0)):
+    indices = sorted(range(len(trials)), key=lambda each: order.get(trials[each].arm, 0))
+    for index in indices:
         trials[index].reused = True
         source.trials.append(trials[index])
-        source.places.append(index + 1)
+    source.add_places([index + 1 for index in indices])
 
     received = sum(not trial.confirmation for trial in source.trials)
     if run.cut:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+from array import array
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -44,7 +45,8 @@ class Source:
     arm: str  # for trials that name none: the name of the file, or of the folder that was given
     format: str = "a table"  # what it was taken for
     trials: list[Trial] = field(default_factory=list)
-    places: list[Place] = field(default_factory=list)  # of each trial, for messages
+    # Where each trial stands, batch by batch, for messages.
+    places: list[Sequence[Place]] = field(default_factory=list)
     cut: str | None = None  # why the file cannot be trusted, as a clause
     notes: list[str] = field(default_factory=list)
     benchmark: str | None = None  # tells apart the files of a folder, whose task ids overlap
@@ -69,7 +71,11 @@ class Source:
                     self.trials.append(next(trials))
                 except InputError as error:
                     raise InputError(f"{where(self.path, place)}: {error}") from None
-                self.places.append(place)
+            self.add_places([place for place, _ in batch])
+
+    def add_places(self, places: Sequence[Any]) -> None:
+        """Line numbers take a fifth of the memory in an array."""
+        self.places.append(array("q", places) if set(map(type, places)) == {int} else places)
 
     def check_count(self, stated: int | None, found: int, noun: str) -> None:
         """A file with fewer than it says was cut short. One with more is not understood."""

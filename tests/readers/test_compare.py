@@ -84,6 +84,17 @@ def test_which_arm_of_a_file_is_the_control(write, found, settings, expected):
     assert read(path, settings=settings).run.arms == tuple(expected.split())
 
 
+@pytest.mark.parametrize("slip", ["old.", "ｏｌｄ", "o ld", "'old'"])
+def test_arms_that_are_left_out_are_named(write, command, slip):
+    arms = ("old", "new", slip, "third")
+    rows = [{"task": task, "arm": arm, "passed": True} for task in "abc" for arm in arms]
+    ended = command("compare", write("rows.jsonl", rows), "--arms", "old,new", "--json")
+    alike, other = ended.json["run"]["notes"]
+    assert slip in alike
+    assert "belong to `old`" in alike
+    assert other.endswith("left out: `third`.")
+
+
 def test_many_arms_are_listed(write):
     path = write("r.jsonl", rows_of(dict.fromkeys("xyz", strong)))
     assert "--arms, the control first: `x`, `y`, `z`" in refusal(path)

@@ -166,7 +166,7 @@ class TidyReader:
                 self._failed[title] += failures.mark_failures(name, batch.cells[title], values)
         with suppress(InputError):
             source.trials += trials_from_columns(values, primary=source.settings.primary)
-            source.places += places
+            source.add_places(places)
             return
         # One by one, to find the row that is wrong.
         rows = (dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True))
