@@ -58,7 +58,7 @@ def run(args: argparse.Namespace) -> int:
             [*summary_lines(result, color=color, details=args.details), ""]
         ).encode()
     else:
-        content = render(name, result, folder, max_bytes=args.max_bytes)
+        [content] = render([name], result, folder, max_bytes=args.max_bytes)
 
     if args.output:
         _write(args.output, content)

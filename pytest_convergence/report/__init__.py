@@ -15,5 +15,5 @@ def write_reports(result: Result, folder: RunFolder) -> None:
     from pytest_convergence.report.formats import FORMATS, render
     from pytest_convergence.store.files import write_whole
 
-    for name in FORMATS:
-        write_whole(folder.path / f"report.{name}", render(name, result, folder))
+    for name, content in zip(FORMATS, render(FORMATS, result, folder), strict=True):
+        write_whole(folder.path / f"report.{name}", content)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 import msgspec
 
 from pytest_convergence.model.result import Result
+from pytest_convergence.report.details.views import shown
 from pytest_convergence.report.escape import inert_json
-from pytest_convergence.report.markdown import render_markdown
+from pytest_convergence.report.markdown import markdown_of
 
 if TYPE_CHECKING:
     from pytest_convergence.store.folder import RunFolder
@@ -17,13 +19,16 @@ FORMATS = ("json", "md", "html")
 
 
 def render(
-    name: str, result: Result, folder: RunFolder | None, *, max_bytes: int | None = None
-) -> bytes:
-    """The report in one of FORMATS. Without the run's folder, the page has no outputs."""
-    if name == "json":
-        return inert_json(msgspec.json.encode(result)) + b"\n"
-    if name == "md":
-        return render_markdown(result, max_bytes=max_bytes).encode()
-    from pytest_convergence.report.html.page import render_html
+    names: Iterable[str], result: Result, folder: RunFolder | None, *, max_bytes: int | None = None
+) -> Iterator[bytes]:
+    """The report in each of these FORMATS. Without the run's folder, the page has no outputs."""
+    shared = shown(result)
+    for name in names:
+        if name == "json":
+            yield inert_json(msgspec.json.encode(result)) + b"\n"
+        elif name == "md":
+            yield markdown_of(*shared, max_bytes=max_bytes).encode()
+        else:
+            from pytest_convergence.report.html.page import html_of
 
-    return render_html(result, folder.journal if folder else None)
+            yield html_of(*shared, folder.journal if folder else None)

@@ -10,7 +10,7 @@ from pytest_convergence.report import decision, signals
 from pytest_convergence.report.cells import Badge, DisplayTable, metric_name
 from pytest_convergence.report.details import facts, tables
 from pytest_convergence.report.details.notes import notes
-from pytest_convergence.report.details.views import View, views_of
+from pytest_convergence.report.details.views import View, shown
 from pytest_convergence.report.escape import markdown_cell, markdown_code, markdown_text
 from pytest_convergence.report.fit import Block, fit
 from pytest_convergence.report.summary.opening import Opening, opening
@@ -42,8 +42,11 @@ class Rank(IntEnum):
 
 def render_markdown(result: Result, *, max_bytes: int | None = None) -> str:
     """The report in GitHub's markdown, within `max_bytes` of UTF-8 if that is given."""
-    result = decision.informative(result)
-    first, views = opening(result), views_of(result)
+    return markdown_of(*shown(result), max_bytes=max_bytes)
+
+
+def markdown_of(result: Result, views: Sequence[View], *, max_bytes: int | None = None) -> str:
+    first = opening(result, views)
     heading = f"## {_STATUS_SYMBOLS[decision.tone(result)]} {decision.status(result)}"
     headline = markdown_text(f"· {clip(result.headline, _HEADLINE_CHARS)}")
     top = [f"{heading} {headline}", markdown_text(first.why)]
@@ -176,17 +179,17 @@ def _table(section: str, table: DisplayTable, rank: Rank) -> Block:
 
 
 def _line(cells: Sequence[str]) -> str:
-    shown = [
+    texts = [
         f"{_SYMBOLS[cell.tone]} {cell}" if isinstance(cell, Badge) else markdown_cell(cell)
         for cell in cells
     ]
-    return f"| {' | '.join(shown)} |"
+    return f"| {' | '.join(texts)} |"
 
 
-def _long(block: Block, noun: str, shown: int = _OPEN_ROWS) -> Iterator[Block]:
+def _long(block: Block, noun: str, unfolded: int = _OPEN_ROWS) -> Iterator[Block]:
     """A table whose later rows fold away."""
-    rest = block.rows[shown:]
-    yield block._replace(rows=block.rows[:shown])
+    rest = block.rows[unfolded:]
+    yield block._replace(rows=block.rows[:unfolded])
     yield _folded(block._replace(rows=rest), counted(len(rest), noun))
 
 

@@ -75,7 +75,7 @@ class Journal:
         self._may_be_torn = True
         self._secrets = Secrets()
         for trial, length in stored_trials(path, format_1=format_1):
-            self._keep(trial, length)
+            self._keep(trial, length, has_text(trial))
 
     def extend(self, trials: Iterable[Trial]) -> None:
         for batch in batches(trials):
@@ -99,7 +99,9 @@ class Journal:
     def _write(self, trials: list[Trial]) -> None:
         if self._withholds:
             trials = list(map(without_captured_text, trials))
-        trials = [redacted(trial, self._secrets) for trial in trials]
+        with_text = any(map(has_text, trials))
+        if with_text:
+            trials = [redacted(trial, self._secrets) for trial in trials]
         lines = list(map(_flat, trials, self._secrets.encode_each(trials)))
         if self._may_be_torn:
             os.truncate(self.path, self._size)
@@ -108,10 +110,10 @@ class Journal:
             file.write(b"\n".join(lines) + b"\n")
         self._may_be_torn = False
         for trial, line in zip(trials, lines, strict=True):
-            self._keep(trial, len(line) + 1)
+            self._keep(trial, len(line) + 1, with_text)
 
-    def _keep(self, trial: Trial, length: int) -> None:
-        if has_text(trial) and (light := _without_long_text(trial)):
+    def _keep(self, trial: Trial, length: int, with_text: bool) -> None:
+        if with_text and (light := _without_long_text(trial)):
             trial = light
             self._offsets[trial.key] = self._size
         self.trials.append(trial)

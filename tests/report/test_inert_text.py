@@ -76,9 +76,10 @@ def assert_inert(result):
     assert set(shown.tags) <= OUR_TAGS
     assert shown.tags.count("h2") == 1
     assert not LINKED_BY_GITHUB.search(shown.prose)
-    for name in FORMATS:
-        assert not COMMAND_OR_ESCAPE.search(render(name, result, None).decode().replace("\x7f", ""))
-    page = render("html", result, None).decode()
+    files = dict(zip(FORMATS, map(bytes.decode, render(FORMATS, result, None)), strict=True))
+    for text in files.values():
+        assert not COMMAND_OR_ESCAPE.search(text.replace("\x7f", ""))
+    page = files["html"]
     assert (page.count("<h1"), page.count("</script"), page.count("<img")) == (1, 2, 0)
     lines = summary_lines(result, color=False, details=True)
     assert not COMMAND_OR_ESCAPE.search("\n".join(lines))

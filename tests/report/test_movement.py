@@ -54,7 +54,10 @@ def test_broken_tasks_stand_out_among_flaky_ones(steady):
 
 def test_a_steady_break_is_regressed_and_one_miss_only_varied():
     comparison = compared(lambda t, s: True, lambda t, s: t != 0 and (t, s) != (1, 1))
-    assert tally(comparison, "passed") == "1 regressed (`t000`). 1 more only varied."
+    assert (
+        tally(comparison, movements(comparison, "passed"))
+        == "1 regressed (`t000`). 1 more only varied."
+    )
     assert comparison.regressed == 2
 
 
@@ -71,7 +74,7 @@ def test_fresh_seeds_outrank_the_planned_ones():
 def test_with_one_seed_only_a_lopsided_change_names_tasks():
     even = compared(lambda t, s: t < 17, lambda t, s: t >= 17, tasks=40, seeds=1)
     assert counts(even) == {"fell": 17, "rose": 23}
-    assert "40 varied" in tally(even, "passed")
+    assert "40 varied" in tally(even, movements(even, "passed"))
     lopsided = compared(lambda t, s: t < 37, lambda t, s: t >= 37, tasks=40, seeds=1)
     assert counts(lopsided) == {"regressed": 37, "rose": 3}
 

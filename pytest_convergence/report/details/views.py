@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from pytest_convergence.model.result import Comparison, Result, Signal
 from pytest_convergence.report.cells import DisplayTable
-from pytest_convergence.report.decision import leader
+from pytest_convergence.report.decision import informative, leader
 from pytest_convergence.report.details import facts, tables
 from pytest_convergence.report.signals import signal_table
 from pytest_convergence.report.tasks import listing
+from pytest_convergence.report.tasks.movement import Moved, movements
 from pytest_convergence.text import quoted
 
 
@@ -35,10 +37,14 @@ class View:
         return self.result.signals.get(self.comparison.control, {}) if self.comparison else {}
 
     @cached_property
+    def moved(self) -> list[Moved]:
+        return movements(self.comparison, self.result.primary) if self.comparison else []
+
+    @cached_property
     def tasks(self) -> listing.Listing:
         source = self.comparison or self.result.arms[self.arm]
         if isinstance(source, Comparison):
-            found = listing.compared(source, self.result.primary)
+            found = listing.compared(source, self.result.primary, self.moved)
         else:
             found = listing.alone(self.arm, source)
         if not source.rows_omitted:
@@ -70,9 +76,16 @@ class View:
         return tables.miss_table(arm.buckets if arm else ())
 
 
-def views_of(result: Result) -> list[View]:
-    """One for each candidate, the deciding one first, or else one of the only arm."""
+class Shown(NamedTuple):
+    """What every format starts from. Formats that share one work out its tables only once."""
+
+    result: Result  # without what says nothing
+    views: list[View]  # of each candidate, the deciding one first, or else of the only arm
+
+
+def shown(result: Result) -> Shown:
+    result = informative(result)
     leading = leader(result)
     ordered = sorted(result.comparisons, key=lambda each: each is not leading)
     compared = [View(result, each.candidate, each) for each in ordered]
-    return compared or [View(result, name) for name in result.arms]
+    return Shown(result, compared or [View(result, name) for name in result.arms])

@@ -29,7 +29,7 @@ def explorer(
     Only tasks that are listed are read from the journal: no held-out one is.
     """
     fresh: dict[str, list[Trial]] = defaultdict(list)
-    for trial in journal.trials if journal else ():
+    for trial in journal.trials if journal and result.trials.confirmation else ():
         if trial.confirmation:
             fresh[trial.task].append(trial)
     listed = [[_extended(v, e, fresh[e.row.task]) for e in v.tasks.entries] for v in views]

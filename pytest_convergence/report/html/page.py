@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pytest_convergence.model.metrics import USAGE_METRICS
@@ -11,7 +11,7 @@ from pytest_convergence.report import cells, decision, signals
 from pytest_convergence.report.cells import Badge, metric_name
 from pytest_convergence.report.details import facts, tables
 from pytest_convergence.report.details.notes import notes
-from pytest_convergence.report.details.views import views_of
+from pytest_convergence.report.details.views import View, shown
 from pytest_convergence.report.escape import terminal_line
 from pytest_convergence.report.html import charts
 from pytest_convergence.report.html.explorer import explorer
@@ -27,15 +27,17 @@ _DATA_TAG = b'<script type="application/json" id="data">'
 
 def render_html(result: Result, journal: Journal | None = None) -> bytes:
     """The page. The journal supplies the outputs, tool calls and messages of its trials."""
-    result = decision.informative(result)
-    views = views_of(result)
+    return html_of(*shown(result), journal)
+
+
+def html_of(result: Result, views: Sequence[View], journal: Journal | None) -> bytes:
     data, omissions = explorer(result, views, journal)
     page = render_page(
         _TEMPLATE,
         scripts=_SCRIPTS,
         title=terminal_line(f"{decision.status(result)}: {result.headline}"),
         result=result,
-        first=opening(result),
+        first=opening(result, views),
         notes=notes(result),
         views=views,
         candidates=_candidates(result) if len(result.comparisons) > 1 else [],

@@ -100,10 +100,11 @@ def embedded_trials(
             omissions.append(f"Trials past the first {MAX_TRIALS:,} show only how they ended.")
             break
         budgets.setdefault(key, budget)
+    tasks = {task for task, _, _ in budgets}
     found = {
-        key: trial
+        (trial.task, trial.arm, trial.seed): trial
         for trial in journal.trials
-        if (key := (trial.task, trial.arm, trial.seed)) in budgets and not trial.heldout
+        if trial.task in tasks and not trial.heldout
     }
 
     secrets, withheld = Secrets(), result.run.withhold_transcripts

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from pytest_convergence.model.result import Answer, Comparison, Example, Result
@@ -11,6 +12,7 @@ from pytest_convergence.report.cells import metric_name
 from pytest_convergence.report.details import facts, tables
 from pytest_convergence.report.details.facts import Facts
 from pytest_convergence.report.details.notes import notes
+from pytest_convergence.report.details.views import View
 from pytest_convergence.report.tasks.listing import lone_tally, tally
 from pytest_convergence.report.tasks.movement import worse_in
 from pytest_convergence.text import counted, listed, quoted
@@ -34,9 +36,9 @@ class Opening(NamedTuple):
     command: str  # reruns the first example
 
 
-def opening(result: Result) -> Opening:
+def opening(result: Result, views: Sequence[View]) -> Opening:
     """As much as fits. Notes take room before the second example does."""
-    step, said, warned = _next_step(result), _facts(result), notes(result)
+    step, said, warned = _next_step(result), _facts(result, views), notes(result)
     command = rerun_command(result, result.examples[0].task) if result.examples else ""
     quotes = [lines for each in result.examples if (lines := _example(each, result))]
     room, each = (
@@ -65,14 +67,14 @@ def _next_step(result: Result) -> str:
     return result.next_step or ("" if result.deciding else next(filter(None, reasons), ""))
 
 
-def _facts(result: Result) -> Facts:
+def _facts(result: Result, views: Sequence[View]) -> Facts:
     leading = decision.leader(result)
     same_system = result.passed and result.run.against and not result.run.against.changed
     has_figures = not same_system and result.verdict != "not-verified"
     lines = {
         "Change": _change(result, leading) if leading and has_figures else "",
         "Cost": _cost(result, leading),
-        "Tasks": _tasks(result, leading) if has_figures else "",
+        "Tasks": _tasks(result, leading, views) if has_figures else "",
         "Margin": leading.margin.sentence if leading and leading.margin else "",
         "Preference": leading.preference.sentence if leading and leading.preference else "",
         "Candidates": _candidates(result) if len(result.comparisons) > 1 else "",
@@ -123,10 +125,10 @@ def _change(result: Result, comparison: Comparison) -> str:
     )
 
 
-def _tasks(result: Result, comparison: Comparison | None) -> str:
+def _tasks(result: Result, comparison: Comparison | None, views: Sequence[View]) -> str:
     if comparison is None:
         return next((lone_tally(arm) for arm in result.arms.values() if arm.rows), "")
-    moved = tally(comparison, result.primary) if comparison.rows else ""
+    moved = tally(comparison, views[0].moved) if comparison.rows else ""
     metric = comparison.verdict != "worse" and decision.failed_metric(result, comparison)
     if metric and (labels := [row.label for row in worse_in(comparison, metric)]):
         worse = f"{len(labels):,} got worse in {metric_name(metric)}"

@@ -12,7 +12,7 @@ from pytest_convergence.model.result import Arm, Comparison, LoneRow, TaskRow
 from pytest_convergence.report import cells
 from pytest_convergence.report.cells import DisplayTable, metric_name, table
 from pytest_convergence.report.decision import LEAST_LATENCY_MS
-from pytest_convergence.report.tasks.movement import Movement, follows_passes, movements
+from pytest_convergence.report.tasks.movement import Moved, Movement, follows_passes
 from pytest_convergence.text import listed, quoted
 
 _SYMBOLS = {"passed": "✓", "missed": "✗", "errored": "!", "void": "∅", None: "–"}
@@ -52,9 +52,8 @@ class Listing(NamedTuple):
         )
 
 
-def tally(comparison: Comparison, primary: str) -> str:
+def tally(comparison: Comparison, moved: Sequence[Moved]) -> str:
     """'2 regressed (`a`, `b`), 1 fixed (`c`). 4 more only varied.'"""
-    moved = movements(comparison, primary)
     clear = []
     for kind in (Movement.REGRESSED, Movement.FIXED):
         if labels := [each.row.label for each in moved if each.movement == kind]:
@@ -109,8 +108,8 @@ def with_chips(listing: Listing) -> DisplayTable:
     return DisplayTable([*headers, "Seeds"], lines, [*numeric, False], caption)
 
 
-def compared(comparison: Comparison, primary: str) -> Listing:
-    moved, by_passes = movements(comparison, primary), follows_passes(comparison, primary)
+def compared(comparison: Comparison, primary: str, moved: Sequence[Moved]) -> Listing:
+    by_passes = follows_passes(comparison, primary)
     used = {name for row in comparison.rows for name, means in row.metrics.items() if any(means)}
     own = _counters(name for name in comparison.metrics if name in used)
     usage = [name for name in USAGE_METRICS if name in comparison.metrics and name in used]
