@@ -6,12 +6,14 @@ Only evals see these under those names, so other tests keep any fixture of their
 from __future__ import annotations
 
 import copy
+import dataclasses
 from collections.abc import Collection
 from typing import Any
 
 import pytest
 
 from pytest_convergence.plugin import RECORDER
+from pytest_convergence.plugin.collect.slots import SLOT
 
 
 def providers(names: Collection[str], wide: Collection[str]) -> dict[str, str]:
@@ -30,6 +32,7 @@ def _parameter(scope: Any) -> Any:
     return serve
 
 
+_convergence_task = _parameter("function")
 _convergence_arm = _parameter("function")
 _convergence_seed = _parameter("function")
 _convergence_arm_wide = _parameter("session")
@@ -37,11 +40,37 @@ _convergence_seed_wide = _parameter("session")
 
 
 @pytest.fixture
-def _convergence_task(request: pytest.FixtureRequest) -> Any:
-    # A copy, or what one arm adds to a list in the entry would reach the other.
-    return copy.deepcopy(request.param)
-
-
-@pytest.fixture
 def _convergence_trial(request: pytest.FixtureRequest) -> Any:
     return request.node.stash[RECORDER]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_fixture_setup(request: pytest.FixtureRequest) -> None:
+    """Or what one trial adds to a task's list of messages would reach the other arms and seeds."""
+    if hasattr(request, "param") and request.scope == "function" and SLOT in request.node.stash:
+        request.param = _copied(request.param, {})
+
+
+def _copied(value: Any, copies: dict[int, Any]) -> Any:
+    """A deep copy of plain data. Clients, models and other objects stay shared."""
+    kind = type(value)
+    if id(value) in copies:
+        return copies[id(value)]
+    if kind is tuple:
+        return tuple(_copied(each, copies) for each in value)
+    if kind not in (list, dict, set) and not _is_record(value):
+        return value
+    own = copies[id(value)] = copy.copy(value)
+    if kind is list:
+        own[:] = [_copied(each, copies) for each in value]
+    elif kind is not set:
+        fields = own if kind is dict else vars(own)
+        fields.update({name: _copied(each, copies) for name, each in fields.items()})
+    return own
+
+
+def _is_record(value: Any) -> bool:
+    """A dataclass that compares by value, or a pydantic model."""
+    kind = type(value)
+    is_data = dataclasses.is_dataclass(kind) or hasattr(kind, "model_fields")
+    return is_data and hasattr(value, "__dict__") and kind.__eq__ is not object.__eq__
