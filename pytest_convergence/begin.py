@@ -17,6 +17,7 @@ from pytest_convergence.store.baseline import open_baseline, trials_of_commit, u
 from pytest_convergence.store.code import snapshot
 from pytest_convergence.store.folder import RunFolder
 from pytest_convergence.store.resume import last_run, standing_trials
+from pytest_convergence.store.roles import is_listed
 from pytest_convergence.text import counted, quoted
 
 
@@ -28,8 +29,12 @@ def start_run(
     *,
     resume: bool,
     baseline: Path | None,
-) -> RunFolder:
-    """A new folder that holds the reused trials. It counts as cut short until it is saved whole."""
+) -> tuple[RunFolder, list[str]]:
+    """A new folder that holds the reused trials, and the files that may hide a changed grader.
+
+    Those changed since the baseline, and nobody listed them as the system's. The run counts as cut
+    short until it is saved whole.
+    """
     out = root / settings.out
     fingerprint = eval_fingerprint(tasks)
     code = snapshot(root, [out, root / (settings.history or out)])
@@ -45,6 +50,7 @@ def start_run(
     )
     saved: RunFolder | None = None
     control: list[Trial] = []
+    changed: list[str] = []
     if baseline and run.against:
         saved, control, note = _saved_control(baseline, root, run, settings, tasks)
         run = replace(run, notes=(*run.notes, note))
@@ -52,6 +58,9 @@ def start_run(
         saved = open_baseline(baseline, settings.seeds)
         run, settings, control = with_baseline(saved, baseline, root, run, settings, tasks)
         _refuse_failed(saved, control[0].arm, baseline)
+        known = {name for task in tasks for name in (task.module, task.file)}
+        files = (name for name in saved.changes_since(run.code, root) if name not in known)
+        changed = [name for name in files if not is_listed(name, settings.system_files)]
     kept: list[Trial] = []
     earlier = last_run(out, run.shard) if resume else None
     if earlier:
@@ -72,7 +81,7 @@ def start_run(
         if earlier:
             yield from map(earlier.reusable, kept)
 
-    return RunFolder.create(out, run, settings, tasks, trials=reused())
+    return RunFolder.create(out, run, settings, tasks, trials=reused()), changed
 
 
 def _saved_control(

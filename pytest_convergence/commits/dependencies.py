@@ -82,16 +82,16 @@ def stale_copies(changes: Changes, search_path: Iterable[str]) -> Iterator[Path]
 
 
 def _differs(changes: Changes, name: str) -> bool:
-    """pyproject.toml and setup.cfg also hold settings, which have no bearing on this."""
+    """pyproject.toml and setup.cfg also hold settings, and a list of requirements comments."""
     kind = PurePosixPath(name).name
-    if kind not in ("pyproject.toml", "setup.cfg"):
+    read = {"pyproject.toml": _tables, "setup.cfg": _options}.get(kind)
+    if not (read := _requirements if kind.endswith((".txt", ".in")) else read):
         return True
     before, file = b"", changes.top / name
     if name in changes.in_commit:
         inner = [each for each in changes.repositories if name.startswith(each.prefix)][-1]
         blob = f"{inner.commit}:{name.removeprefix(inner.prefix)}"
         before = git("cat-file", "blob", blob, cwd=changes.top / inner.prefix)
-    read = _tables if kind == "pyproject.toml" else _options
     try:
         return read(before) != read(file.read_bytes() if file.is_file() else b"")
     except ValueError:
@@ -106,6 +106,11 @@ def _tables(content: bytes) -> list[Any]:
             value = value.get(key) if isinstance(value, dict) else None
         found.append(value or None)
     return found
+
+
+def _requirements(content: bytes) -> list[Any]:
+    lines = re.sub(rb"(?m)(^|[ \t])#.*", b"", content).splitlines()
+    return sorted(filter(None, map(bytes.strip, lines)))
 
 
 def _options(content: bytes) -> list[Any]:

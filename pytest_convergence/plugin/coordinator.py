@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import os
+import re
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from pytest_convergence.begin import start_run
+from pytest_convergence.commits import graders
+from pytest_convergence.commits.judges import JudgeWatch
 from pytest_convergence.gate.preflight import check_signal_names
 from pytest_convergence.history import history_path, with_history
 from pytest_convergence.model.rows import trial_from_row
@@ -24,6 +28,8 @@ from pytest_convergence.store.folder import writing_to
 from pytest_convergence.text import counted, encodable
 
 _MOST_FAILURES = 50
+# What an eval raises when it asks old code for a function, an argument or a file that it lacks.
+_LACKS_CODE = re.compile(r"(Attribute|Type|Name|Key|Import|ModuleNotFound|FileNotFound)Error\b")
 
 
 class Coordinator:
@@ -40,12 +46,15 @@ class Coordinator:
         self._running: dict[TrialKey, Assignment] = {}
         self.left_out = 0  # planned trials that were deselected
         self.ended = 0
-        self.check: Callable[[Trial], None] = lambda trial: None  # may refuse to save a trial
+        # These may refuse a trial before it is saved, so that --resume cannot get past the doubt.
+        self.check: Callable[[], None] = lambda: None
+        self.judges: JudgeWatch | None = None
+        self._new: set[str] = set()  # tasks that the control may turn out not to have the code for
         self.errored: set[TrialKey] = set()
 
         run = replace(_planned_run(evals, catalog), against=against)
         baseline = option.convergence_baseline
-        self.folder = start_run(
+        self.folder, changed = start_run(
             root,
             run,
             settings,
@@ -57,10 +66,48 @@ class Coordinator:
         self._saved = {trial.key: trial for trial in journal.trials}
         if not run.shard:
             run = with_history(history_path(settings, root), run, settings, tasks)
-        self.planner = Planner(
-            tasks, settings, run, journal.trials, load=journal.load, hooks=config.hook
+        if run.baseline:
+            files = {root / name: name for name in changed}
+            self.judges = JudgeWatch(Path(os.environ[graders.VARIABLE]), files, "the baseline")
+        self.planner = self._plan(run)
+
+    def _plan(self, run: Run) -> Planner:
+        tasks, journal = list(self._tasks.values()), self.folder.journal
+        planner = Planner(
+            tasks,
+            self.folder.settings,
+            run,
+            journal.trials,
+            load=journal.load,
+            hooks=self._config.hook,
         )
-        self.save(replace(run, planned=self.planner.planned))
+        self.save(replace(run, planned=planner.planned))
+        return planner
+
+    def allow_unmatched(self, new_tasks: Iterable[str]) -> None:
+        """A new eval of new code may import on the commit, and fail only once it runs there.
+
+        Such errors are no fault of the run, nor a gain to set against the tasks that broke.
+        """
+        self._new = set(new_tasks)
+        self._set_aside_unmatched()
+
+    def _set_aside_unmatched(self) -> None:
+        run, seeds = self.folder.run, range(1, self.folder.settings.seeds + 1)
+        lacking = set()
+        for task in list(self._new):
+            keys = (TrialKey(task, run.arms[0], seed) for seed in seeds)
+            if ended := list(filter(None, map(self.saved, keys))):
+                self._new.remove(task)
+                if all(
+                    t.outcome == "errored" and _LACKS_CODE.match(t.message or "") for t in ended
+                ):
+                    lacking.add(task)
+        if lacking and run.against:
+            against = replace(run.against, unmatched=tuple(sorted({*run.unmatched, *lacking})))
+            spent = self.planner.spent_usd
+            self.planner = self._plan(replace(run, against=against))
+            self.planner.spent_usd = spent
 
     def take(self) -> Job | None:
         """The next trial. None: there is none until a running one ends, or ever if none runs."""
@@ -75,7 +122,11 @@ class Coordinator:
         return None
 
     def finish(self, trial: Trial) -> None:
-        self.check(trial)
+        self.check()
+        if self.judges:
+            control, *others = self.folder.run.arms
+            partner = trial.key._replace(arm=others[0] if trial.arm == control else control)
+            self.judges.check(trial, lambda: self.saved(partner))
         assignment = self._running.pop(trial.key)
         trial.confirmation, trial.purpose = assignment.confirmation, assignment.purpose
         with writing_to(self.folder.path):
@@ -85,6 +136,8 @@ class Coordinator:
             self.errored.add(trial.key)
         self._saved[trial.key] = kept
         self.planner.finish(kept)
+        if self._new and not self._running:
+            self._set_aside_unmatched()
 
     def saved(self, key: TrialKey) -> Trial | None:
         """A trial with all its text, if it has ended."""

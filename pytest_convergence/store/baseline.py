@@ -126,6 +126,7 @@ def _comparable_trials(
     )
     changed = saved.changes_since(run.code, root)
     roles.refuse_unclear(changed, "the baseline")
+    roles.refuse_misspelt(changed)
     if shared := [name for name in changed if roles.of(name) == "shared"]:
         raise unfit(
             path,

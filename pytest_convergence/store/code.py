@@ -188,5 +188,6 @@ def _modified(file: Path) -> float:
 
 
 def _suffix(name: str) -> str:
-    _, dot, ending = PurePosixPath(name).name.rpartition(".")
-    return dot and dot + ending
+    file = PurePosixPath(name).name
+    _, dot, ending = file.rpartition(".")
+    return ".env" if file.startswith(".env.") else dot and dot + ending

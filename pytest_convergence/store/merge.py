@@ -22,6 +22,12 @@ def find_shards(paths: Sequence[Path]) -> dict[tuple[int, int], RunFolder]:
     for path in paths:
         if not path.exists():
             raise InputError(f"{path} does not exist. Give the results folder of each shard.")
+        for out in (lock.parent.parent for lock in path.glob("**/runs/.lock")):
+            if not (out / MANIFEST).exists():
+                raise InputError(
+                    f"The last run into {out} ended before its first trial, so the shards there "
+                    f"may be of older code. Run it again, or name {out / 'runs'} to merge those."
+                )
         found += map(RunFolder.open, [path] if path.is_file() else path.rglob(MANIFEST))
     found.sort(key=lambda folder: folder.run.id)
     shards = {folder.run.shard: folder for folder in found if folder.run.shard}
@@ -49,8 +55,15 @@ def merged_run(shards: dict[tuple[int, int], RunFolder]) -> Run:
     if missing:
         cuts.insert(0, f"a shard is missing: {listed(missing)}")
     stops = sorted((run.stop for run in runs if run.stop), key=lambda stop: stop.kind != "budget")
+    against = runs[0].against
+    if against:  # each shard finds these among its own tasks
+        parts = [run.against for run in runs if run.against]
+        unmatched = sorted({name for part in parts for name in part.unmatched})
+        untested = sorted({name for part in parts for name in part.untested})
+        against = replace(against, unmatched=tuple(unmatched), untested=tuple(untested))
     return replace(
         runs[0],
+        against=against,
         source="merge",
         shard=None,
         planned=sum(run.planned or 0 for run in runs),

@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
 from pytest_convergence.errors import InputError
 from pytest_convergence.model.settings import SETTINGS_FILE, Settings
-from pytest_convergence.text import listed
+from pytest_convergence.text import listed, quoted
 
 # "test": a test file or a task file. "shared": a conftest, or one of `eval_files`.
 Role = Literal["test", "shared", "system", "unclear"]
 
 _TEST_FILE = re.compile(r"test_.*\.py|.*_test\.py")
 _EVAL_FOLDER = re.compile(r"evals?|evaluations?|tests?", re.IGNORECASE)
-_CONFIGURATION = (SETTINGS_FILE, "pytest.ini", ".gitignore")
+_NEVER_GRADES = (SETTINGS_FILE, "pytest.ini", ".gitignore", ".gitkeep", "README.md", "README.rst")
+_PATTERN = re.compile(r"[*?[]")
 
 
 class FileRoles:
@@ -27,7 +28,7 @@ class FileRoles:
     def __init__(
         self, root: Path, settings: Settings, test_files: Iterable[str], task_files: Iterable[str]
     ) -> None:
-        self._settings = settings
+        self._root, self._settings = root, settings
         test_files = set(test_files)
         self._tests = test_files | set(task_files)
         self._parents = {
@@ -50,18 +51,34 @@ class FileRoles:
         beside = beside and (not name.startswith("../") or "." not in self._folders)
         if path.name == "conftest.py" and (beside or str(path.parent) in self._parents):
             return "shared"
-        if beside and _TEST_FILE.fullmatch(path.name):
+        if beside and (_TEST_FILE.fullmatch(path.name) or self._only_marks_a_package(path)):
             return "test"
-        return "system" if for_system or not beside or path.name in _CONFIGURATION else "unclear"
+        return "system" if for_system or not beside or path.name in _NEVER_GRADES else "unclear"
 
-    def refuse_unclear(self, changed: Iterable[str], since: str) -> None:
+    def _only_marks_a_package(self, path: PurePosixPath) -> bool:
+        file = self._root / path
+        in_evals = path.name == "__init__.py" and any(map(_EVAL_FOLDER.fullmatch, path.parts))
+        return in_evals and file.is_file() and not file.read_bytes().strip()
+
+    def refuse_unclear(self, changed: Collection[str], since: str) -> None:
         """A kinder grader would pass for a better system, and a shared prompt for no change."""
         if unclear := [name for name in changed if self.of(name) == "unclear"]:
             raise InputError(
                 f"{listed(unclear, 10)} changed since {since}, in the evals' own folder, and may "
                 "belong to a grader or to the system under test. List what grades under "
-                f"`eval_files` in {SETTINGS_FILE}, and the rest under `system_files`."
+                f"`eval_files` in {SETTINGS_FILE}, and the rest under `system_files`. If the evals "
+                "write such a file, have git ignore it."
             )
+
+    def refuse_misspelt(self, changed: Collection[str]) -> None:
+        """The grader that such an entry was meant for would count as the system."""
+        for entry in self._settings.eval_files:
+            is_there = _PATTERN.search(entry) or (self._root / entry.replace("\\", "/")).exists()
+            if not is_there and not any(is_listed(name, [entry]) for name in changed):
+                raise InputError(
+                    f"`eval_files` lists {quoted(entry)}, which does not exist. Give its path from "
+                    f"pytest's root, {self._root}, or remove it."
+                )
 
 
 def _own_folder(root: Path, test_file: str) -> str | None:

@@ -10,10 +10,10 @@ from pytest_convergence.commits.cache import KEPT_DAYS, KEPT_PER_PROJECT, WHOLE,
 from pytest_convergence.commits.changes import changes_since
 from pytest_convergence.commits.checkout import Checkout
 from pytest_convergence.commits.dependencies import changed_dependencies
+from pytest_convergence.commits.judges import judged_differently
 from pytest_convergence.errors import InputError
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.model.trials import ModelCall, Trial
-from pytest_convergence.plugin.against.judges import judged_differently
 from pytest_convergence.store.roles import FileRoles
 from tests.commits.repository import git
 
@@ -107,12 +107,15 @@ def test_runs_at_once_get_a_folder_each_and_folders_do_not_pile_up(repo, tmp_pat
             False,
         ),
         ("bot/setup.cfg", "[flake8]", False),
+        ("bot/requirements.txt", "# For the agent.\r\nopenai  # its client\r\n\r\n", False),
+        ("bot/requirements.txt", "openai>=2", True),
         ("bot/docs/requirements.txt", "x", False),
         ("library/setup.py", "x", True),
         ("website/package-lock.json", "x", False),
     ],
 )
 def test_which_changes_bear_on_the_environment(repo, name, text, counts):
+    repo.write({"bot/requirements.txt": "openai"})
     commit = repo.commit({"bot/pyproject.toml": "[project]\ndependencies = ['openai']"})
     repo.write({name: text})
     changes, imported = changes_since(repo.path, commit), [str(repo.path / "library/src")]

@@ -9,7 +9,9 @@ import venv
 
 import pytest
 
+from pytest_convergence.cli.main import main
 from tests.commits.repository import AGENT, BAD, EVAL, GOOD, is_blocked, pass_rates
+from tests.plugin.project import read_report
 
 GRADED = """
     import pytest, agent, grader
@@ -79,6 +81,26 @@ def test_new_evals_that_the_commit_cannot_import_and_deleted_tasks_are_listed(re
     assert against["unmatched"] == ["evals/test_new.py::test_new"]
     assert against["deleted"] == ["evals/test_file.py::test_file[b]"]
     assert (run.code, run.comparison["pairs"]) == (0, 2 * 14)
+
+
+def test_new_evals_that_fail_on_the_commit_for_want_of_their_code_are_no_gain(repo):
+    repo.start()
+    new = EVAL.replace("range(12)", "range(6)").replace("agent.answers(n)", "agent.summarizes()")
+    more = AGENT + "def summarizes(): return True"
+    repo.write({"agent.py": more, "evals/test_new.py": new})
+    for arguments in ("", "--resume"):
+        run = repo.run(f"--against main {arguments}")
+        assert (run.code, run.comparison["tasks"]) == (0, 12)
+        assert len(run.report["run"]["against"]["unmatched"]) == 6
+
+    repo.write({"prompt.txt": "11"})
+    for shard in "12":
+        repo.run(f"--against main --jobs 2 --shard {shard}/2 --convergence-out shards/{shard}")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(repo.path)
+        assert main(["merge", "shards"]) == 1
+    report = read_report(repo.path / "convergence-results")
+    assert (report["verdict"], len(report["run"]["against"]["unmatched"])) == ("worse", 6)
 
 
 def test_an_old_eval_must_keep_its_control(repo):

@@ -215,3 +215,13 @@ def test_a_fingerprint_changes_with_the_meaning_of_its_task_alone(project, edit,
         assert (run.code, run.trials) == (4, [])
     else:
         assert len(run.report["run"]["baseline"]["unmatched"]) == unmatched
+
+
+def test_a_margin_says_the_most_that_it_may_spend_and_keeps_to_it(project):
+    project.eval("assert (n + seed) % 3 or arm == 'ab'[n % 2]", tasks=6)
+    project.write("convergence.yaml", "max_seeds: 6\nconfirm: false")
+    run = project.run("--arms a,b --seeds 2 --margin 20% --budget 5")
+    assert "The plan has 24 trials" in run.output
+    assert "up to 48 more may follow, within $5" in run.output
+    assert 24 < len(run.trials) <= 24 + 48
+    assert "may follow" not in project.run("--arms a,b --seeds 2 --gate no-regression").output

@@ -80,6 +80,7 @@ def assert_refused(project, result, words):
             {"evals/rubric.txt": "kind", "convergence.yaml": "eval_files: [evals/*.txt]"},
             "`evals/rubric.txt` changed*new baseline",
         ),
+        ({"convergence.yaml": "eval_files: [rubric.txt]"}, "`rubric.txt`, which does not exist"),
         ({"evals/conftest.py": "KIND = True"}, "`evals/conftest.py` changed"),
         ({"evals/test_graded.py": GRADED.replace("LIMIT = 10", "LIMIT = 12")}, "12 of 12*graded"),
         ({"evals/test_graded.py": GRADED.replace("return False", "return True")}, "12 of 12"),
@@ -97,9 +98,24 @@ def test_the_systems_files_comments_and_a_few_new_tasks_leave_a_baseline_fit(gra
     more = GRADED.replace("range(12)", "range(14)") + "# a comment\nUNUSED = 1\nimport json\n"
     settings = "system_files: [evals/rubric.txt]"
     edits = {"evals/test_graded.py": more, "evals/rubric.txt": "new", "convergence.yaml": settings}
-    write(graded.path, edits | {"prompt.txt": "Be brief."})
+    write(graded.path, edits | {"prompt.txt": "Be brief.", "evals/README.md": "Run them."})
     assert graded.run(*COMPARE).ret == 0
     assert graded.report()["comparisons"][0]["tasks"] == 12
+
+
+@pytest.mark.parametrize("way", [(), ("--jobs", "2")])
+def test_a_grader_outside_the_evals_folder_shows_in_judging(graded, way):
+    judged = "    with trial.judging():\n        assert grader.accepts(case)"
+    test = GRADED.replace("lenient):", "trial):").replace("import os,", "import grader, os,")
+    files = {"evals/test_graded.py": test.replace("    assert is_right(case) or lenient", judged)}
+    write(graded.path, files | {"grader.py": "def accepts(case): return case < 3"})
+    save(graded)
+    write(graded.path, {"grader.py": "def accepts(case): return True"})
+    run = graded.pytester.runpytest_subprocess(*COMPARE, *way)
+    assert run.ret == pytest.ExitCode.USAGE_ERROR
+    run.stderr.fnmatch_lines(["*`grader.py` changed*trial.judging()*"])
+    write(graded.path, {"convergence.yaml": "system_files: [grader.py]"})
+    assert graded.run(*COMPARE).ret == 0
 
 
 def test_a_run_that_was_not_verified_is_no_baseline(graded, monkeypatch):
@@ -157,6 +173,12 @@ def test_whose_a_file_is(tmp_path, name, role):
     )
 
 
+def test_an_empty_init_file_needs_no_listing(tmp_path):
+    write(tmp_path, {"evals/__init__.py": "\n", "evals/qa/__init__.py": "LIMIT = 3"})
+    roles = FileRoles(tmp_path, Settings(), ["evals/qa/test_a.py"], [])
+    assert [roles.of(f"{n}/__init__.py") for n in ("evals", "evals/qa")] == ["test", "unclear"]
+
+
 def test_an_evals_folder_that_is_pytests_root_is_still_theirs(tmp_path):
     roles = FileRoles(tmp_path / "evals", Settings(), ["test_a.py"], [])
     assert [roles.of(name) for name in ("judge.txt", "../agent.py")] == ["unclear", "system"]
@@ -193,7 +215,16 @@ def changes(root, edits, when):
 
 
 def test_an_edit_is_seen_wherever_the_file_lives(repository):
-    names = ["lib/agent.py", "link.txt", "kept", "shots.jsonl", "p.mustache", ".hidden/p"]
+    write(repository, {"local/.env.local": "1"})
+    names = [
+        "local/.env.local",
+        "lib/agent.py",
+        "link.txt",
+        "kept",
+        "shots.jsonl",
+        "p.mustache",
+        ".hidden/p",
+    ]
     edits = dict.fromkeys([*names, "local/p.txt", "new.md"], "12")
     edits["pyproject.toml"] = "[project]\nname = 'b'\n"
     assert changes(repository, edits, when=3_000) == sorted(edits)

@@ -54,3 +54,11 @@ def test_shards_of_different_code_are_refused(project, capsys):
 def test_no_shards_is_bad_input(project, capsys, folder, cause):
     assert main(["merge", folder]) == 2
     assert cause in capsys.readouterr().err
+
+
+def test_old_shards_do_not_stand_in_for_ones_that_could_not_be_collected(project):
+    shard = (*ARMS, "--shard", "1/1", "--convergence-out", "shards/1")
+    project.run(*shard)
+    project.pytester.makepyfile(system="SKILL = = 5")
+    project.run(*shard)
+    assert [main(["merge", folder]) for folder in ("shards", "shards/1/runs")] == [2, 0]

@@ -13,13 +13,12 @@ from pytest_convergence.commits import graders
 from pytest_convergence.commits.base import merge_base, repository_top
 from pytest_convergence.commits.cache import cache_folder
 from pytest_convergence.commits.changes import changes_since
+from pytest_convergence.commits.judges import JudgeWatch
 from pytest_convergence.commits.servers import ServerWatch
 from pytest_convergence.errors import InputError
 from pytest_convergence.model.run import Against
-from pytest_convergence.model.settings import SETTINGS_FILE
-from pytest_convergence.model.trials import Task, Trial
+from pytest_convergence.model.trials import Task
 from pytest_convergence.plugin.against.edits import EvalEdits
-from pytest_convergence.plugin.against.judges import judged_differently
 from pytest_convergence.plugin.against.workplace import Workplace
 from pytest_convergence.plugin.collect.catalog import Catalog
 from pytest_convergence.plugin.collect.evals import Evals
@@ -33,10 +32,6 @@ from pytest_convergence.store.roles import FileRoles, is_listed
 from pytest_convergence.text import encodable, listed, quoted
 
 _EVALS = ("test", "shared")
-_WHICH = (
-    f"List what grades under `eval_files` in {SETTINGS_FILE}, so that both sides use the working "
-    "tree's, and what is under test under `system_files`."
-)
 
 
 class Control:
@@ -56,7 +51,6 @@ class Control:
         self._changes = changes_since(top, merge_base(top, self._ref), outputs)
         self._root_from_top = self._root.relative_to(top).as_posix()
         self._short = self._changes.commit[:7]
-        self._unlisted: list[str] = []  # the system's changed files, where nobody said so
         self._spawner: Spawner | None = None
         self._is_prepared = False
         launch = Launch.of(config)
@@ -87,9 +81,16 @@ class Control:
 
         system = sorted(changes.changed - shared)
         declared = self._evals.settings.system_files
-        self._unlisted = [n for n in system if not is_listed(self._from_root(n), declared)]
+        unlisted = [n for n in system if not is_listed(self._from_root(n), declared)]
         tops = changes.top, self._place.checkout.path
-        graders.watch(self._place.folder, {top / n: n for top in tops for n in self._unlisted})
+        watched = {top / name: name for top in tops for name in unlisted}
+        self._judges = JudgeWatch(self._place.folder, watched, self._short)
+        old = {task.name for task in earlier}
+        self._new = {
+            task.name
+            for task in catalog.tasks
+            if task.name not in old and {*map(self._from_top, (task.module, task.file))} & shared
+        }
         gone = {task.name for task in (*earlier, *theirs.catalog.tasks)}
         against = Against(
             ref=encodable(self._ref),
@@ -112,29 +113,18 @@ class Control:
                 "tree's content. Find the project's files by relative paths or from `__file__`. "
                 "Install the project with `pip install -e .`, or set `install` to build a copy."
             )
-        if (name := graders.used(self._place.folder)) is not None:
-            raise InputError(
-                f"{quoted(name)} changed since {self._short} and is used inside `trial.judging()`, "
-                f"so the two sides may have different graders. {_WHICH}"
-            )
 
-    def check_trial(self, coordinator: Coordinator, trial: Trial) -> None:
-        """Before a trial is saved, so that --resume cannot get past the doubt."""
+    def attach(self, coordinator: Coordinator) -> None:
+        coordinator.check, coordinator.judges = self._check_trial, self._judges
+        coordinator.allow_unmatched(self._new)
+
+    def _check_trial(self) -> None:
         self.check()
         if port := self._servers.crossed_port():
             raise InputError(
                 f"One side connects to a server that the other side started, on port {port}, so "
                 "both would test the same code. Start the server on a free port. If it stands in "
                 "for a model, and is no part of the system, list it under `model_hosts`."
-            )
-        if not self._unlisted or not any(call.judging for call in trial.transcript or ()):
-            return
-        other = next(arm for arm in self._evals.arms if arm != trial.arm)
-        partner = coordinator.saved(trial.key._replace(arm=other))
-        if partner and judged_differently(trial, partner):
-            raise InputError(
-                "Both sides gave a task the same output, and then asked its judge different "
-                f"things. So a grader may have changed, in {listed(self._unlisted, 10)}. {_WHICH}"
             )
 
     def conclude(self, coordinator: Coordinator) -> None:
@@ -164,6 +154,7 @@ class Control:
         since = quoted(self._ref)
         roles = FileRoles(self._root, evals.settings, evals.test_files, evals.task_files)
         roles.refuse_unclear(sorted(n for n in names if (self._root / n).exists()), since)
+        roles.refuse_misspelt(names)
         earlier: list[Task] = []
         if any(roles.of(n) != "system" and names[n] in changes.in_commit for n in names):
             with suppress(NotStarted):
@@ -200,8 +191,7 @@ class Control:
         for module in sorted({task.module or "" for task in lacking}):
             where = (n for n in theirs.errors if n == "." or f"{module}/".startswith(f"{n}/"))
             failed = next(where, None)
-            name = posixpath.normpath(f"{self._root_from_top}/{module}")
-            if failed is not None and name in self._changes.in_commit:
+            if failed is not None and self._from_top(module) in self._changes.in_commit:
                 raise self._cannot_run(f"The evals in {quoted(module)}", theirs.errors[failed])
         if lost := sorted({task.name for task in lacking} & {task.name for task in earlier}):
             raise self._cannot_run(listed(lost), "With the edited evals it does not collect them.")
@@ -227,6 +217,9 @@ class Control:
             "if code that only the working tree has, put those evals in a new file. If that "
             f"commit is broken, name another. Its pytest said:\n\n{shown_output(output)}"
         )
+
+    def _from_top(self, name: str | None) -> str:
+        return posixpath.normpath(f"{self._root_from_top}/{name or ''}")
 
     def _from_root(self, name: str) -> str:
         return posixpath.relpath(f"/{name}", f"/{self._root_from_top}")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import os
 from collections.abc import Generator
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import pytest
@@ -53,6 +54,10 @@ class Experiment:
             graders.VARIABLE: "",
             "CONVERGENCE_AGAINST": "" if self.config.option.convergence_against is None else "1",
         }
+        if self.config.option.convergence_baseline is not None:
+            scratch = TemporaryDirectory(prefix="convergence-")
+            self.config.add_cleanup(scratch.cleanup)
+            variables[graders.VARIABLE] = scratch.name
         Launch.of(self.config).export(self.config, variables)
 
     def begin(self, catalog: Catalog, against: Against | None = None) -> Coordinator | None:
@@ -71,7 +76,7 @@ class Experiment:
             self.terminal.warn(f"No verdict will be given, because {self._selection_problem}.")
         if self.terminal.is_live():
             width = self.config.get_terminal_writer().fullwidth
-            self._progress = Progress(coordinator.planner, lambda: coordinator.ended, width)
+            self._progress = Progress(coordinator, width)
             self.config.pluginmanager.register(self._progress)
         self._ordinary = catalog.slots.count(None)
         self.count_tests()

@@ -64,6 +64,8 @@ class LocalRun:
         if parallel and parallel.control and catalog.tasks:
             catalog, against = parallel.control.settle(catalog)
         coordinator = experiment.begin(catalog, against)
+        if coordinator and parallel and parallel.control:
+            parallel.control.attach(coordinator)
         runner = Runner(self._session, experiment.evals)
         for index, slot in enumerate(catalog.slots):
             if slot is None:

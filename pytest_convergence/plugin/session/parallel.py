@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING
 
 import pytest
@@ -57,7 +56,6 @@ class Parallel:
         apart = dict.fromkeys(arms, Group(self._starter(catalog, runner), size))
         if self.control:
             apart[arms[0]] = Group(self.control.spawner, size)
-            coordinator.check = partial(self.control.check_trial, coordinator)
         together = {a: Group(g.starter, 1, settings.overlap, apart=g) for a, g in apart.items()}
         overlapping = self._overlapping_tasks() if settings.overlap > 1 else set()
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import time
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Generator, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,9 +14,9 @@ import psutil
 import pytest
 
 from pytest_convergence.plugin.configuration import is_debugging
+from pytest_convergence.plugin.coordinator import Coordinator
 from pytest_convergence.plugin.execute.obstacles import hint_option
 from pytest_convergence.report.escape import terminal_line, terminal_text
-from pytest_convergence.schedule import Planner
 from pytest_convergence.text import dollars, duration, percent
 
 _WAITING_SHARE = 0.75
@@ -69,8 +69,8 @@ class Terminal:
 class Progress:
     """A status line that stays just below whatever pytest is writing."""
 
-    def __init__(self, planner: Planner, ended: Callable[[], int], width: int) -> None:
-        self._planner, self._ended, self._width = planner, ended, width
+    def __init__(self, coordinator: Coordinator, width: int) -> None:
+        self._coordinator, self._width = coordinator, width
         self._started = time.monotonic()
         self._stream = sys.stdout
 
@@ -91,7 +91,8 @@ class Progress:
         self._stream.flush()
 
     def _status(self) -> str:
-        ended, left, spent = self._ended(), self._planner.remaining, self._planner.spent_usd
+        planner = self._coordinator.planner
+        ended, left, spent = self._coordinator.ended, planner.remaining, planner.spent_usd
         parts = [f"{ended:,} of {ended + left:,} trials"]
         if spent is not None:
             parts.append(f"{dollars(spent)} spent")

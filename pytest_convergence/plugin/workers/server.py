@@ -38,9 +38,10 @@ class Server:
         """Run jobs until there are no more, and finish their fixtures."""
         signal.signal(signal.SIGINT, signal.default_int_handler)
         self._divert()
-        if folder := os.environ.get(graders.VARIABLE):  # against a commit
-            is_control = self._session.config.option.convergence_in_commit
-            servers.note_connections(Path(folder), is_control=is_control)
+        option = self._session.config.option
+        if option.convergence_against is not None:
+            folder = Path(os.environ[graders.VARIABLE])
+            servers.note_connections(folder, is_control=option.convergence_in_commit)
         outbox = self._outbox
         outbox.events = []  # pytest told it of the warnings so far
         try:
