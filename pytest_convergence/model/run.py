@@ -33,6 +33,7 @@ class Against(Struct, frozen=True, kw_only=True):
 
     ref: str
     commit: str
+    arm: str = "default"  # which both sides ran
     changed: tuple[str, ...] = ()  # the system's files that differ
     uncommitted: tuple[str, ...] = ()  # those among `changed` and `changed_evals`
     changed_evals: tuple[str, ...] = ()  # both sides ran the working tree's
@@ -84,6 +85,7 @@ class Run(Struct, frozen=True, kw_only=True):
     clean: bool = False  # the project had no uncommitted change
     withhold_transcripts: bool = False  # what is written may be published
     command: tuple[str, ...] = ()  # pytest's arguments without the selection of tests
+    options: dict[str, str] = {}  # digests of the values given to the project's own options
 
     @property
     def unmatched(self) -> tuple[str, ...]:

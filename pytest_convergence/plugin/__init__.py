@@ -65,6 +65,15 @@ def pytest_note_captured_streams(early_config: pytest.Config, args: list[str]) -
         Launch.of(early_config).note_inherited_files()
 
 
+# Once the conftests have added their options.
+@pytest.hookimpl(trylast=True, specname="pytest_load_initial_conftests")
+def pytest_note_options(
+    early_config: pytest.Config, parser: pytest.Parser, args: list[str]
+) -> None:
+    if options.compares(args) and options.value_in(args, "worker") is None:
+        Launch.of(early_config).note_options(early_config.known_args_namespace, parser, args)
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_cmdline_main(config: pytest.Config) -> int | None:
     if _RESTART not in config.stash:

@@ -22,6 +22,7 @@ from pytest_convergence.plugin.collect.catalog import Catalog, Job, blank_row
 from pytest_convergence.plugin.collect.evals import Evals
 from pytest_convergence.plugin.configuration import chosen_shard, given_path
 from pytest_convergence.plugin.execute.timeouts import timeout_message
+from pytest_convergence.plugin.launch import Launch
 from pytest_convergence.plugin.options import without_selection
 from pytest_convergence.schedule import Assignment, Planner
 from pytest_convergence.store.folder import writing_to
@@ -211,6 +212,7 @@ def _planned_run(evals: Evals, catalog: Catalog) -> Run:
         arms=tuple(arm for arm in evals.arms if arm not in skipped),
         shard=chosen_shard(config),
         skipped_arms=skipped,
+        options=Launch.of(config).options,
         subset=catalog.deselected,
         notes=tuple(filter(None, notes)),
         command=tuple(map(encodable, without_selection(typed, config.option.file_or_dir))),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -20,6 +21,7 @@ class Launch:
         self.environment = dict(os.environ)
         self.path = list(sys.path)
         self.own_files: set[FileId] = set()  # open, and not by the project
+        self.options: dict[str, str] = {}
         self.note_inherited_files()
 
     @classmethod
@@ -35,6 +37,19 @@ class Launch:
         for name, value in variables.items():
             patch.setenv(name, value)
         self.environment.update(variables)
+
+    def note_options(self, early: Namespace, parser: pytest.Parser, args: list[str]) -> None:
+        """Digests of what was given to the options that conftests add, such as a --model."""
+        from hashlib import sha256
+
+        given, defaults = vars(parser.parse_known_args(args)), {}
+        with suppress(pytest.UsageError):  # one is required
+            defaults = vars(parser.parse_known_args([]))
+        self.options = {
+            name: sha256(ascii(value).encode()).hexdigest()[:12]
+            for name, value in given.items()
+            if name not in early and ascii(value) != ascii(defaults.get(name))
+        }
 
     def note_inherited_files(self) -> None:
         """The shell's, and the files that pytest has put in place of the standard streams."""

@@ -13,6 +13,7 @@ from pytest_convergence.model.settings import Settings
 from pytest_convergence.model.trials import Task, Trial
 from pytest_convergence.redaction.secrets import Secrets
 from pytest_convergence.store.folder import RunFolder
+from pytest_convergence.store.resume import changed_options
 from pytest_convergence.store.roles import FileRoles
 from pytest_convergence.text import counted, listed, quoted
 
@@ -97,12 +98,21 @@ def trials_of_commit(
         arm = saved.run.arms[0]
     elif saved.run.clean and saved.run.commit == run.against.commit:
         own = saved.run.arms[1:] if saved.run.baseline or saved.run.against else saved.run.arms
-        asked = [name for name in own if name in run.arms] or own
+        asked = [name for name in own if name in (*run.arms, run.against.arm)] or own
         if len(asked) > 1:
             raise unfit(path, "it has several arms of that commit")
         arm = asked[0]
     else:
         raise unfit(path, "it is of another commit, or of one with uncommitted changes")
+    # Where the settings name no arms, a lone arm's name is only a label.
+    other_arm = not saved.run.against and run.against.arm not in ("default", arm)
+    params = Secrets().scrub(settings).arms.get(run.arms[0])
+    if (
+        other_arm
+        or changed_options(saved.run, run)
+        or (saved.settings.arms.get(arm) or {}) != (params or {})
+    ):
+        raise unfit(path, "it ran another arm, or with other params or options")
     trials, _ = _comparable_trials(saved, arm, path, root, run, settings, tasks)
     return [trial for trial in trials if not trial.transient]
 

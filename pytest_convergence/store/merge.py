@@ -12,7 +12,7 @@ from pytest_convergence.model.run import Run
 from pytest_convergence.model.trials import Trial, TrialKey
 from pytest_convergence.store.code import differing_files
 from pytest_convergence.store.folder import MANIFEST, RunFolder
-from pytest_convergence.store.resume import changed_settings
+from pytest_convergence.store.resume import changed_options, changed_settings
 from pytest_convergence.text import listed
 
 
@@ -102,5 +102,6 @@ def _differences(first: RunFolder, second: RunFolder) -> list[str]:
     return [
         *(name for name, value in facts(first).items() if value != facts(second)[name]),
         *changed_settings(first.settings, second.settings, first.run.arms),
+        *changed_options(first.run, second.run),
         *differing_files(first.run.code, second.run.code),
     ]

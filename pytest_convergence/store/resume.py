@@ -39,6 +39,13 @@ def changed_settings(before: Settings, now: Settings, arms: Sequence[str]) -> li
     ]
 
 
+def changed_options(before: Run, now: Run) -> list[str]:
+    """Those that can choose the system: the project's own, and the arm against a commit."""
+    names = sorted({name for name, _ in before.options.items() ^ now.options.items()})
+    other_arm = before.against and now.against and before.against.arm != now.against.arm
+    return [f"--{name.replace('_', '-')}" for name in names + ["arms"] * bool(other_arm)]
+
+
 def standing_trials(
     saved: RunFolder, root: Path, run: Run, settings: Settings, tasks: Sequence[Task]
 ) -> tuple[list[Trial], str]:
@@ -53,6 +60,8 @@ def standing_trials(
         changes.append(f"{counted(edited, 'task')} changed")
     if keys := changed_settings(saved.settings, settings, sorted(arms)):
         changes.append(f"the settings changed ({listed(keys)})")
+    if saved.format > 1 and (keys := changed_options(saved.run, run)):
+        changes.append(f"the options changed ({listed(keys)})")
     if (saved.run.against and saved.run.against.commit) != (run.against and run.against.commit):
         changes.append("the control is another commit")
     if changes:

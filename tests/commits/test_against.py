@@ -185,3 +185,12 @@ def test_outside_a_repository_or_in_another_user_s_it_says_which(repo, monkeypat
     repo.start()
     monkeypatch.setenv("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1")
     assert "safe.directory" in repo.project.run("shop --against main").output
+
+
+def test_saved_trials_of_one_arm_do_not_serve_another(repo):
+    by_name = EVAL.replace("agent.answers(n)", "n < {'small': 3, 'large': 12}[trial.arm]")
+    repo.start({"evals/test_it.py": by_name, "convergence.yaml": "arms: {small: , large: }"})
+    repo.run("--against main --arms small --convergence-out saved")
+    run = repo.run("--against main --arms large --baseline saved")
+    assert pass_rates(run) == [1, 1] and not any(trial.get("reused") for trial in run.trials)
+    assert "`--arms`" in repo.run("--against main --arms small --resume").output

@@ -70,3 +70,26 @@ def test_a_unittest_case_under_a_modules_marker_is_an_ordinary_test(project, arg
     )
     run = project.run(f"-s {arguments}")
     assert (run.code, run.output.count("parsed")) == (0, 1)
+
+
+def test_what_a_trial_changes_in_its_parameters_reaches_no_other(project):
+    project.write(
+        "test_eval.py",
+        """
+        import dataclasses, threading, pytest
+
+        @dataclasses.dataclass
+        class Case:
+            turns: list
+            client: object
+
+        CLIENT = threading.Lock()
+
+        @pytest.mark.convergence
+        @pytest.mark.parametrize("case, entry", [(Case(["hi"], CLIENT), {"turns": ["hi"]})])
+        def test_it(case, entry):
+            case.turns.append(entry.pop("turns").pop())
+            assert case.turns == ["hi", "hi"] and case.client is CLIENT
+        """,
+    )
+    assert project.run("--arms a,b --gate no-regression").endings() == {("passed", None)}

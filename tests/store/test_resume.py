@@ -67,3 +67,17 @@ def test_staging_a_file_and_changing_the_gate_change_no_trial(project):
     subprocess.run(["git", "add", "system.py"], check=True)
     assert project.run(*ARMS, "--resume", "--gate", "none").ret == 0
     assert project.calls == []
+
+
+def test_another_value_of_the_projects_own_option_is_another_system(project):
+    project.pytester.makeconftest("""
+        import os
+        def pytest_addoption(parser):
+            parser.addoption("--model", default="large")
+            parser.getgroup("ours").addoption("--label", default=os.urandom(8).hex())
+        """)
+    project.run("--arms", "main")
+    assert project.run("--arms", "main", "--resume", "--model=large", "-v").ret == 0
+    refused = project.run("--arms", "main", "--resume", "--model", "small")
+    assert (refused.ret, project.calls) == (4, [])
+    refused.stderr.fnmatch_lines(["*options changed (`--model`)*"])

@@ -22,7 +22,7 @@ from pytest_convergence.plugin.against.edits import EvalEdits
 from pytest_convergence.plugin.against.workplace import Workplace
 from pytest_convergence.plugin.collect.catalog import Catalog
 from pytest_convergence.plugin.collect.evals import Evals
-from pytest_convergence.plugin.configuration import is_debugging
+from pytest_convergence.plugin.configuration import arm_of_both_sides, is_debugging
 from pytest_convergence.plugin.coordinator import Coordinator
 from pytest_convergence.plugin.launch import Launch
 from pytest_convergence.plugin.workers.messages import Collected
@@ -95,6 +95,7 @@ class Control:
         against = Against(
             ref=encodable(self._ref),
             commit=changes.commit,
+            arm=arm_of_both_sides(self._evals.config, self._evals.settings) or "default",
             changed=_names(system),
             uncommitted=_names(changes.uncommitted),
             changed_evals=_names(shared),
