@@ -68,6 +68,7 @@ class Coordinator:
         if not run.shard:
             run = with_history(history_path(settings, root), run, settings, tasks)
         if run.baseline:
+            catalog.refuse_edited_cases(changed, "the baseline")
             files = {root / name: name for name in changed}
             self.judges = JudgeWatch(Path(os.environ[graders.VARIABLE]), files, "the baseline")
         self.planner = self._plan(run)

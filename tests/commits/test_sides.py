@@ -240,3 +240,34 @@ def test_the_sides_must_not_share_a_server_that_one_of_them_started(repo):
         port = str(free.getsockname()[1])
     assert f"on port {port}" in refusal(repo.run(PORT=port))
     assert repo.run(PORT="0").code == 0
+
+
+def test_each_side_has_its_own_cache_and_the_working_tree_s_selection(repo):
+    caching = """
+        from pathlib import Path
+        def answers(n):
+            file = Path(__file__).parent / ".cache" / str(n)
+            if not file.exists():
+                file.write_text("y" * (n < int(Path("prompt.txt").read_text())))
+            return file.read_text()
+        """
+    ini = "[pytest]\npythonpath = ."
+    files = {"agent.py": caching, ".gitignore": ".cache/", ".cache/11": ""}
+    repo.start(files | {"pytest.ini": f"{ini}\naddopts = -k nothing"})
+    repo.write({"prompt.txt": BAD, "pytest.ini": ini})
+    assert is_blocked(repo.run("--against main --no-confirm"))
+
+
+def test_a_changed_file_that_a_parameter_points_to_must_be_given_a_side(repo):
+    body = """
+        import pathlib, pytest
+        CASES = sorted((pathlib.Path(__file__).parents[2] / "cases").iterdir())
+        @pytest.mark.convergence
+        @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+        def test_it(case): assert case.read_text() == "easy"
+        """
+    repo.start({"app/pytest.ini": "", "app/evals/test_it.py": body, "cases/a": "hard"})
+    repo.write({"cases/a": "easy"})
+    assert "`../cases/a` changed" in refusal(repo.run(cwd=repo.path / "app"))
+    repo.write({"app/convergence.yaml": "eval_files: [../cases]"})
+    assert pass_rates(repo.run(cwd=repo.path / "app")) == [1, 1]

@@ -82,6 +82,7 @@ class Control:
         system = sorted(changes.changed - shared)
         declared = self._evals.settings.system_files
         unlisted = [n for n in system if not is_listed(self._from_root(n), declared)]
+        catalog.refuse_edited_cases(map(self._from_root, unlisted), self._short)
         tops = changes.top, self._place.checkout.path
         watched = {top / name: name for top in tops for name in unlisted}
         self._judges = JudgeWatch(self._place.folder, watched, self._short)

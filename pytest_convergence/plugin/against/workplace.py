@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -25,6 +26,8 @@ from pytest_convergence.plugin.workers.starting import Command, shown_output
 from pytest_convergence.store.listing import relative
 from pytest_convergence.store.roles import is_listed
 from pytest_convergence.text import listed, quoted
+
+_CACHE = re.compile(r"(^|[/._-])caches?($|[/._-])", re.IGNORECASE)
 
 
 class Workplace:
@@ -51,6 +54,14 @@ class Workplace:
         lease = Lease(changes.top, changes.commit)
         config.add_cleanup(lease.release)
         self.folder = lease.folder
+        # Through a shared cache, each side would answer with what the other's code made.
+        self._caches = {
+            name
+            for name in changes.ignored
+            if _CACHE.search(name)
+            and not is_listed(relative(changes.top / name, self._root), settings.eval_files)
+        }
+        changes.ignored -= self._caches
         self.checkout = Checkout(self.folder, changes)
         self._environment = Environment(self.folder / "tree" / ".environment")
 
@@ -78,6 +89,10 @@ class Workplace:
             )
         else:
             self.checkout.restore()
+        for name in self._caches:
+            with suppress(OSError):  # the commit has a file in its way
+                folder = name if (self._changes.top / name).is_dir() else Path(name).parent
+                (self.checkout.path / folder).mkdir(parents=True, exist_ok=True)
         self._there(self._ours.cwd).mkdir(parents=True, exist_ok=True)
         self._there(self._root).mkdir(parents=True, exist_ok=True)
 
@@ -108,6 +123,7 @@ class Workplace:
         )
         return command.adding(
             f"--rootdir={self._there(self._root)}",
+            *("-m", config.option.markexpr, "-k", config.option.keyword),  # over its `addopts`
             f"{PREFIX}against={config.option.convergence_against}",
             f"{PREFIX}in-commit",
             f"{PREFIX}settings={msgspec.json.encode(replace(self._settings, arms={})).decode()}",

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterable, Sequence
+from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 import msgspec
 import pytest
 
+from pytest_convergence.errors import InputError
 from pytest_convergence.model.trials import Outcome, Task, TrialKey
 from pytest_convergence.plugin.collect.evals import Evals
 from pytest_convergence.plugin.collect.slots import SLOT
 from pytest_convergence.plugin.configuration import arm_of_both_sides
 from pytest_convergence.redaction.secrets import Secrets
+from pytest_convergence.text import listed
 
 
 class Job(NamedTuple):
@@ -37,7 +39,19 @@ class Catalog(msgspec.Struct, frozen=True, kw_only=True):
     slots: list[tuple[int, str, int] | None]  # by item: its task's number, its arm and its seed
     arms: dict[str, dict[str, Any] | None]  # as they are saved
     conftests: list[str]  # those with hooks of ours, relative to the root
+    named_files: set[str]  # what the tasks' parameters point to, relative to the root
     deselected: bool  # some evals were left out
+
+    def refuse_edited_cases(self, changed: Iterable[str], since: str) -> None:
+        """A case that was made easier would pass for a better system."""
+        paths = {name: PurePosixPath(name) for name in changed}
+        named = [n for n, p in paths.items() if self.named_files & {n, *map(str, p.parents[:-1])}]
+        if named:
+            raise InputError(
+                f"{listed(named, 10)} changed since {since}, and a task's parameter points there. "
+                "List the tasks' data under `eval_files`, and what is under test under "
+                "`system_files`."
+            )
 
     def indices(self) -> dict[TrialKey, int]:
         """Each trial's place among the items."""
@@ -62,6 +76,7 @@ def catalog_of(items: Sequence[pytest.Item], evals: Evals) -> Catalog:
         slots=slots,
         arms=msgspec.json.decode(Secrets().encode(arms)),
         conftests=_conftests_with_hooks(evals.config),
+        named_files=evals.named_files,
         deselected=evals.deselected,
     )
 

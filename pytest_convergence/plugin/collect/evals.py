@@ -45,6 +45,7 @@ class Evals:
         self.task_names: set[str] = set()
         self.test_files: set[str] = set()
         self.task_files: set[str] = set()
+        self.named_files: set[str] = set()
         self._fingerprinter = Fingerprinter(config.rootpath)
         self._from_root = cache(lambda path: encodable(relative(path, config.rootpath)))
         self._entries = cache(_read_entries)
@@ -121,6 +122,10 @@ class Evals:
         file = marker.task_file(markers)
         prefer = marker.preference_function(markers)
         params = private.params_of(item)
+        for value in params.values():
+            is_path = isinstance(value, str) and value.startswith(str(self.config.rootpath))
+            if isinstance(value, Path) or is_path:
+                self.named_files.add(self._from_root(Path(value)))
         names = ["arm", "trial", *(["task"] if file is not None else [])]
         if taken := [name for name in names if name in params]:
             raise InputError(

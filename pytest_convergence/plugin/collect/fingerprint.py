@@ -27,7 +27,8 @@ _LISTS_TASKS = re.compile(r"(\w+\.)*(parametrize|convergence)\b")
 
 class Fingerprinter:
     def __init__(self, root: Path) -> None:
-        self._root = str(root)
+        top = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
+        self._root, self._top = str(root), str(top)
         self._sources: dict[object, str] = {}
         # By identity: a corpus that every task holds is read once, and a cycle ends.
         self._seen: dict[int, tuple[object, str]] = {}
@@ -87,7 +88,9 @@ class Fingerprinter:
         if isinstance(value, enum.Enum):
             return f"{value.name}={self._text(value.value, depth)}"
         if isinstance(value, str):
-            return "'" + (value.replace(self._root, "") if len(self._root) > 3 else value)
+            for place in (self._root, self._top):
+                value = value.replace(place, "") if len(place) > 3 else value
+            return f"'{value}"
         if isinstance(value, list | tuple):
             return "[" + ",".join(self._text(item, depth) for item in value)
         if isinstance(value, Set):

@@ -71,6 +71,6 @@ def _copied(value: Any, copies: dict[int, Any]) -> Any:
 
 def _is_record(value: Any) -> bool:
     """A dataclass that compares by value, or a pydantic model."""
-    kind = type(value)
+    kind: Any = type(value)
     is_data = dataclasses.is_dataclass(kind) or hasattr(kind, "model_fields")
     return is_data and hasattr(value, "__dict__") and kind.__eq__ is not object.__eq__
