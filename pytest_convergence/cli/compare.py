@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import csv
 import dataclasses
-import gc
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from pytest_convergence.cli.verdict import add_gate_options, finish, gate_overri
 from pytest_convergence.commits.git import current_commit
 from pytest_convergence.errors import InputError
 from pytest_convergence.hooks import load_hooks
+from pytest_convergence.model.rows import gc_paused
 from pytest_convergence.model.run import Run
 from pytest_convergence.model.settings import Settings, load_settings
 from pytest_convergence.model.trials import Trial
@@ -79,16 +79,8 @@ def input_choices(args: argparse.Namespace) -> Choices:
     )
 
 
+@gc_paused()
 def run(args: argparse.Namespace) -> int:
-    # Trials hold no cycles, and searching a million of them for some takes a sixth of the time.
-    gc.disable()
-    try:
-        return _compare(args)
-    finally:
-        gc.enable()
-
-
-def _compare(args: argparse.Namespace) -> int:
     root = Path.cwd()
     settings = load_settings(root, gate_overrides(args))
     hooks = load_hooks(settings.plugins, root)

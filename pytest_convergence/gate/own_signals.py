@@ -40,10 +40,7 @@ def all_signals(
     table: TrialTable, load: Loader, hooks: pluggy.HookRelay | None
 ) -> dict[str, dict[str, Signal]]:
     settings = table.settings
-    arms = {
-        arm: table.trials[rows[0] : rows[-1] + 1] if len(rows) else []
-        for arm, rows in table.rows.items()
-    }
+    arms = {arm: table.trials_of(arm) for arm in table.rows}
     signals = measure_signals(arms, settings, load=load, label=table.label_of)
     add_own_signals(signals, arms, settings, load, hooks)
     return signals

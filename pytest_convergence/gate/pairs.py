@@ -70,7 +70,9 @@ class Pairs:
 
     def measured(self, metric: Metric) -> Measured:
         if not metric.whole:
-            return self.between(metric.values[self.control], metric.values[self.candidate])
+            return self.between(
+                _at(metric.values, self.control), _at(metric.values, self.candidate)
+            )
         pairs = self.where(metric.known(self.candidate, self.task))
         pairs = pairs.where(metric.known(pairs.control, pairs.task))
         sides = pairs.control, pairs.candidate
@@ -194,6 +196,13 @@ def comparable_seeds(table: TrialTable, left: Ints, right: Ints) -> tuple[Ints, 
     if len(every) == len(left_seeds) + len(right_seeds):
         return left_rank, right_rank
     return np.searchsorted(every, table.seed[left]), np.searchsorted(every, table.seed[right])
+
+
+def _at(values: Floats, rows: Ints) -> Floats:
+    """The values of these rows, without a copy where the rows follow one another."""
+    if len(rows) and (np.diff(rows) == 1).all():
+        return values[rows[0] : rows[-1] + 1]
+    return values[rows]
 
 
 def _summed(units: Ints, control: Floats, candidate: Floats) -> Floats:

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import count
-from operator import attrgetter
-from typing import Any, get_args
+from typing import get_args
 
 import numpy as np
 
 from pytest_convergence.errors import InputError
 from pytest_convergence.gate import pass_k
 from pytest_convergence.gate.classes import Classes
+from pytest_convergence.gate.columns import Columns
 from pytest_convergence.gate.labels import labeller
 from pytest_convergence.model.metrics import BUILT_IN_FLAGS, FIELD_METRICS
 from pytest_convergence.model.settings import Settings, check_limits, check_range
@@ -73,10 +72,10 @@ class TrialTable:
         self.settings = settings
         arm_index = {name: index for index, name in enumerate(arms)}
 
-        arm = _coded(trials, "arm", arm_index)
-        self.tasks, task = _numbered_tasks(trials)
-        seed = np.array([trial.seed for trial in trials], dtype=np.int64)
-        self.slices = _slices(trials, task)
+        read = Columns(trials, arm_index, OUTCOMES)
+        self.tasks, task = read.numbered_tasks()
+        self.slices = _slices(read.slices, read.pop("slice"), task)
+        arm, seed = read.pop("arm"), read.pop("seed")
         order = np.lexsort((seed, task, arm))
         arm, self.task, self.seed = arm[order], task[order], seed[order]
         self.trials: list[Trial] = np.fromiter(trials, object, len(trials))[order].tolist()
@@ -85,18 +84,16 @@ class TrialTable:
         self.rows: dict[str, Ints] = {
             name: np.arange(starts[index], starts[index + 1]) for name, index in arm_index.items()
         }
-        codes = {name: code for code, name in enumerate(OUTCOMES)}
-        self.outcome = _coded(trials, "outcome", codes).astype(np.int8)[order]
-        self.replayed, self.retried = (
-            np.fromiter(map(attrgetter(name), trials), bool, len(trials))[order]
-            for name in ("replayed", "retries")
+        self.outcome, self.replayed, self.retried = (
+            read.pop(name)[order] for name in ("outcome", "replayed", "retries")
         )
 
-        self._describe_tasks(trials)
+        self._describe_tasks([t for t in trials if t.critical or t.heldout or t.cluster])
         self._short = labeller(self.tasks)
         columns, booleans = {}, {"passed", *BUILT_IN_FLAGS}
-        for name, values, boolean in _columns(trials):
-            columns[name] = np.where(self.outcome == VOID, np.nan, values[order])
+        for name, values, boolean in _metric_columns(trials, read):
+            columns[name] = values[order]
+            columns[name][self.outcome == VOID] = np.nan
             booleans |= {name} if boolean else set()
         if "latency_ms" in columns and not self.replayed.all():
             columns["latency_ms"][self.replayed] = np.nan  # timed on another day
@@ -207,7 +204,8 @@ class TrialTable:
 
     def _metric(self, name: str, values: Floats | None, rate: bool) -> Metric:
         values = np.full(len(self.task), np.nan) if values is None else values
-        known = values[~np.isnan(values)]
+        unknown = np.isnan(values)
+        known = values[~unknown] if unknown.any() else values
         least, most = (float(known.min()), float(known.max())) if len(known) else (0.0, 0.0)
         judged = name == "preference" and self.prefers
         bounds = (0.0, 1.0) if rate or judged else self.settings.declared_range(name)
@@ -242,24 +240,8 @@ def grouped_means(groups: Ints, values: Floats) -> tuple[Ints, Floats]:
     return groups[starts], np.add.reduceat(values, starts) / np.diff(starts, append=len(groups))
 
 
-def _coded(trials: Sequence[Trial], field: str, codes: Mapping[Any, int]) -> Ints:
-    return np.fromiter(map(codes.__getitem__, map(attrgetter(field), trials)), np.intp, len(trials))
-
-
-def _numbered_tasks(trials: Sequence[Trial]) -> tuple[list[str], Ints]:
-    """The tasks in order of name, and each trial's place among them."""
-    met: dict[str, int] = defaultdict(count().__next__)
-    code = _coded(trials, "task", met)
-    names = np.fromiter(met, object, len(met))
-    order = np.argsort(names, kind="stable")
-    return names[order].tolist(), np.argsort(order)[code]
-
-
-def _slices(trials: Sequence[Trial], task: Ints) -> dict[str, Ints]:
-    """The tasks of each slice."""
-    # Rows repeat a few combinations of slices, so each row is looked at only once.
-    combinations: dict[tuple[str, ...], int] = defaultdict(count().__next__)
-    code = _coded(trials, "slice", combinations)
+def _slices(combinations: Iterable[tuple[str, ...]], code: Ints, task: Ints) -> dict[str, Ints]:
+    """The tasks of each slice. Rows repeat a few combinations of slices, which `code` numbers."""
     groups = np.split(task[np.argsort(code, kind="stable")], np.cumsum(np.bincount(code)))
     members = defaultdict(list)
     for names, tasks in zip(combinations, groups, strict=False):
@@ -269,10 +251,10 @@ def _slices(trials: Sequence[Trial], task: Ints) -> dict[str, Ints]:
     return {name: distinct(np.sort(np.concatenate(members[name]))) for name in sorted(members)}
 
 
-def _columns(trials: Sequence[Trial]) -> Iterator[tuple[str, Floats, bool]]:
+def _metric_columns(trials: Sequence[Trial], read: Columns) -> Iterator[tuple[str, Floats, bool]]:
     """Each metric that was recorded, its values, and whether they were all booleans."""
     for name in FIELD_METRICS:
-        values = np.fromiter(map(attrgetter(name), trials), float, len(trials))
+        values = read.pop(name)
         if not np.isnan(values).all():
             yield name, values, False
     blank: dict[str, bool | float] = {}

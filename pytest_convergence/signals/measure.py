@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import pairwise
+from functools import cache
+from itertools import chain, pairwise
 from statistics import fmean, median
 
 from pytest_convergence.model.result import Signal
@@ -41,20 +42,27 @@ def measure_signals(
     searching, or that always scores 1, must fire rather than become unknown.
     """
     arms = {name: [t for t in trials if t.outcome != "void"] for name, trials in arms.items()}
-    scores = {t.score for trials in arms.values() for t in trials if t.score is not None}
-    bounds = score_range(scores, settings)
+    scores = {
+        name: [t.score for t in trials if t.score is not None] for name, trials in arms.items()
+    }
+    all_scores = list(chain(*scores.values()))
+    bounds = score_range(all_scores, settings)
     rounds = {name: _search_rounds(trials, settings) for name, trials in arms.items()}
     searched = any(count for found in rounds.values() for _, count in found)
-    pinned = {trial.task for trials in arms.values() for trial in trials if trial.heldout}
+
+    @cache
+    def pinned() -> set[str]:
+        return {trial.task for trials in arms.values() for trial in trials if trial.heldout}
 
     def visible(trial: Trial) -> bool:
+        held = trial.task in pinned()
         return not is_heldout(
-            trial.task, cluster=trial.cluster, pinned=trial.task in pinned, holdout=settings.holdout
+            trial.task, cluster=trial.cluster, pinned=held, holdout=settings.holdout
         )
 
     def measure(signal: str, arm: str) -> Measurement | Unmeasured:
         if signal == "score_variance":
-            return _score_variance(arms[arm], bounds, scores)
+            return _score_variance(arms[arm], scores[arm], bounds, all_scores)
         if signal == "output_size_cv":
             return _output_size(arms[arm], settings, visible)
         if signal == "search_utilization":
@@ -78,13 +86,15 @@ def measure_signals(
 
 
 def _score_variance(
-    trials: Sequence[Trial], bounds: tuple[float, float] | None, all_scores: set[float]
+    trials: Sequence[Trial],
+    scores: Sequence[float],
+    bounds: tuple[float, float] | None,
+    all_scores: Sequence[float],
 ) -> Measurement | Unmeasured:
-    scores = [trial.score for trial in trials if trial.score is not None]
     width = bounds[1] - bounds[0] if bounds else 10
     if len(scores) < FEWEST_VALUES:
         return Unmeasured(len(scores), scale=width)
-    if all_scores <= {0, 1} and width == 1:
+    if width == 1 and all(score in (0, 1) for score in all_scores):
         why = "The scores are only ever 0 or 1: pass marks, not a judge's scale."
         return Unmeasured(len(scores), why, width)
     if not bounds:
@@ -93,7 +103,8 @@ def _score_variance(
     gains = [trial.scores[-1] - trial.scores[0] for trial in trials if len(trial.scores) > 1]
 
     def parts() -> Parts:
-        middle, steps = median(scores), (high - low for low, high in pairwise(sorted(all_scores)))
+        middle = median(scores)
+        steps = (high - low for low, high in pairwise(sorted(set(all_scores))))
         tasks = [trial.task for trial in trials if trial.score is not None]
         return Parts(tasks, [abs(score - middle) for score in scores], min([width / 10, *steps]))
 
@@ -150,19 +161,21 @@ def _search_utilization(
 
 def _search_rounds(trials: Sequence[Trial], settings: Settings) -> list[tuple[str, float]]:
     return [
-        (trial.task, rounds)
+        (trial.task, _rounds_of(trial))
         for trial in trials
-        if (rounds := _rounds_of(trial)) is not None
+        if not (
+            trial.search_rounds is None
+            and trial.tool_calls is None
+            and trial.total_search_chars is None
+        )
         and not trial.orchestrated
         and not _is_short(trial, settings)
     ]
 
 
-def _rounds_of(trial: Trial) -> float | None:
+def _rounds_of(trial: Trial) -> float:
     if trial.search_rounds is not None:
         return trial.search_rounds
-    if trial.tool_calls is None and trial.total_search_chars is None:
-        return None
     searches = sum(tool_name(call) == "web_search" for call in trial.tool_calls or ())
     if searches or not trial.total_search_chars:
         return searches
@@ -178,6 +191,6 @@ def _is_short(trial: Trial, settings: Settings) -> bool:
 
 def _deviation(values: Sequence[float]) -> float:
     """The sample standard deviation: exactly 0 for equal values, and the same in any order."""
-    if min(values) == max(values):
+    if all(value == values[0] for value in values):
         return 0.0
     return math.dist(values, [fmean(values)] * len(values)) / math.sqrt(len(values) - 1)
