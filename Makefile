@@ -6,6 +6,8 @@ PINS ?=
 ARMS ?= control,candidate
 EXTRAS_test := clients
 EXTRAS_lint := tables
+# The tests start hundreds of processes, each of which would compile every module anew.
+unexport PYTHONDONTWRITEBYTECODE
 BIN := $(VENV)/bin
 
 .PHONY: demo test lint bench

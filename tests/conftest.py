@@ -10,6 +10,14 @@ from platformdirs import user_cache_dir
 import pytest_convergence
 from tests.published import DATA
 
+# No client may look anything up, or report anything, beyond the server on loopback.
+os.environ.update(
+    LITELLM_LOCAL_MODEL_COST_MAP="True",
+    LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS="True",
+    LANGSMITH_TRACING="false",
+    AWS_EC2_METADATA_DISABLED="true",
+)
+
 # LangChain brings a pytest plugin that would add a second to every run that a test starts.
 os.environ["PYTEST_ADDOPTS"] = "-p no:langsmith_plugin"
 

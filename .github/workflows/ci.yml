@@ -29,7 +29,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        python: ["3.10", "3.13"]
+        python: ["3.10", "3.14"]
         pins: ["pytest<9 pytest-subtests", "pytest>=9"]
     steps:
       - uses: actions/checkout@v7

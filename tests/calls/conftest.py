@@ -1,5 +1,3 @@
-import os
-
 import httpx2
 import pytest
 
@@ -7,14 +5,6 @@ from pytest_convergence.calls import Watcher
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.model.trials import Trial, TrialKey
 from tests.calls.provider import Provider, chat, said
-
-# No client may look anything up, or report anything, beyond the server on loopback.
-os.environ.update(
-    LITELLM_LOCAL_MODEL_COST_MAP="True",
-    LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS="True",
-    LANGSMITH_TRACING="false",
-    AWS_EC2_METADATA_DISABLED="true",
-)
 
 
 @pytest.fixture(scope="session")

@@ -200,7 +200,6 @@ def kind_of(error):
     ],
 )
 def test_the_real_packages_faults(server, monkeypatch, client, reply, kind):
-    monkeypatch.setenv("LITELLM_LOCAL_MODEL_COST_MAP", "True")
     monkeypatch.setenv("no_proxy", "*")
     server.reply = reply
     with pytest.raises(Exception) as raised:
