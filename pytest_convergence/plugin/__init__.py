@@ -71,7 +71,7 @@ def pytest_note_options(
     early_config: pytest.Config, parser: pytest.Parser, args: list[str]
 ) -> None:
     if options.compares(args) and options.value_in(args, "worker") is None:
-        Launch.of(early_config).note_options(early_config.known_args_namespace, parser, args)
+        Launch.of(early_config).note_options(early_config, parser, args)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -38,18 +37,22 @@ class Launch:
             patch.setenv(name, value)
         self.environment.update(variables)
 
-    def note_options(self, early: Namespace, parser: pytest.Parser, args: list[str]) -> None:
+    def note_options(self, config: pytest.Config, parser: pytest.Parser, args: list[str]) -> None:
         """Digests of what was given to the options that conftests add, such as a --model."""
         from hashlib import sha256
+
+        from pytest_convergence.redaction.secrets import Secrets
 
         given, defaults = vars(parser.parse_known_args(args)), {}
         with suppress(pytest.UsageError):  # one is required
             defaults = vars(parser.parse_known_args([]))
-        self.options = {
-            name: sha256(ascii(value).encode()).hexdigest()[:12]
-            for name, value in given.items()
-            if name not in early and ascii(value) != ascii(defaults.get(name))
-        }
+        for name, value in given.items():
+            if name in config.known_args_namespace or ascii(value) == ascii(defaults.get(name)):
+                continue
+            if isinstance(value, str):  # an --api-key is then masked like any such variable
+                self.export(config, {f"CONVERGENCE_OPTION_{name.upper()}": value})
+            # Masked, so that a run can be resumed with a new key.
+            self.options[name] = sha256(Secrets().mask(ascii(value)).encode()).hexdigest()[:12]
 
     def note_inherited_files(self) -> None:
         """The shell's, and the files that pytest has put in place of the standard streams."""

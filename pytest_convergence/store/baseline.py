@@ -64,6 +64,13 @@ def with_baseline(
     unmatched = sorted({task.name for task in tasks} - {trial.task for trial in trials})
     gone = _gone(saved, tasks, run)
     _refuse_too_few(saved, path, len(tasks), unmatched, len(gone), edited_files)
+    modules = {task.module for task in tasks}
+    if (lost := sum(task.module in modules for task in gone)) > len(tasks):
+        raise unfit(
+            path,
+            f"{counted(lost, 'task')} of these test files are gone, which is most of them. If that "
+            "is meant, save a new baseline",
+        )
     notes = list(run.notes)
     if gone:
         shown = [task.name for task in gone if not task.is_hidden(settings.holdout)]
@@ -73,6 +80,8 @@ def with_baseline(
     now = Secrets().scrub(settings).arms.get(arms[0])
     if arms == run.arms and (params or {}) != (now or {}):
         notes.append(f"The baseline ran {quoted(arm)} with other params than the control has now.")
+    if saved.format > 1 and (options := changed_options(saved.run, run)):
+        notes.append(f"The baseline ran with another value for {listed(options)}.")
     baseline = Baseline(
         path=str(path),
         arm=arm,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -81,10 +82,14 @@ def modules_from_elsewhere(root: Path) -> list[str]:
 
 
 def open_for_writing(root: Path) -> set[str]:
-    """Such as the file that this process's output was sent to."""
+    """Such as the file that this process's output was sent to, directly or through `tee`."""
     import psutil
 
     files = psutil.Process().open_files()
+    with suppress(psutil.Error):
+        for sibling in psutil.Process(os.getppid()).children():
+            with suppress(psutil.Error):
+                files += sibling.open_files() if sibling.name() == "tee" else []
     return {relative(Path(each.path), root.resolve()) for each in files if _only_writes(each)}
 
 

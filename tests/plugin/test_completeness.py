@@ -93,3 +93,10 @@ def test_what_a_trial_changes_in_its_parameters_reaches_no_other(project):
         """,
     )
     assert project.run("--arms a,b --gate no-regression").endings() == {("passed", None)}
+
+
+def test_tasks_that_a_hook_drops_without_a_word_make_the_run_partial(project):
+    project.eval("pass")
+    hook = "def pytest_collection_modifyitems(items): del items[:6]"
+    project.write("conftest.py", hook)
+    assert project.run().report["run"]["subset"]

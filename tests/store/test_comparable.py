@@ -85,6 +85,7 @@ def assert_refused(project, result, words):
         ({"evals/test_graded.py": GRADED.replace("LIMIT = 10", "LIMIT = 12")}, "12 of 12*graded"),
         ({"evals/test_graded.py": GRADED.replace("return False", "return True")}, "12 of 12"),
         ({"evals/test_graded.py": GRADED.replace("range(12)", "range(40)")}, "28 of 40"),
+        ({"evals/test_graded.py": GRADED.replace("range(12)", "range(2)")}, "10 tasks*are gone"),
     ],
 )
 def test_a_baseline_that_may_have_been_graded_otherwise_is_refused(graded, edit, words):

@@ -1,4 +1,7 @@
+import shlex
+import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -81,3 +84,11 @@ def test_another_value_of_the_projects_own_option_is_another_system(project):
     refused = project.run("--arms", "main", "--resume", "--model", "small")
     assert (refused.ret, project.calls) == (4, [])
     refused.stderr.fnmatch_lines(["*options changed (`--model`)*"])
+
+
+@pytest.mark.skipif(not shutil.which("tee"), reason="needs tee")
+def test_a_copy_of_the_output_is_no_edit(project):
+    run = f"{shlex.quote(sys.executable)} -m pytest --arms main --resume"
+    for file in ("first.txt", "second.txt"):
+        subprocess.run(f"{run} | tee {file}", shell=True, check=True, capture_output=True)
+    assert project.report()["trials"]["reused"] == 36

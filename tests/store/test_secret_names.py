@@ -33,3 +33,13 @@ def test_a_secret_is_masked_when_cut_indented_or_encoded(monkeypatch, text):
     for shown in (Secrets().mask(text), Secrets().encode([text]).decode()):
         assert "[masked " in shown
         assert not any(part in shown for part in ("made-up", "wxyz"))
+
+
+def test_a_key_in_the_projects_own_option_reaches_no_file(project):
+    key = "made-up-" + "value" * 5
+    project.pytester.makeconftest("def pytest_addoption(parser): parser.addoption('--api-key')")
+    run = project.run("--arms", "better,control", "--api-key", key)
+    files = [file for file in (project.path / "convergence-results").rglob("*") if file.is_file()]
+    assert run.ret == 1 and key not in run.stdout.str()
+    assert [file.name for file in files if key.encode() in file.read_bytes()] == []
+    assert project.run("--arms", "better,control", "--api-key", key[::-1], "--resume").ret == 1

@@ -77,7 +77,7 @@ def catalog_of(items: Sequence[pytest.Item], evals: Evals) -> Catalog:
         arms=msgspec.json.decode(Secrets().encode(arms)),
         conftests=_conftests_with_hooks(evals.config),
         named_files=evals.named_files,
-        deselected=evals.deselected,
+        deselected=evals.deselected or len(tasks) < len(evals.task_names),  # a hook may not tell
     )
 
 
