@@ -54,6 +54,24 @@ def test_text_past_the_budget_is_left_out_and_regressions_keep_theirs(tmp_path, 
     assert f"the text of {360 - len(with_text)} trials is left out" in page
 
 
+def test_conversations_give_way_before_the_outputs_of_failures(tmp_path, monkeypatch):
+    monkeypatch.setattr(budgets, "MAX_BYTES_WITH_CONVERSATIONS", 5_000)
+
+    def arm(passed):
+        return lambda task, seed: {
+            "passed": passed,
+            "output": f"{task} {passed}",
+            "messages": [{"role": "user", "content": f"{task} {passed} " + "x" * 1_000}],
+        }
+
+    page = page_of(save(tmp_path, rows_of({"a": arm(True), "b": arm(False)}, tasks=10, seeds=1)))
+    trials = embedded(page)["trials"].values()
+    assert all("output" in trial for trial in trials)
+    assert ["turns" in trial for trial in trials] == [True] * 5 + [False] * 15
+    assert ["turns_left_out" in trial for trial in trials] == [False] * 5 + [True] * 15
+    assert "The conversations of 15 trials did not fit" in page
+
+
 def test_trials_past_the_limit_keep_only_their_outcome(tmp_path, monkeypatch):
     monkeypatch.setattr(budgets, "MAX_TRIALS", 10)
     page = page_of(save(tmp_path, mixed_rows()))

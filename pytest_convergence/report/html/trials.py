@@ -21,7 +21,9 @@ from pytest_convergence.report.tasks.movement import Movement
 from pytest_convergence.store.journal import Journal
 
 MAX_TEXT_BYTES = 8_000_000
-MAX_TEXT_BYTES_OF_FAILURES = 100_000_000
+# A browser takes a second for some 60 MB. Conversations give way first, being the longest texts.
+MAX_BYTES_WITH_CONVERSATIONS = 20_000_000
+MAX_TEXT_BYTES_OF_FAILURES = 40_000_000
 MAX_TRIALS = 20_000
 
 _NUMBERS = [name for name in FIELD_METRICS if name != "passed"]
@@ -108,11 +110,18 @@ def embedded_trials(
     }
 
     secrets, withheld = Secrets(), result.run.withhold_transcripts
-    embedded, size, without_text = {}, 0, 0
+    embedded, size, without_text, without_turns = {}, 0, 0, 0
     for key in filter(found.__contains__, budgets):
         if size + texts.size < budgets[key]:
             whole = journal.load(found[key])
-            shown = _whole(replace(whole, transcript=None) if withheld else whole, texts)
+            whole = replace(whole, transcript=None) if withheld else whole
+            has_room = size + texts.size < MAX_BYTES_WITH_CONVERSATIONS
+            shown = _shown(whole, texts)
+            if has_room:
+                shown |= _conversations(whole, texts)
+            elif whole.messages or whole.transcript:
+                shown["turns_left_out"] = True
+                without_turns += 1
         else:
             shown = {"figures": _figures(found[key]), "left_out": True}
             without_text += 1
@@ -123,6 +132,8 @@ def embedded_trials(
         omissions.append(
             f"To keep this file small, the text of {without_text:,} trials is left out."
         )
+    if without_turns:
+        omissions.append(f"The conversations of {without_turns:,} trials did not fit.")
     if omissions:
         omissions.append("What went wrong comes first; trials.jsonl has everything.")
     if withheld and result.calls:
@@ -134,7 +145,7 @@ def _figures(trial: Trial) -> dict[str, Any]:
     return {name: value for name in _NUMBERS if (value := getattr(trial, name)) is not None}
 
 
-def _whole(trial: Trial, texts: Texts) -> dict[str, Any]:
+def _shown(trial: Trial, texts: Texts) -> dict[str, Any]:
     """A trial as the page shows it, with numbers for its texts."""
     own = {name: getattr(trial, name) for name in _TEXTS}
     own["output"] = last_answer(trial) if trial.output is None else trial.output
@@ -145,11 +156,15 @@ def _whole(trial: Trial, texts: Texts) -> dict[str, Any]:
         "seen": trial.output is None and own["output"] is not None,
         "bytes": trial.output and shortened and trial.output_bytes,
         "digest": trial.behaviour,
-        "turns": [list(map(texts.number, turn)) for turn in conversation(trial)],
-        "judge_turns": [list(map(texts.number, t)) for t in conversation(trial, judging=True)],
     }
     return {
         "figures": _figures(trial) | (trial.metrics or {}) | {k: v for k, v in about.items() if v},
         **{name: texts.number(text) for name, text in own.items() if text is not None},
         **{name: value for name, value in optional.items() if value},
     }
+
+
+def _conversations(trial: Trial, texts: Texts) -> dict[str, Any]:
+    both = {"turns": conversation(trial), "judge_turns": conversation(trial, judging=True)}
+    numbered = {name: [list(map(texts.number, t)) for t in turns] for name, turns in both.items()}
+    return {name: turns for name, turns in numbered.items() if turns}

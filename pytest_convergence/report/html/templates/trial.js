@@ -43,7 +43,8 @@ function likeness(trials) {
   if (a.output !== b.output || a.bytes !== b.bytes) return `The ${what} differ.`;
   if (a.calls !== b.calls) return `The ${what} match, but the tool calls differ.`;
   if (a.digest !== b.digest && a.seen === b.seen) return "The arms differ in a part that was not stored.";
-  if (String(a.turns) !== String(b.turns)) return `The ${what} match, but the conversations differ.`;
+  const hasTurns = !a.turns_left_out && !b.turns_left_out;
+  if (hasTurns && String(a.turns) !== String(b.turns)) return `The ${what} match, but the conversations differ.`;
   return a.bytes ? "The outputs match as far as they were stored." : `The ${what} are the same.`;
 }
 
@@ -105,6 +106,7 @@ function traceLink(url) {
 
 function absence(trial) {
   if (!trial || trial.left_out) return "This trial's text is not in this file. See trials.jsonl.";
+  if (trial.turns_left_out) return "This trial's conversation is not in this file. See trials.jsonl.";
   if (trial.bytes) return `The output had ${count(trial.bytes)} bytes, and was shortened when it was stored.`;
   if (textOf(trial.output) === "") return "The output is empty.";
   return trial.output === undefined ? "No output was recorded. Pass output= to trial.record to see it here." : "";
