@@ -127,7 +127,8 @@ def test_a_marker_on_one_param_leaves_the_others_ordinary(project):
         """,
     )
     run = project.run("--arms a,b --gate none")
-    assert (len(run.trials), run.counts["failed"]) == (6, 1)
+    failed = [failure["name"] for failure in run.report["run"]["failures"]]
+    assert (len(run.trials), failed) == (6, ["test_eval.py::test_it[0]"])
 
 
 TASK_FILES = {

@@ -53,19 +53,20 @@ def pytest_fixture_setup(request: pytest.FixtureRequest) -> None:
 
 def _copied(value: Any, copies: dict[int, Any]) -> Any:
     """A deep copy of plain data. Clients, models and other objects stay shared."""
-    kind = type(value)
     if id(value) in copies:
         return copies[id(value)]
-    if kind is tuple:
+    if type(value) is tuple:
         return tuple(_copied(each, copies) for each in value)
-    if kind not in (list, dict, set) and not _is_record(value):
+    if not isinstance(value, list | dict | set) and not _is_record(value):
         return value
     own = copies[id(value)] = copy.copy(value)
-    if kind is list:
+    if isinstance(own, list):
         own[:] = [_copied(each, copies) for each in value]
-    elif kind is not set:
-        fields = own if kind is dict else vars(own)
-        fields.update({name: _copied(each, copies) for name, each in fields.items()})
+    elif not isinstance(own, set):
+        fields = own if isinstance(own, dict) else vars(own)
+        for name, each in list(fields.items()):
+            if (new := _copied(each, copies)) is not each:
+                fields[name] = new
     return own
 
 
