@@ -22,7 +22,7 @@ ENVIRONMENT = {
 
 
 class Shape(NamedTuple):
-    tasks: int = 100
+    tasks: int = 50
     arms: int = 2
     seeds: int = 3
     slices: int = 0
@@ -41,9 +41,9 @@ class Shape(NamedTuple):
 SHAPES = {
     "pass or miss": Shape(),
     "continuous scores": Shape(scores=True),
-    "20 arms": Shape(tasks=20, arms=20),
-    "200 slices": Shape(tasks=200, slices=200),
-    "100 seeds": Shape(tasks=6, seeds=100),
+    "20 arms": Shape(tasks=10, arms=20),
+    "100 slices": Shape(tasks=100, slices=100),
+    "50 seeds": Shape(tasks=6, seeds=50),
     "10 kB outputs": Shape(output_chars=10_000),
     "conversations of 10 turns": Shape(turns=10),
     "a margin of 10%": Shape(settings=(("margin", 0.1),)),
@@ -253,11 +253,11 @@ def of_inputs(clock):
 
 def of_features(clock):
     cells = at_both_sizes(Shape(slices=5, output_chars=500), features, clock)
-    show("Each feature", ["", "600 → 6,000 trials"], cells.items())
+    show("Each feature", ["", "300 → 3,000 trials"], cells.items())
 
 
 def of_running(clock):
-    shape = Shape(tasks=50)
+    shape = Shape()
     cells = at_both_sizes(shape, waiting, clock) | at_both_sizes(shape, against, clock)
     with model_server() as server:
         settings = {
