@@ -44,7 +44,7 @@ def describe_arm(data: RunData, name: str, *, planned: int, visible_only: bool) 
         slices=_slice_means(table, visible),
         cost_usd=math.fsum(costs) if costs else None,
         spent_usd=math.fsum(spent) if costs else None,
-        models=_named({trial.model for trial in everything if trial.model}),
+        models=_named({trial.model for trial in data.naming[name] if trial.model}),
         judges=_named(data.judges[name]),
         errors=message_buckets(table, rows[outcome >= ERRORED], "no cause was given"),
         buckets=miss_buckets(table, rows[(outcome == MISSED) | (outcome == ERRORED)]),

@@ -72,9 +72,14 @@ class RunData:
         return found
 
     @cached_property
+    def naming(self) -> dict[str, list[Trial]]:
+        """Each arm's trials that name a model or a judge."""
+        return {arm: [t for t in own if t.model or t.judge] for arm, own in self.by_arm.items()}
+
+    @cached_property
     def judges(self) -> dict[str, set[str]]:
         """The names that each arm recorded."""
-        return {arm: {t.judge for t in own if t.judge} for arm, own in self.by_arm.items()}
+        return {arm: {t.judge for t in own if t.judge} for arm, own in self.naming.items()}
 
     @cached_property
     def with_further_seeds(self) -> TrialTable:

@@ -47,7 +47,8 @@ def measure_signals(
     }
     all_scores = list(chain(*scores.values()))
     bounds = score_range(all_scores, settings)
-    rounds = {name: _search_rounds(trials, settings) for name, trials in arms.items()}
+    detailed = {name: _with_details(trials) for name, trials in arms.items()}
+    rounds = {name: _search_rounds(trials, settings) for name, trials in detailed.items()}
     searched = any(count for found in rounds.values() for _, count in found)
 
     @cache
@@ -62,13 +63,18 @@ def measure_signals(
 
     def measure(signal: str, arm: str) -> Measurement | Unmeasured:
         if signal == "score_variance":
-            return _score_variance(arms[arm], scores[arm], bounds, all_scores)
+            return _score_variance(arms[arm], detailed[arm], scores[arm], bounds, all_scores)
         if signal == "output_size_cv":
-            return _output_size(arms[arm], settings, visible)
+            return _output_size(detailed[arm], settings, visible)
         if signal == "search_utilization":
             return _search_utilization(rounds[arm] if searched else [], settings)
         return content_similarity(
-            arms[arm], settings, load=load, label=label, visible=visible, in_log_order=in_log_order
+            detailed[arm],
+            settings,
+            load=load,
+            label=label,
+            visible=visible,
+            in_log_order=in_log_order,
         )
 
     signals: dict[str, dict[str, Signal]] = {arm: {} for arm in arms}
@@ -85,8 +91,22 @@ def measure_signals(
     return signals
 
 
+def _with_details(trials: Sequence[Trial]) -> list[Trial]:
+    """Those with more for a signal than one score. The rows of a large table seldom have any."""
+    return [
+        trial
+        for trial in trials
+        if trial.scores
+        or trial.output_bytes is not None
+        or trial.search_rounds is not None
+        or trial.tool_calls is not None
+        or trial.total_search_chars is not None
+    ]
+
+
 def _score_variance(
     trials: Sequence[Trial],
+    detailed: Sequence[Trial],
     scores: Sequence[float],
     bounds: tuple[float, float] | None,
     all_scores: Sequence[float],
@@ -100,7 +120,7 @@ def _score_variance(
     if not bounds:
         why = "The scores fit none of 0-1, 0-10 and 0-100. Set `score_range`."
         return Unmeasured(len(scores), why, width)
-    gains = [trial.scores[-1] - trial.scores[0] for trial in trials if len(trial.scores) > 1]
+    gains = [trial.scores[-1] - trial.scores[0] for trial in detailed if len(trial.scores) > 1]
 
     def parts() -> Parts:
         middle = median(scores)
@@ -161,21 +181,19 @@ def _search_utilization(
 
 def _search_rounds(trials: Sequence[Trial], settings: Settings) -> list[tuple[str, float]]:
     return [
-        (trial.task, _rounds_of(trial))
+        (trial.task, rounds)
         for trial in trials
-        if not (
-            trial.search_rounds is None
-            and trial.tool_calls is None
-            and trial.total_search_chars is None
-        )
+        if (rounds := _rounds_of(trial)) is not None
         and not trial.orchestrated
         and not _is_short(trial, settings)
     ]
 
 
-def _rounds_of(trial: Trial) -> float:
+def _rounds_of(trial: Trial) -> float | None:
     if trial.search_rounds is not None:
         return trial.search_rounds
+    if trial.tool_calls is None and trial.total_search_chars is None:
+        return None
     searches = sum(tool_name(call) == "web_search" for call in trial.tool_calls or ())
     if searches or not trial.total_search_chars:
         return searches
