@@ -153,7 +153,10 @@ def test_a_limit_must_be_settled_too(increase, passes, early):
 
 
 def test_a_collapse_is_not_passed_early():
-    played = stopped(suite(100), gaining_with(output_bytes=lambda key: 900))
+    def size(key):
+        return 900 if key.arm == "candidate" else 300 + int(900 * stable_fraction(str(key)))
+
+    played = stopped(suite(100), gaining_with(output_bytes=size))
     assert played.share == 1
     assert "output_size_cv[candidate]" in failed_gates(played.result)
 
