@@ -12,6 +12,15 @@ from tests.schedule.replays import KINDS, SEEDS, one_replay, replays, results
 from tests.schedule.simulation import USUAL, Change, simulate
 
 SUITES = {"20 steady": np.ones(20), "50, 15 flaky": USUAL, "200, 60 flaky": np.tile(USUAL, 4)}
+# The share of tasks that can reach it, their chance of doing so at one seed, and what it leaves
+# of their pass rate.
+CHANGES = {
+    "a fifth, harmless": (0.2, 1, 1),
+    "a fifth, halved": (0.2, 1, 0.5),
+    "all, harmless": (1, 1, 1),
+    "any task at 1 seed in 10, broken": (1, 0.1, 0),
+    "a fifth at half their seeds, broken": (0.2, 0.5, 0),
+}
 
 
 def by_kind(jobs):
@@ -70,35 +79,31 @@ def show_no_regression(jobs):
     )
 
 
-def with_stored_answers(job):
+def with_shared_calls(job):
     """Whether it passes and the calls sent, in full and then stopping early."""
-    suite, share, factor, number = job
-    rates = SUITES[suite]
+    suite, name, stored, number = job
+    rates, (share, reach, factor) = SUITES[suite], CHANGES[name]
     touched = np.random.default_rng(number).permutation(len(rates)) < share * len(rates)
-    change = Change(rates, np.where(touched, factor * rates, rates), touched)
+    change = Change(rates, np.where(touched, factor * rates, rates), reach * touched)
+    seeds = {"stored": [1, number] if stored else None, "plan": [3, number]}
     runs = (
-        simulate(change, np.random.default_rng([2, number]), stored=[1, number], early_stop=early)
+        simulate(change, np.random.default_rng([2, number]), early_stop=early, **seeds)
         for early in (False, True)
     )
     return [value for result, calls in runs for value in (result.passed, calls)]
 
 
-def show_stored(runs):
-    changes = {
-        "a fifth, harmless": (0.2, 1),
-        "a fifth, halved": (0.2, 0.5),
-        "all, harmless": (1, 1),
-    }
-
-    def cell(suite, change):
-        outcomes = on_every_core(with_stored_answers, [(suite, *change, n) for n in range(runs)])
-        full, full_calls, early, early_calls = np.mean(outcomes, axis=0)
+def show_shared(runs, stored):
+    def cell(suite, name):
+        jobs = [(suite, name, stored, number) for number in range(runs)]
+        full, full_calls, early, early_calls = np.mean(on_every_core(with_shared_calls, jobs), 0)
         return f"{early_calls / full_calls:.0%} ({1 - early:.0%}, {1 - full:.0%})"
 
     show(
-        f"With stored answers: calls against a full run's (blocked early, in full); {runs} runs",
-        ["Tasks", *changes],
-        [[suite, *(cell(suite, change) for change in changes.values())] for suite in SUITES],
+        f"With {'stored answers' if stored else 'shared calls and nothing stored'}: "
+        f"calls against a full run's (blocked early, in full); {runs} runs",
+        ["Change", *SUITES],
+        [[name, *(cell(suite, name) for suite in SUITES)] for name in CHANGES],
     )
 
 
@@ -106,9 +111,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=2, help="of each pair, under `promote`")
     parser.add_argument("--arms", type=int, help="use only the first so many arms of each file")
-    parser.add_argument("--runs", type=int, default=200, help="with stored answers")
+    parser.add_argument("--runs", type=int, default=200, help="with shared calls")
     args = parser.parse_args()
-    show_stored(args.runs)
+    for stored in (True, False):
+        show_shared(args.runs, stored)
     for file in SEEDS:
         if found := results(file):
             arms = range(len(found.passes))[: args.arms]

@@ -40,7 +40,7 @@ class Progress:
         load: Loader,
         hooks: pluggy.HookRelay | None,
     ) -> None:
-        self.settings, self.run, self._load, self._hooks = settings, run, load, hooks
+        self.settings, self.run, self.load, self._hooks = settings, run, load, hooks
         self._unmatched = frozenset(run.unmatched)
         self.trials = {trial.key: trial for trial in known if self._expects(trial.key)}
         self.arms = run.arms[1:] if run.baseline else run.arms  # those that are run
@@ -59,7 +59,7 @@ class Progress:
         """The gate on these trials, or on all so far, were the run to end with them."""
         trials = [*self.of_plan(), *self.fresh.values()] if trials is None else trials
         run = replace(self.run, cut=None, stop=_PENDING, failures=())
-        return contrasts_of(RunData.of(trials, self.settings, run, self._load, self._hooks))
+        return contrasts_of(RunData.of(trials, self.settings, run, self.load, self._hooks))
 
     def unused_seeds(self) -> Iterator[int]:
         """Seeds beyond the plan that no task has been given."""

@@ -11,7 +11,8 @@ import numpy as np
 
 from pytest_convergence.errors import InputError
 from pytest_convergence.gate.comparison import Contrast
-from pytest_convergence.gate.forecast import Forecaster, Population
+from pytest_convergence.gate.forecast import Forecaster, Population, Skipped
+from pytest_convergence.gate.margin import has_margin
 from pytest_convergence.gate.rules import RULES, gates_of
 from pytest_convergence.gate.rules.base import SURE, Rule
 from pytest_convergence.gate.rules.verified import Verified
@@ -19,6 +20,7 @@ from pytest_convergence.model.run import Stop
 from pytest_convergence.model.trials import Task, Trial, TrialKey
 from pytest_convergence.schedule.order import Cell, seed_by_seed
 from pytest_convergence.schedule.progress import Batch, Progress
+from pytest_convergence.schedule.sharing import Reach, Sharing
 from pytest_convergence.text import listed
 
 _FEWEST_BLOCKS = 10  # between two checkpoints
@@ -48,7 +50,10 @@ class Stopping:
         unmatched = set(run.unmatched)
         compared = [task for task in tasks if task.name not in unmatched]
         self._population = Population(compared, settings.holdout)
+        self._sweep = len(self._blocks) // settings.seeds  # the blocks of one seed
         self._done = 0  # blocks
+        self._sharing = Sharing(progress.load)
+        self._skipped: list[Cell] = []  # of untouched tasks, among the blocks that are done
         self._failed: list[str] = []
         self._ended = False
 
@@ -77,33 +82,51 @@ class Stopping:
             yield Batch(self._keys(self.cells))
 
     def batches(self) -> Iterator[Batch]:
-        progress = self._progress
-        prefix = [t for t in progress.of_plan() if t.arm not in progress.arms]
-        position = 0
-        for done in self._checkpoints():
-            end = position + sum(map(len, self._blocks[self._done : done]))
-            end += 0 if position else len(self._critical)
-            keys = self._keys(self.cells[position:end])
+        # A margin needs every task at each seed, and held-out results must not steer the run.
+        whole = has_margin(self._settings) or self._population.heldout.tasks
+        yield from self._in_order(skipping=not whole)
+        if self._skipped and not self._ended:
+            # The other tasks did not settle it, so the untouched ones take their turns after all.
+            yield from self._in_order(skipping=False, after=self._sweep)
+
+    def _in_order(self, *, skipping: bool, after: int = -1) -> Iterator[Batch]:
+        """Go through the checkpoints, `skipping` the later seeds of untouched tasks or not."""
+        progress, reach = self._progress, Reach()
+        saved = [
+            t for t in progress.of_plan() if t.arm not in progress.arms or t.arm in self._failed
+        ]
+        taken: dict[TrialKey, Trial] = {}
+        self._skipped, position = [], 0
+        for done in (done for done in self._checkpoints() if done > after):
+            end = len(self._critical) + sum(map(len, self._blocks[:done]))
+            due = [*self._skipped, *self.cells[position:end]]
+            self._skipped = [cell for cell in due if cell[0] in reach.untouched]
+            keys = self._keys([cell for cell in due if cell[0] not in reach.untouched])
             position, self._done = end, done
             yield self._batch(keys, position)
-            prefix += [progress.trials[key] for key in keys]
-            if position == len(self.cells):
+            taken.update((key, progress.trials[key]) for key in keys)
+            if position == len(self.cells) and not self._skipped:
                 return
+            if self._skipped and done < 2 * self._sweep:
+                continue  # a second seed of the others shows whether one seed tells them apart
+            prefix = [*saved, *taken.values()]
             # The gate reports trials that it cannot take, once they are all saved.
             with suppress(InputError):
-                yield from self._check(prefix, position)
+                predicted = self._live(progress.contrasts(prefix))
+                if skipping and done >= self._sweep:
+                    reach = self._sharing.reach(predicted)
+                yield from self._check(predicted, len(prefix), position, reach.strays)
             if self._ended:
                 return
 
     def _checkpoints(self) -> Iterator[int]:
         """After how many blocks. One comes straight after the critical tasks."""
         total, done = len(self._blocks), 0
-        sweep = total // self._settings.seeds
         if self._critical:
             yield 0
         while done < total:
             step = math.ceil(max(_FEWEST_BLOCKS, _SHARE_OF_PLAN * total, _SHARE_OF_DONE * done))
-            goal = sweep if done < sweep else total
+            goal = self._sweep if done < self._sweep else total
             done = goal if done + 1.5 * step > goal else done + step
             yield done
 
@@ -114,18 +137,22 @@ class Stopping:
 
     def _batch(self, keys: list[TrialKey], position: int) -> Batch:
         arms = len(self._progress.arms) - len(self._failed)
-        return Batch(keys, later=(len(self.cells) - position) * arms)
+        return Batch(keys, later=(len(self.cells) - position + len(self._skipped)) * arms)
 
-    def _check(self, prefix: list[Trial], position: int) -> Iterator[Batch]:
-        """Predict from the prefix, and act only where the gate on all trials in hand agrees."""
+    def _check(
+        self, predicted: list[Contrast], prefix: int, position: int, strays: int
+    ) -> Iterator[Batch]:
+        """Predict from a `prefix` of so many trials, and act only where all in hand agree."""
         promoting = self._settings.gate == "promote"
-        predicted = self._live(self._progress.contrasts(prefix))
+        later = (self._done - self._sweep) / max(len(self._blocks) - self._sweep, 1)
+        skipped = Skipped([cell[:2] for cell in self._skipped], strays / later if later > 0 else 0)
         forecasters = {
             contrast.arm: Forecaster(
                 contrast=contrast,
                 population=self._population,
                 trials_per_arm=len(self.cells),
-                done=self._done / len(self._blocks),
+                done=self._done / len(self._blocks) * (1 - len(self._skipped) / max(position, 1)),
+                skipped=skipped,
                 rivals=len(predicted) - 1,
             )
             for contrast in predicted
@@ -134,7 +161,7 @@ class Stopping:
         @cache
         def in_hand() -> list[Contrast]:
             trials = self._progress.of_plan()
-            same = len(trials) == len(prefix)
+            same = len(trials) == prefix
             return self._live(predicted if same else self._progress.contrasts(trials))
 
         for arm, ahead in forecasters.items():
@@ -149,7 +176,7 @@ class Stopping:
 
         # One broken task cannot be predicted: each must have run, and any that moved, in full.
         thorough = not promoting or self._settings.confirms
-        if thorough and self._done < len(self._blocks) // self._settings.seeds:
+        if thorough and self._done < self._sweep:
             return
         if not all(_safe(forecasters[contrast.arm]) for contrast in live):
             return

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from functools import cache
-from itertools import permutations
+from itertools import permutations, product
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,10 @@ SENT, SHARED = CallCounts(sent=1), CallCounts(shared=1)
 
 
 class Change(NamedTuple):
-    """Each task's mean before and after. Where `touched` is given, the others share their calls."""
+    """Each task's mean before and after.
+
+    `touched` is each task's chance, at one seed, of reaching the change. Other calls are shared.
+    """
 
     control: np.ndarray
     candidate: np.ndarray
@@ -24,27 +27,37 @@ class Change(NamedTuple):
     scores: bool = False  # continuous ones, and not passes
 
 
-def simulate(change, rng, *, stored=None, lost=0.0, seeds=3, **options):
+def simulate(change, rng, *, stored=None, plan=None, lost=0.0, seeds=3, **options):
     """The result, and the calls sent as a share of a plain run's.
 
     `stored` seeds the control's stored answers, and `lost` is the share of live calls that fail.
+    `plan` seeds the planned trials, so that they end alike in whatever order they run.
     """
     count, answered = len(change.control), set()
     luck = defaultdict(lambda: rng.random(count).tolist())
+    if plan is not None:
+        keys = list(product(("control", "candidate", "reach"), range(1, seeds + 1)))
+        rows = np.random.default_rng(plan).random((len(keys), count)).tolist()
+        luck.update(zip(keys, rows, strict=True))
     if stored is not None:
         old = np.random.default_rng(stored).random((seeds, count)).tolist()
         luck.update({("control", seed): row for seed, row in enumerate(old, 1)})
 
+    def reaches(task, seed):
+        share = change.touched[task]
+        return luck["reach", seed][task] < share if 0 < share < 1 else share
+
     def outcome(key):
         task = int(key.task)
-        own = change.touched is None or change.touched[task]
+        own = change.touched is None or reaches(task, key.seed)
         request = key.arm if own else "control"
         replayed = stored is not None and request == "control" and key.seed <= seeds
         free = replayed or (request, task, key.seed) in answered
         if not free and lost and rng.random() < lost:
             return {**VOID, "transient": True, "call_counts": SENT}
         answered.add((request, task, key.seed))
-        mean = (change.control if key.arm == "control" else change.candidate)[task]
+        avoided = not own and change.touched[task] > 0
+        mean = (change.control if key.arm == "control" or avoided else change.candidate)[task]
         drawn = luck[request, key.seed][task]
         fields = {"passed": bool(drawn < mean)}
         if change.scores:

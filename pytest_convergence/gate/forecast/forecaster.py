@@ -16,10 +16,12 @@ from pytest_convergence.gate.forecast.model import NO_FORECAST, Forecast, foreca
 from pytest_convergence.gate.pairs import Pairs
 from pytest_convergence.gate.table import Metric
 from pytest_convergence.model.trials import Task
-from pytest_convergence.stats import Floats
+from pytest_convergence.stats import Floats, Ints
 
 # Shared answers may still be handled differently, so some surprise is always allowed for.
 _LEAST_CHANGED = 0.1
+# A few pairs without a stray do not show that there is none, so one is added to the count.
+_LEAST_STRAYS = 1
 
 
 class Size(NamedTuple):
@@ -46,12 +48,20 @@ class Population:
         self.slices = {name: Size.of(members) for name, members in slices.items()}
 
 
+class Skipped(NamedTuple):
+    """The seeds that were left out so far because their tasks' arms had shared every call."""
+
+    cells: Sequence[tuple[str, int]]
+    strays: float  # how many pairs of those tasks are expected to differ after all, in the plan
+
+
 @dataclass(frozen=True, kw_only=True)
 class Forecaster:
     contrast: Contrast
     population: Population
     trials_per_arm: int  # in the whole plan
     done: float  # the share of the plan that has run, critical tasks aside
+    skipped: Skipped
     rivals: int  # other candidates that may yet be found better, easing Holm's level
 
     @cached_property
@@ -63,7 +73,17 @@ class Forecaster:
     ) -> Forecast:
         """The sum of the metric's gains."""
         changes = metric.sign * (metric.values[pairs.candidate] - metric.values[pairs.control])
-        return self.total(pairs, changes, metric, size, whole, self._changed_share)
+        task, seed = self._skipped_cells
+        # Shared calls say nothing of a metric that moved in spite of them, such as latency.
+        if not len(task) or np.nan_to_num(changes[np.isin(pairs.task, task)]).any():
+            return self.total(pairs, changes, metric, size, whole, self._changed_share)
+        own = np.isin(task, pairs.task)
+        cells = np.append(pairs.task, task[own]), np.append(_seeds(pairs), seed[own])
+        changes = np.append(changes, np.zeros(own.sum()))
+        tied = self._sum(cells, changes, metric, size, whole, self._changed_share)
+        # The skipped pairs count as ties, but a few may be strays, and those may all go one way.
+        strays = (self.skipped.strays + _LEAST_STRAYS) * own.mean()
+        return tied.widened(strays * _surprise(changes, metric) / pairs.table.settings.seeds)
 
     def total(
         self,
@@ -75,25 +95,39 @@ class Forecaster:
         varying: float = 1,
     ) -> Forecast:
         """`values` has one for each pair. An unknown one adds nothing, as in the gate's sums."""
+        task, seed = pairs.task, _seeds(pairs)
+        if self.skipped.cells:
+            # Only the tasks that differ had later seeds, and they are no sample of the rest.
+            fair = (seed == 1) | pairs.table.critical[task]
+            task, seed, values = task[fair], seed[fair], values[fair]
+        return self._sum((task, seed), values, metric, size, whole, varying)
+
+    def _sum(
+        self,
+        cells: tuple[Ints, Ints],
+        values: Floats,
+        metric: Metric,
+        size: Size | None,
+        whole: Forecast | None,
+        varying: float,
+    ) -> Forecast:
         if metric.whole:
             return NO_FORECAST  # it is no sum over trials
-        table, size = pairs.table, size or self.population.whole
-        values = np.nan_to_num(values)
-        units, unit = np.unique(table.unit[pairs.task], return_inverse=True)
+        table, size = self.contrast.table, size or self.population.whole
+        (task, seed), values = cells, np.nan_to_num(values)
+        units, unit = np.unique(table.unit[task], return_inverse=True)
         sampled = ~np.isin(units, table.unit[table.critical])
         if table.clustered:
             width = table.settings.seeds + 1
-            cells, cell = np.unique(unit * width + table.seed[pairs.control], return_inverse=True)
-            values, unit = np.bincount(cell, values).astype(float), cells // width
-        strayed = float(np.abs(values - values.mean()).max()) if len(values) else 0.0
-        surprise = max(strayed, 1.0) if metric.binary else strayed or metric.span
+            joined, cell = np.unique(unit * width + seed, return_inverse=True)
+            values, unit = np.bincount(cell, values).astype(float), joined // width
         return forecast(
             values,
             unit,
             sampled,
             units=size.units,
             seeds=table.settings.seeds,
-            surprise=surprise,
+            surprise=_surprise(values, metric),
             varying=varying,
             whole=whole,
         )
@@ -102,7 +136,26 @@ class Forecaster:
     def _changed_share(self) -> float:
         """The share of pairs with calls of their own. The others have no noise."""
         pairs = self.contrast.pairs
-        return max(_LEAST_CHANGED, 1 - served_once(pairs).sum() / max(len(pairs), 1))
+        count = len(pairs) + len(self.skipped.cells)
+        return max(_LEAST_CHANGED, (len(pairs) - served_once(pairs).sum()) / max(count, 1))
+
+    @cached_property
+    def _skipped_cells(self) -> tuple[Ints, Ints]:
+        index = self.contrast.table.task_index
+        cells = [(index[name], seed) for name, seed in self.skipped.cells]
+        task, seed = np.array(cells, dtype=np.intp).reshape(-1, 2).T
+        return task, seed
+
+
+def _seeds(pairs: Pairs) -> Ints:
+    return pairs.table.seed[pairs.control]
+
+
+def _surprise(values: Floats, metric: Metric) -> float:
+    """How far one unseen value may lie from the rest."""
+    values = np.nan_to_num(values)
+    strayed = float(np.abs(values - values.mean()).max()) if len(values) else 0.0
+    return max(strayed, 1.0) if metric.binary else strayed or metric.span
 
 
 def unit_of(task: Task) -> tuple[bool, str]:

@@ -7,7 +7,7 @@ seed. The mean is unknown, and its uncertainty counts. Every sum is over the uni
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -47,6 +47,11 @@ class Forecast:
     variance: float  # of one value
     step: float  # the smallest move of the total that one pair makes
     endings: tuple[Ending, ...]
+
+    def widened(self, deviation: float) -> Forecast:
+        """With a further, independent doubt about the total."""
+        endings = (e._replace(deviation=math.hypot(e.deviation, deviation)) for e in self.endings)
+        return replace(self, endings=tuple(endings))
 
     def over(self, bar: float) -> Clearance:
         return self._clearance([ending.total - bar for ending in self.endings])
