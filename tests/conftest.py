@@ -18,8 +18,8 @@ os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
 )
 
-# LangChain brings a pytest plugin that would add a second to every run that a test starts.
-os.environ["PYTEST_ADDOPTS"] = "-p no:langsmith_plugin"
+# Every process that a test starts would compile the package again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 # The packages that tests install need not be fetched anew for each one's cache folder.
 for installer in ("pip", "uv"):
@@ -64,6 +64,13 @@ def data():
 def own_cache(monkeypatch, tmp_path_factory):
     """Stored answers and checkouts of one test must reach neither another nor the user's cache."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(autouse=True)
+def only_this_plugin(monkeypatch):
+    """The others take a second to load. A run that needs one names it with -p."""
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    monkeypatch.setenv("PYTEST_PLUGINS", "pytest_convergence.plugin")
 
 
 @pytest.fixture(autouse=True)

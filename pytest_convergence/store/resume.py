@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -21,6 +22,7 @@ FREE_SETTINGS = frozenset(
     | {"gate", "shadow", "hypothesis", "out", "history", "margin", "max_seeds", "overlap"}
     | {"reuse", "reuse_days", "fresh", "publish_transcripts"}
 )
+_OUTAGE_RATIO = 4
 
 
 def last_run(out: Path, shard: tuple[int, int] | None) -> RunFolder | None:
@@ -80,13 +82,26 @@ def standing_trials(
         and trial.task in fingerprints
         and (trial.seed <= settings.seeds or (same_plan and _still_asked_for(trial, settings)))
     ]
-    kept = [trial for trial in wanted if not trial.transient]
+    to_blame = _arms_with_own_outages(saved.run, wanted)
+    kept = [trial for trial in wanted if not trial.transient or trial.arm in to_blame]
     note = f"Resumed run {quoted(saved.run.id)}: {counted(len(kept), 'trial')} reused."
     if errored := sum(trial.outcome == "errored" for trial in kept):
         note += f" {errored:,} of them errored, and only a run without --resume tries those again."
+    if to_blame:
+        note += f" Trials that only {listed(sorted(to_blame))} lost are not tried again either."
     if len(kept) < len(wanted):
         note += f" {len(wanted) - len(kept):,} that were lost to the infrastructure run again."
     return kept, note
+
+
+def _arms_with_own_outages(run: Run, trials: Sequence[Trial]) -> set[str]:
+    """An outage meets both live arms. Rerunning what one alone lost would hide its crashes."""
+    control = [trial for trial in trials if trial.arm == run.arms[0]]
+    if not control or any(trial.replayed for trial in control):
+        return set()
+    lost = Counter(trial.arm for trial in trials if trial.transient)
+    bar = _OUTAGE_RATIO * (1 + lost[run.arms[0]])
+    return {arm for arm, count in lost.items() if count > bar}
 
 
 def _still_asked_for(fresh: Trial, settings: Settings) -> bool:

@@ -31,8 +31,7 @@ def test_reply(task, trial):
 
 @pytest.fixture
 def project(pytester, provider, monkeypatch):
-    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
-    pytester.makeini("[pytest]\npythonpath = .\naddopts = -p pytest_convergence.plugin")
+    pytester.makeini("[pytest]\npythonpath = .")
     pytester.makepyfile(bot=BOT.format(url=provider.url, key=KEY), **{"evals/test_bot": EVAL})
     pytester.makepyfile(prompts="OF = dict.fromkeys(range(5), 'Be brief.')")
     tasks = [{"id": f"t{n}", "n": n, "heldout": n == 4} for n in range(5)]

@@ -37,11 +37,8 @@ def in_process(script, variables):
 
 
 @pytest.fixture
-def runner(tmp_path, monkeypatch):
-    runner = Runner(tmp_path, in_process)
-    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
-    monkeypatch.setenv("PYTEST_ADDOPTS", "-p convergence")
-    return runner
+def runner(tmp_path):
+    return Runner(tmp_path, in_process)
 
 
 def report(outcome):

@@ -19,6 +19,8 @@ description = "The system under test"
 
 
 def test_a_regression_in_an_editable_src_layout_is_blocked(project, github, tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD")
+    monkeypatch.delenv("PYTEST_PLUGINS")
     monkeypatch.setenv("PIP_NO_COMPILE", "0")  # pip reads this as: do not compile
     # As the workflow from `convergence init` does, take the action out of the package.
     pip = [sys.executable, "-m", "pip"]

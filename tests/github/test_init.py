@@ -67,8 +67,12 @@ def test_a_project_with_evals_gets_only_the_workflow(pytester, init):
     ("files", "install"),
     [
         (
-            {"pyproject.toml": "[project.optional-dependencies]\ntest = []\ndocs = []"},
+            {"pyproject.toml": "[build-system]\n[project.optional-dependencies]\ntest=[]\ndocs=[]"},
             "pip install -e '.[test]'",
+        ),
+        (
+            {"pyproject.toml": "[project.optional-dependencies]\ntest = []"},
+            "pip install uv && uv pip install -r pyproject.toml --extra test",
         ),
         (
             dict.fromkeys(
@@ -126,7 +130,7 @@ def test_a_file_in_the_folders_place_is_refused_before_anything_is_written(pytes
 
 
 def test_settings_in_pyproject_get_no_rival(pytester, init):
-    pytester.makepyprojecttoml('[project]\nname = "app"\n[tool.convergence]')
+    pytester.makepyprojecttoml('[build-system]\n[project]\nname = "app"\n[tool.convergence]')
     (pytester.path / "requirements.txt").touch()
     assert "arms that your settings lack" in init()
     assert not (pytester.path / "convergence.yaml").exists()

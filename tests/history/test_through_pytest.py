@@ -28,7 +28,6 @@ def test_answer(n, arm, trial):
 
 @pytest.fixture
 def run(pytester, monkeypatch):
-    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     monkeypatch.setenv("PYTEST_PLUGINS", "pytest_convergence.plugin,xdist.plugin")
     monkeypatch.setenv("COLUMNS", "300")
     monkeypatch.setenv("CONVERGENCE_EPSILON", "0")

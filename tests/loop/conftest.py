@@ -28,8 +28,6 @@ def project(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHON", sys.executable)
     monkeypatch.setenv("TMPDIR", str(tmp_path / "scratch"))
     monkeypatch.setattr(tempfile, "tempdir", None)
-    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
-    monkeypatch.setenv("PYTEST_PLUGINS", "pytest_convergence.plugin")
     monkeypatch.setattr("pytest_convergence.loop.running.slot.run_command", quick_eval.run_command)
     return made
 

@@ -92,3 +92,17 @@ def test_a_copy_of_the_output_is_no_edit(project):
     for file in ("first.txt", "second.txt"):
         subprocess.run(f"{run} | tee {file}", shell=True, check=True, capture_output=True)
     assert project.report()["trials"]["reused"] == 36
+
+
+@pytest.mark.parametrize(("failing", "rerun"), [("better", 0), ("control,better", 72)])
+def test_an_outage_is_run_again_unless_only_a_candidate_had_it(
+    project, monkeypatch, failing, rerun
+):
+    test = project.path / "test_eval.py"
+    outage = "    if arm in os.environ['FAILING']: raise ConnectionError\n    trial.record"
+    test.write_text(test.read_text().replace("    trial.record", outage))
+    monkeypatch.setenv("FAILING", failing)
+    assert project.run(*ARMS, "--convergence-retries", "0").ret == 1
+    monkeypatch.setenv("FAILING", "")
+    assert project.run(*ARMS, "--resume").ret == (not rerun)
+    assert len(project.calls) == rerun

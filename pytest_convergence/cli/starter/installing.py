@@ -33,7 +33,15 @@ def install_command(root: Path, top: Path) -> str:
         # Poetry stays apart from the project, whose lock file would change Poetry's own packages.
         return f"pip install pipx && pipx run poetry install{options}"
     commands = [f"pip install{_each('-r', files)}"] if (files := _requirements(root)) else []
-    if is_package(root):
+    built = "build-system" in document or "setuptools" in document.get("tool", {})
+    if "project" in document and not (
+        built or (root / "src").is_dir() or (root / "setup.py").exists()
+    ):
+        # An application. pip installs dependencies only with a package, and this would not build.
+        commands.append(
+            f"pip install uv && uv pip install -r pyproject.toml{_each('--extra', extras)}"
+        )
+    elif is_package(root):
         wanted = f".[{','.join(extras)}]" if extras else "."
         commands.append(f"pip install -e {shlex.quote(wanted)}")
     if groups:
