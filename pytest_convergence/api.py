@@ -15,6 +15,7 @@ from pytest_convergence.model.run import Run
 from pytest_convergence.model.settings import settings_from
 from pytest_convergence.model.trials import Trial
 from pytest_convergence.model.values import plain
+from pytest_convergence.readers.arms import left_out
 from pytest_convergence.text import quoted
 
 
@@ -61,4 +62,5 @@ def compare(
     if len(set(arms)) < len(arms):
         raise InputError(f"An arm is named twice in {quoted(arms)}. Compare different arms.")
     hooks = load_hooks(chosen.plugins, Path.cwd()) if chosen.plugins else None
-    return assess(trials, chosen, Run(arms=arms), hooks=hooks)
+    run = Run(arms=arms, notes=tuple(left_out(present, arms)))
+    return assess(trials, chosen, run, hooks=hooks)

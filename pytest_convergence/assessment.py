@@ -10,6 +10,7 @@ from pytest_convergence.gate.labels import labeller
 from pytest_convergence.gate.pass_k import check_seeds
 from pytest_convergence.gate.preflight import check_margins, too_few_units
 from pytest_convergence.model.result import Result
+from pytest_convergence.model.rows import gc_paused
 from pytest_convergence.model.run import Run
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.model.trials import Loader, Task, Trial, as_is
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     import pluggy
 
 
+@gc_paused()
 def assess(
     trials: Sequence[Trial],
     settings: Settings,

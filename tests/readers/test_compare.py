@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from pytest_convergence import compare
 from pytest_convergence.model.rows import trial_from_row
 from pytest_convergence.model.run import Run, Stop
 from pytest_convergence.model.settings import Settings
@@ -93,6 +94,8 @@ def test_arms_that_are_left_out_are_named(write, command, slip):
     assert slip in alike
     assert "belong to `old`" in alike
     assert other.endswith("left out: `third`.")
+    from_python = compare(rows, control="old", candidate="new").run.notes
+    assert [f"`rows.jsonl`: {note}" for note in from_python] == [alike, other]
 
 
 def test_many_arms_are_listed(write):
