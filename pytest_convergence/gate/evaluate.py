@@ -43,7 +43,7 @@ def evaluate(data: RunData) -> Result:
     arms = _arms(data, withheld)
     deciding = _deciding(comparisons, table, promoting=promoting)
     alone: Verdict | None = "not-verified" if judged[0].problems else None
-    paid = [trial for trial in data.trials if not trial.reused]
+    reused = sum(1 for trial in data.trials if trial.reused)
     return Result(
         passed=passed,
         verdict=deciding.verdict if deciding else alone,
@@ -57,11 +57,11 @@ def evaluate(data: RunData) -> Result:
         score_range=table.metrics["score"].bounds if "score" in table.metrics else None,
         trials=TrialCounts(
             planned=run.planned or len(table.trials),
-            run=len(paid),
-            reused=len(data.trials) - len(paid),
+            run=len(data.trials) - reused,
+            reused=reused,
             confirmation=len(data.fresh),
         ),
-        calls=(calls := _calls(paid)),
+        calls=(calls := _calls(data.trials)),
         arms=arms,
         comparisons=comparisons,
         signals=data.signals | {name: _without_mean_score(data.signals[name]) for name in withheld},
@@ -107,7 +107,7 @@ def _arms(data: RunData, withheld: set[str]) -> dict[str, Arm]:
 
 
 def _calls(trials: Sequence[Trial]) -> CallCounts | None:
-    counts = [trial.call_counts for trial in trials if trial.call_counts]
+    counts = [trial.call_counts for trial in trials if trial.call_counts and not trial.reused]
     if not counts:
         return None
     totals = {}

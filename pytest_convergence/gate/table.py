@@ -78,7 +78,7 @@ class TrialTable:
         arm, seed = read.pop("arm"), read.pop("seed")
         order = np.lexsort((seed, task, arm))
         arm, self.task, self.seed = arm[order], task[order], seed[order]
-        self.trials: list[Trial] = np.fromiter(trials, object, len(trials))[order].tolist()
+        self.trials: list[Trial] = [trials[row] for row in order.data]
         self._refuse_duplicates(arm)
         starts = np.searchsorted(arm, np.arange(len(arms) + 1))
         self.rows: dict[str, Ints] = {

@@ -111,8 +111,9 @@ def _by_arm(sources: Sequence[Source]) -> dict[str, Arm]:
         for trial in source.trials:
             trials[trial.arm].append(trial)
         for name, own in trials.items():
-            arm = arms.setdefault(name, Arm(name, [], []))
-            arm.trials.extend(own)
+            arm = arms.setdefault(name, Arm(name, own, []))
+            if arm.trials is not own:
+                arm.trials.extend(own)
             arm.sources.append(source)
     return arms
 
