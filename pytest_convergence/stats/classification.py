@@ -1,14 +1,10 @@
-"""Precision, recall and F1 of a whole suite, and the difference between two arms in one of them.
-
-Resampling is done here, since importing scipy.stats takes longer than the rest of a usual run.
-"""
+"""Precision, recall and F1 of a whole suite, and the difference between two arms in one of them."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -103,59 +99,63 @@ def swap_test(control: Predictions, candidate: Predictions, units: Ints) -> Sign
 
     A permutation test: exact where up to 13 units differ, and else on seeded resamples.
     """
+    from scipy.stats import permutation_test
+
     change = candidate.counts_by(units) - control.counts_by(units)
     change = change[np.flatnonzero(abs(change).sum(axis=1) > 1e-9)]
     middle = (control.totals + candidate.totals) / 2
 
-    def difference(signs: Floats) -> Floats:
+    def difference(signs: Floats, axis: int = -1) -> Floats:
         half = np.asarray(signs @ change) / 2
         return (control.score(middle + half) - control.score(middle - half)).round(12)
 
     signs = np.ones(change.shape[0])
-    seen = float(difference(signs))
-    sign = int(np.sign(seen))
+    sign = int(np.sign(difference(signs)))
     if len(signs) < 2 or not sign:
         return SignFlip(1.0, sign, len(signs))
-    count, resamples = len(signs), _resamples(len(signs) + control.classes)
-    if exact := 2**count <= resamples:
-        null = difference(np.array(list(product((1.0, -1.0), repeat=count))))
-    else:
-        rng, orders = np.random.default_rng(0), np.tile([1.0, -1.0], (_BATCH, count, 1))
-        drawn = (rng.permuted(orders, axis=-1)[:size, :, 0] for size in _batch_sizes(resamples))
-        null = np.concatenate(list(map(difference, drawn)))
-    # Among random swaps, the one that was seen counts too.
-    tail = int(min((null <= seen).sum(), (null >= seen).sum())) + (not exact)
-    return SignFlip(min(1.0, 2 * tail / (len(null) + (not exact))), sign, count)
+    found = permutation_test(
+        (signs,),
+        difference,
+        permutation_type="samples",
+        **_resampling(len(signs) + control.classes),
+    )
+    return SignFlip(float(found.pvalue), sign, len(signs))
 
 
 def bootstrap_interval(
     control: Predictions, candidate: Predictions, units: Ints
 ) -> tuple[float, float] | None:
     """The 95% percentile interval of the difference, or None for under two units."""
+    from scipy.stats import bootstrap
+
     before, after = control.counts_by(units), candidate.counts_by(units)
     count = before.shape[0]
     if count < 2:
         return None
 
-    def difference(chosen: Ints) -> Floats:
+    def difference(chosen: Ints, axis: int = -1) -> Floats:
         rows = np.atleast_2d(chosen)
         times = np.stack([np.bincount(row, minlength=count) for row in rows])
         return (control.score(times @ after) - control.score(times @ before)).reshape(
             chosen.shape[:-1]
         )
 
-    rng, sizes = np.random.default_rng(0), _batch_sizes(_resamples(4 * (count + control.classes)))
-    drawn = [difference(rng.integers(count, size=(size, count))) for size in sizes]
-    low, high = np.quantile(np.concatenate(drawn), [0.025, 0.975])
+    low, high = bootstrap(
+        (np.arange(count),),
+        difference,
+        method="percentile",
+        **_resampling(4 * (count + control.classes)),
+    ).confidence_interval
     # Resampling cannot imagine an answer unlike those it saw, so allow for two such tasks.
     unseen = 2 * max(control.leverage, candidate.leverage) / count
     seen = float(difference(np.arange(count)))
     return max(-1.0, min(float(low), seen - unseen)), min(1.0, max(float(high), seen + unseen))
 
 
-def _resamples(units: int) -> int:
-    return min(_MOST_RESAMPLES, max(_FEWEST_RESAMPLES, _MOST_DRAWS // units))
-
-
-def _batch_sizes(resamples: int) -> list[int]:
-    return [min(_BATCH, resamples - done) for done in range(0, resamples, _BATCH)]
+def _resampling(units: int) -> dict[str, Any]:
+    return {
+        "n_resamples": min(_MOST_RESAMPLES, max(_FEWEST_RESAMPLES, _MOST_DRAWS // units)),
+        "vectorized": True,
+        "batch": _BATCH,
+        "random_state": np.random.default_rng(0),
+    }
