@@ -124,7 +124,8 @@ def served_once(pairs: Pairs) -> Flags:
     )
     values = table.metrics[table.primary].values
     same = values[pairs.control] == values[pairs.candidate]
-    once: Flags = same & (free[pairs.control] | free[pairs.candidate])
+    # A stored control is free whatever the candidate asked.
+    once: Flags = same & (free[pairs.candidate] | (free & ~table.replayed)[pairs.control])
     return once
 
 

@@ -100,9 +100,10 @@ class RunDigest:
 
 def tasks_of(trials: Sequence[Trial]) -> list[Task]:
     """As for the gate, any one row can give a task its cluster or hold it out."""
-    pinned = {t.task for t in trials if t.heldout}
-    clusters = dict(sorted({(t.task, t.cluster) for t in trials if t.cluster}))
-    fingerprints = dict(sorted({(t.task, t.fingerprint) for t in trials if t.fingerprint}))
+    marked = [t for t in trials if t.heldout or t.cluster or t.fingerprint]
+    pinned = {t.task for t in marked if t.heldout}
+    clusters = dict(sorted({(t.task, t.cluster) for t in marked if t.cluster}))
+    fingerprints = dict(sorted({(t.task, t.fingerprint) for t in marked if t.fingerprint}))
     return [
         Task(name=n, fingerprint=fingerprints.get(n), cluster=clusters.get(n), heldout=n in pinned)
         for n in sorted(dict.fromkeys(map(attrgetter("task"), trials)))

@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import signal
 import subprocess
 import sys
 import textwrap
@@ -80,7 +81,14 @@ class Project:
 
     def start(self, arguments, stdout=subprocess.DEVNULL, **variables):
         command = [sys.executable, "-m", "pytest", *shlex.split(arguments)]
-        return subprocess.Popen(command, cwd=self.path, stdout=stdout, env=os.environ | variables)
+        return subprocess.Popen(
+            command,
+            cwd=self.path,
+            stdout=stdout,
+            env=os.environ | variables,
+            # A suite that a shell started in the background ignores Ctrl-C, and would pass that on.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        )
 
     def report(self):
         return read_report(self.out)

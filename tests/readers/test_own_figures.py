@@ -307,7 +307,9 @@ def test_junit_of_real_pytest_runs(pytester):
         """
     )
     pytester.runpytest("--junitxml", "cut.xml", "-p", "no:randomly", no_reraise_ctrlc=True)
-    pytester.runpytest("--junitxml", "retried.xml", "-k", "wrong", "--reruns", "2")
+    pytester.runpytest(
+        "--junitxml", "retried.xml", "-k", "wrong", "-p", "rerunfailures", "--reruns", "2"
+    )
     cut, retried = read("cut.xml"), read("retried.xml")
     assert "interrupted" in cut.run.cut
     assert [t.outcome for t in cut.trials] == [t.outcome for t in retried.trials] == ["missed"]

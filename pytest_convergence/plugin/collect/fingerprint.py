@@ -104,7 +104,7 @@ class Fingerprinter:
             cells = [cell.cell_contents for cell in value.__closure__ or ()]
             bound = self._text([cells, value.__defaults__, value.__kwdefaults__], depth)
             return _inner_source(value.__code__) + bound
-        owner = getattr(value, "__self__", None) if inspect.isroutine(value) else None
+        owner = getattr(value, "__self__", None) if callable(value) else None
         if owner is not None and not inspect.ismodule(owner):
             return f"{self._text(owner, depth)}.{value.__name__}"
         if inspect.isroutine(value) or inspect.isclass(value) or inspect.ismodule(value):

@@ -83,9 +83,7 @@ def read_workbook(source: Source) -> None:
         from python_calamine import CalamineWorkbook
 
         with CalamineWorkbook.from_path(source.path) as book:
-            sheets = {
-                n: book.get_sheet_by_name(n, load_merged_cells=False) for n in book.sheet_names
-            }
+            sheets = {n: book.get_sheet_by_name(n) for n in book.sheet_names}
         filled = [name for name, sheet in sheets.items() if sheet.start] or list(sheets)[:1]
         wanted = source.choices.rows or (filled[0] if len(filled) == 1 else None)
         if wanted not in filled:
