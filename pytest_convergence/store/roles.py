@@ -53,7 +53,8 @@ class FileRoles:
             return "shared"
         if beside and (_TEST_FILE.fullmatch(path.name) or self._only_marks_a_package(path)):
             return "test"
-        return "system" if for_system or not beside or path.name in _NEVER_GRADES else "unclear"
+        inert = path.name in _NEVER_GRADES or path.suffix == ".pyc"
+        return "system" if for_system or not beside or inert else "unclear"
 
     def _only_marks_a_package(self, path: PurePosixPath) -> bool:
         file = self._root / path

@@ -161,6 +161,7 @@ def test_merge_imports_nothing_that_a_shard_names(project, capsys):
         ("conftest.py", "shared"),
         ("graders/deep/judge.py", "shared"),
         ("evals/judge.py", "unclear"),
+        ("evals/__pycache__/judge.pyc", "system"),
         ("evals/qa/prompts/system.md", "system"),
         ("agent.py", "system"),
         ("../library/conftest.py", "system"),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 import pytest
@@ -25,6 +26,7 @@ from pytest_convergence.text import counted
 if TYPE_CHECKING:
     from pytest_convergence.plugin.against.control import Control
 
+_NEEDED_AT_THE_END = ("conclude", "report.formats", "report.html.page", "report.terminal")
 _MOST_FORKED, _MOST_SPAWNED = 64, 8  # workers that --overlap starts unasked
 
 
@@ -66,6 +68,9 @@ class Parallel:
         limit = max(settings.jobs, settings.overlap)
         stopwatch = Stopwatch()
         with Pool(self._session, coordinator, group_for, limit) as pool:
+            pool.start()
+            for name in _NEEDED_AT_THE_END:  # while there is nothing to do but wait
+                import_module(f"pytest_convergence.{name}")
             while pool.step():
                 check()
             hint = stopwatch.waiting_hint(self._session.items, coordinator.ended, pool.pids)

@@ -2,14 +2,28 @@
 
 from __future__ import annotations
 
+import gc
 import os
+from collections.abc import Generator
 
 import pytest
 
+from pytest_convergence.model.rows import gc_paused
 from pytest_convergence.plugin.activation import evals_of
 from pytest_convergence.plugin.configuration import as_usage_error, chosen_shard
 
 _DRY_MODES = ("collectonly", "setuponly", "setupplan", "showfixtures", "show_fixtures_per_test")
+
+
+class _LastingCollection:
+    """Modules and items live to the end of the run, so searching them for garbage is wasted."""
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection(self) -> Generator[None, object, object]:
+        with gc_paused():
+            result = yield
+            gc.freeze()
+        return result
 
 
 def take_over(config: pytest.Config) -> None:
@@ -25,6 +39,7 @@ def take_over(config: pytest.Config) -> None:
         return
     if config.getoption("dist", "no") == "each":
         raise pytest.UsageError("--dist each would run every trial on every worker. Use -n.")
+    config.pluginmanager.register(_LastingCollection())
     # A worker needs neither the statistics nor the reports, so each side imports only its own.
     if option.convergence_worker is not None:
         from pytest_convergence.plugin.workers.spawned_worker import SpawnedWorker

@@ -80,8 +80,8 @@ class Pool:
     def pids(self) -> list[int]:
         return [worker.process.pid for worker in self._workers.values()]
 
-    def step(self) -> bool:
-        """Start what can be started, and take in what has ended. False once all is done."""
+    def start(self) -> None:
+        """Start what can be started."""
         resting = sum(map(self._is_resting, self._workers.values()))
         # Workers are forked in one go: each keeps a copy of what the parent writes before the next.
         while self._in_flight < max(1, self._limit - resting) and (job := self._coordinator.take()):
@@ -89,6 +89,10 @@ class Pool:
             group = self._group_for(job)
             group.waiting.append(job)
             self._hand_out(group)
+
+    def step(self) -> bool:
+        """Start more trials, and take in what has ended. False once all is done."""
+        self.start()
         if not self._in_flight:
             return False
         for worker in self._ready():
