@@ -80,7 +80,7 @@ def concealed(evidence: Evidence, pairs: Pairs, run: Run) -> Evidence:
 
 def describe_heldout(pairs: Pairs, evidence: Evidence, run: Run) -> HeldOut | None:
     table = pairs.table
-    if not table.heldout.any():
+    if not table.heldout.any() and not evidence.withheld:
         return None
     primary = table.metrics[table.primary]
     promoting = table.settings.gate == "promote"
