@@ -1,4 +1,5 @@
 import os
+import sys
 from importlib import import_module
 from pkgutil import walk_packages
 from types import SimpleNamespace
@@ -18,8 +19,8 @@ os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
 )
 
-# Every process that a test starts would compile the package again.
-os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# Else every process that a test starts would compile the package again.
+sys.dont_write_bytecode = False
 
 # The packages that tests install need not be fetched anew for each one's cache folder.
 for installer in ("pip", "uv"):
@@ -71,6 +72,13 @@ def only_this_plugin(monkeypatch):
     """The others take a second to load. A run that needs one names it with -p."""
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     monkeypatch.setenv("PYTEST_PLUGINS", "pytest_convergence.plugin")
+
+
+@pytest.fixture(autouse=True)
+def no_stale_bytecode(monkeypatch):
+    """A module edited within a second, to the same length, would be read from its old bytecode."""
+    monkeypatch.setattr("sys.dont_write_bytecode", True)
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
 
 
 @pytest.fixture(autouse=True)

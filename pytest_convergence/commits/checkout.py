@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import re
 import shutil
 from collections.abc import Callable, Iterable
+from importlib.util import cache_from_source
 from pathlib import Path
 
 import msgspec
@@ -50,6 +52,7 @@ class Checkout:
             remove(self.path.parent)
         for repository in changes.repositories:
             self._check_out(repository, state.built if state else [])
+        self._drop_bytecode(changes.changed)
         self._mend_symlinks()
         if state is None and build:
             # An installer may need `.npmrc`, but must not write through a link to the user's files.
@@ -73,6 +76,15 @@ class Checkout:
             if source.exists():
                 target.parent.mkdir(parents=True, exist_ok=True)
                 (shutil.copytree if source.is_dir() else shutil.copy2)(source, target)
+            self._drop_bytecode([name])
+
+    def _drop_bytecode(self, names: Iterable[str]) -> None:
+        """Python takes two versions of a file for one if they share a size and a second."""
+        for source in (self.path / name for name in names if name.endswith(".py")):
+            if self._holds(source):
+                folder = Path(cache_from_source(source)).parent
+                for compiled in folder.glob(f"{glob.escape(source.stem)}.*.pyc"):
+                    compiled.unlink(missing_ok=True)
 
     def _holds(self, path: Path) -> bool:
         """False beyond a link, where writing would change the user's own files."""

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import py_compile
 import time
 
 import pytest
@@ -33,6 +34,16 @@ def test_changes_are_those_of_content_and_leave_out_what_tools_make(repo):
     changes = changes_since(repo.path, commit, [repo.path / "out"])
     assert changes.changed == {"gone", "naïve name", "new/a.py"}
     assert (changes.uncommitted, changes.ignored) == ({"gone", "new/a.py"}, {"data", "run.log"})
+
+
+def test_a_file_that_is_swapped_loses_its_bytecode(repo, tmp_path):
+    commit = repo.commit({"edited.py": "x = 1", "same.py": ""})
+    repo.write({"edited.py": "x = 2"})
+    checkout = checked_out(repo, commit, tmp_path)
+    for swap in (lambda: checkout.take(["edited.py"]), checkout.restore):
+        compiled = [py_compile.compile(checkout.path / name) for name in ("edited.py", "same.py")]
+        swap()
+        assert list(map(os.path.exists, compiled)) == [False, True]
 
 
 def test_a_used_or_half_made_checkout_becomes_the_commit_again(repo, tmp_path):

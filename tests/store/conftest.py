@@ -51,6 +51,4 @@ class Project:
 @pytest.fixture
 def project(pytester, tmp_path, monkeypatch):
     monkeypatch.setenv("CALLS", str(tmp_path / "calls"))
-    # A module edited within a second, to the same length, would be read from stale bytecode.
-    monkeypatch.setattr("sys.dont_write_bytecode", True)
     return Project(pytester, tmp_path / "calls")
