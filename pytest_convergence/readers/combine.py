@@ -19,8 +19,8 @@ from pytest_convergence.readers.arms import Pick, left_out, pick_from_each, pick
 from pytest_convergence.readers.pairing import (
     Arm,
     keep_to_equal_tasks,
-    may_have_stopped,
     refuse_duplicates,
+    stopped_early,
 )
 from pytest_convergence.readers.source import Choices, Source, digest
 from pytest_convergence.text import quoted
@@ -83,8 +83,7 @@ def read_trials(
     cut = next(filter(None, (_cut(source, as_it_ran=bool(same)) for source in sources)), None)
     if too_many and not cut:
         cut = f"the arms differ in the input, answer or checks of {changed}"
-    if not cut and (len(arms) > 1 or "passed" in settings.metrics):
-        cut = may_have_stopped(arms)
+    cut = cut or stopped_early(arms, limits_pass_rate="passed" in settings.metrics)
     trials = [trial for arm in arms for trial in arm.trials]
     run = replace(run, cut=cut, notes=tuple(dict.fromkeys(notes)))
     return Loaded(trials, run, _with_own_figures(settings, sources))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, takewhile
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from pytest_convergence.errors import InputError
 from pytest_convergence.model.trials import Trial
 from pytest_convergence.readers.parsing.files import where
 from pytest_convergence.readers.source import Source, digest
-from pytest_convergence.text import counted, quoted
+from pytest_convergence.text import counted, listed, quoted
 
 
 class Arm(NamedTuple):
@@ -50,16 +50,44 @@ def refuse_duplicates(arm: Arm) -> None:
             )
 
 
-def may_have_stopped(arms: Sequence[Arm]) -> str | None:
-    """A run that ends at its first failure is whole only if another shows that no test follows."""
-    doubtful = [arm for arm in arms if any(source.may_have_stopped for source in arm.sources)]
-    for arm in doubtful:
-        if not any(other.tasks() <= arm.tasks() for other in arms if other not in doubtful):
-            return (
-                f"{quoted(arm.name)} ends at its first failure, as under `pytest -x`. Run it "
-                "without -x or, if it did run to its end, with that test earlier or deselected"
-            )
+def stopped_early(arms: Sequence[Arm], *, limits_pass_rate: bool) -> str | None:
+    """Why an arm is taken for a run that `pytest -x` or `--maxfail` ended. No file says so."""
+    control, *candidates = arms
+    for candidate in candidates:
+        # What only the candidate ran, and passed, is new or at least no regression.
+        unpassed = {trial.task for trial in candidate.trials if not trial.passed}
+        for arm, lacking in (
+            (candidate, _unreached(candidate, control)),
+            (control, [task for task in _unreached(control, candidate) if task in unpassed]),
+        ):
+            if lacking:
+                return (
+                    f"{quoted(arm.name)} ends at a failure and lacks {listed(lacking, 3)}, as "
+                    "under `pytest -x`. Run the same tests in each arm, without -x or --maxfail"
+                )
+    if limits_pass_rate and all(any(map(_ends_at_first_failure, arm.sources)) for arm in arms):
+        return (
+            f"{quoted(control.name)} ends at its first failure, as under `pytest -x`, so its pass "
+            "rate is in doubt. Run it without -x or, if it did run to its end, that test earlier"
+        )
     return None
+
+
+def _unreached(arm: Arm, other: Arm) -> list[str]:
+    """The other arm's tests that this one lacks, if it may have stopped before their turn."""
+    if not any(source.ends_at_failure for source in arm.sources):
+        return []
+    ours, theirs = (dict.fromkeys(trial.task for trial in each.trials) for each in (arm, other))
+    if [task for task in ours if task in theirs] != [task for task in theirs if task in ours]:
+        return [task for task in theirs if task not in ours]  # shuffled, so any may be next
+    ends = (takewhile(lambda t: t.task not in ours, reversed(s.trials)) for s in other.sources)
+    return [trial.task for trial in chain(*ends)][::-1]
+
+
+def _ends_at_first_failure(source: Source) -> bool:
+    return source.ends_at_failure and all(
+        t.passed or t.outcome == "void" for t in source.trials[:-1]
+    )
 
 
 def keep_to_equal_tasks(arms: Sequence[Arm], limit: float) -> tuple[str, bool]:

@@ -50,7 +50,7 @@ class Source:
     cut: str | None = None  # why the file cannot be trusted, as a clause
     notes: list[str] = field(default_factory=list)
     benchmark: str | None = None  # tells apart the files of a folder, whose task ids overlap
-    may_have_stopped: bool = False  # it ends at its first failure, as under `pytest -x`
+    ends_at_failure: bool = False  # a run of pytest whose last test failed, as under -x
     scorer: str = ""  # the one that was picked, where the format has scorers
     # Whether `score` is all that the tool says of a trial, or stands beside its pass mark.
     scoring: Literal["alone", "beside"] | None = None

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from pathlib import Path
 
 import pytest
 
@@ -281,19 +282,47 @@ def test_junit_repeats_are_seeds_where_the_whole_suite_ran_again(write):
     assert [(t.seed, t.passed) for t in retried.trials] == [(1, False)]
 
 
-def test_a_run_that_may_have_stopped_at_its_first_failure(write):
-    def ran(name, marks):
-        ends = {"+": "", "-": "<failure/>"}
-        cases = (f'<testcase name="{n}">{ends[mark]}</testcase>' for n, mark in enumerate(marks))
-        return write(name, suite("pytest", "".join(cases)))
+def ran(name, tests):
+    """A file of pytest with a test for each letter. Those in upper case failed."""
+    ends = {False: "", True: "<failure/>"}
+    cases = (f'<testcase name="{t.lower()}">{ends[t.isupper()]}</testcase>' for t in tests)
+    Path(name).write_text(suite("pytest", "".join(cases)))
+    return name
 
-    def doubted(old, new):
-        return "pytest -x" in (read(ran("a.xml", old), ran("b.xml", new)).run.cut or "")
 
-    assert all(doubted(*arms) for arms in [("++-", "++-"), ("++++", "++-"), ("+-", "+++")])
-    assert not any(doubted(*arms) for arms in [("++-", "+++"), ("+++", "++-"), ("-+-", "-+-")])
-    assert read(ran("a.xml", "++-")).run.cut is None
-    assert read("a.xml", settings={"metrics": {"passed": {"min": 0.5}}}).run.cut
+@pytest.mark.parametrize(
+    ("old", "new", "stopped"),
+    [
+        ("abcd", "abC", True),
+        ("abcd", "AbC", True),  # --maxfail=2
+        ("abcd", "abX", True),  # at a new test
+        ("abcd", "daC", True),  # in another order
+        ("abC", "abcD", True),
+        ("abC", "aB", True),
+        ("abC", "abC", False),
+        ("abC", "abc", False),
+        ("abc", "abC", False),
+        ("abC", "baC", False),
+        ("abC", "aXbC", False),  # a test was added
+        ("abC", "aC", False),  # or removed
+        ("abC", "abcd", False),
+    ],
+)
+def test_the_other_arm_shows_whether_pytest_stopped_at_a_failure(old, new, stopped):
+    assert bool(read(ran("a.xml", old), ran("b.xml", new)).run.cut) == stopped
+
+
+def test_a_control_that_stopped_long_before_its_end_is_not_verified(command):
+    files = ran("a.xml", "aB"), ran("b.xml", "abc")
+    assert command("compare", *files, "--json").json["verdict"] == "not-verified"
+
+
+def test_a_limit_on_the_pass_rate_needs_a_run_that_went_past_its_first_failure():
+    limit = {"metrics": {"passed": {"min": 0.5}}}
+    assert read(ran("a.xml", "abC")).run.cut is None
+    assert "pytest -x" in read("a.xml", settings=limit).run.cut
+    assert read(ran("b.xml", "abc"), "a.xml", settings=limit).run.cut is None
+    assert read(ran("a.xml", "AbC"), settings=limit).run.cut is None
 
 
 def test_junit_of_real_pytest_runs(pytester):

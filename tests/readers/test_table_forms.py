@@ -189,6 +189,16 @@ def test_the_advice_on_nested_json_leads_to_a_result(write):
     assert "--" not in refusal(write("r.csv", "task,note\na,hello\n"))
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_workbook_with_a_merged_title_is_read_without_a_warning():
+    book = pytest.importorskip("openpyxl").Workbook()
+    for row in (["Our results"], *FORMS["long"]):
+        book.active.append(row)
+    book.active.merge_cells("A1:E1")
+    book.save("r.xlsx")
+    assert [trial.outcome for trial in read("r.xlsx").trials] == ["passed", "errored"]
+
+
 def test_a_workbook_needs_its_sheet_named_and_its_library(write, monkeypatch):
     path = as_workbook("r.xlsx", notes=[["hello"]], results=FORMS["long"])
     assert "--rows: `notes`, `results`" in refusal(path)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain, repeat
@@ -82,7 +83,9 @@ def read_workbook(source: Source) -> None:
     with _through_extra(source.path):
         from python_calamine import CalamineWorkbook
 
-        with CalamineWorkbook.from_path(source.path) as book:
+        with CalamineWorkbook.from_path(source.path) as book, warnings.catch_warnings():
+            # Either default suits us, and older versions refuse the argument that this asks for.
+            warnings.filterwarnings("ignore", ".*load_merged_cells")
             sheets = {n: book.get_sheet_by_name(n) for n in book.sheet_names}
         filled = [name for name, sheet in sheets.items() if sheet.start] or list(sheets)[:1]
         wanted = source.choices.rows or (filled[0] if len(filled) == 1 else None)

@@ -65,9 +65,8 @@ def read(source: Source) -> None:
     if retried:
         count = counted(retried, "case")
         source.notes.append(f"Recorded more than once, and taken at the worst result: {count}.")
-    failed = [trial for trial in source.trials if trial.outcome in ("missed", "errored")]
-    by_pytest = any(suite.get("name") == "pytest" for suite in root.iter("testsuite"))
-    source.may_have_stopped = by_pytest and failed == source.trials[-1:]
+    if source.trials and any(suite.get("name") == "pytest" for suite in root.iter("testsuite")):
+        source.ends_at_failure = source.trials[-1].outcome in ("missed", "errored")
 
 
 def _parsed(source: Source) -> Element:
