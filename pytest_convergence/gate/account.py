@@ -74,7 +74,10 @@ def worst_case(pairs: Pairs, run: Run, *, promoting: bool = False) -> WorstCase 
             fills.append((whole.control, whole.candidate, excuses, lacks.kinds, best))
         for rows, partners, (found, kinds), others, value in fills:
             damage = np.abs(own.values[partners[found]] - value)
-            changed.append(rows[found[_beyond_allowance(kinds, others, damage, not promoting)]])
+            counted = _beyond_allowance(kinds, others, damage, not promoting)
+            if len(found) == 1 and _may_be_chance(whole.table, metric, rows[found[0]], kinds[0]):
+                counted = counted[:0]
+            changed.append(rows[found[counted]])
             filled[changed[-1]] = value
         values[metric.name] = dataclasses.replace(own, values=filled)
     if not any(map(len, changed)):
@@ -193,6 +196,12 @@ def _one_sided(pairs: Pairs, metric: Metric, side: Ints, real: int) -> _Lacks:
     return _Lacks(found[counts], kinds[counts])
 
 
+def _may_be_chance(table: TrialTable, metric: Metric, row: int, kind: int) -> bool:
+    """One lost trial blocks nothing, unless a critical task was skipped or left out."""
+    critical = metric.name == "passed" and table.critical[table.task[row]]
+    return not (critical and kind in (Lack.VOID, Lack.ABSENT))
+
+
 def _lack(trial: Trial) -> Lack:
     if trial.outcome == "void" and not trial.judge_failed:
         return Lack.OUTAGE if trial.transient else Lack.VOID
@@ -202,7 +211,7 @@ def _lack(trial: Trial) -> Lack:
 def _beyond_allowance(kinds: Ints, others: Ints, damage: Floats, slack: bool) -> Ints:
     """Which of these lacks count. Those that matter least are the ones excused."""
     counted = [np.zeros(0, dtype=np.intp)]
-    for kind in Lack if len(kinds) > 1 else ():  # one chance outage blocks nothing
+    for kind in Lack:
         own, lost = np.flatnonzero(kinds == kind), int((others == kind).sum())
         counted.append(
             own[np.argsort(damage[own], kind="stable")][allowance(lost) if slack else lost :]

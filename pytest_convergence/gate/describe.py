@@ -21,6 +21,7 @@ from pytest_convergence.gate.findings import about_change, about_tasks
 from pytest_convergence.gate.pairs import Measured, Pairs
 from pytest_convergence.gate.promotion import describe_heldout
 from pytest_convergence.gate.task_rows import task_rows
+from pytest_convergence.model.metrics import built_in
 from pytest_convergence.model.result import Comparison, Cost, Finding, MarginOutcome
 
 
@@ -63,7 +64,7 @@ def describe(contrast: Contrast, *, passed: bool) -> Comparison:
         margin=_margin(contrast),
         possible_loss=_possible_loss(contrast) if passed else None,
         preference=preference.tally(contrast.shown),
-        findings=tuple(_findings(contrast, adviser)),
+        findings=(*_findings(contrast, adviser), *(_not_judged(contrast) if passed else ())),
     )
 
 
@@ -104,6 +105,25 @@ def _findings(contrast: Contrast, adviser: Adviser) -> Iterator[Finding]:
         yield about_tasks("tasks_left_out", contrast.table, unpaired, fails=False)
     if void := len(contrast.shown) - len(contrast.measured["passed"].pairs):
         yield Finding(kind="pairs_left_out", fails=False, count=void)
+
+
+def _not_judged(contrast: Contrast) -> Iterator[Finding]:
+    """The metrics that no rule reads, and that moved in what may be the wrong direction."""
+    settings, judged = contrast.settings, integrity.required_metrics(contrast.table)
+    for name, metric in contrast.table.metrics.items() if settings.gate != "none" else ():
+        measured = contrast.measured[name]
+        # Every report states the cost and the time by themselves.
+        if name in judged or built_in(name).usage or not len(measured.pairs):
+            continue
+        p_value = min(measured.task_test.p_value, measured.suite_test.p_value)
+        large = abs(measured.delta) >= settings.max_drop * scale(measured, metric)
+        if (
+            measured.delta
+            and metric.sign * measured.delta <= 0
+            and (large or p_value <= 2 * levels.REGRESSION)
+        ):
+            better = settings.direction(name) or ""
+            yield about_change("not_judged", measured, metric, fails=False, tasks=(), detail=better)
 
 
 def _tests(measured: Measured) -> Iterator[Finding]:

@@ -143,6 +143,16 @@ def test_a_critical_task_must_be_judged_on_its_seeds():
     assert failures(gated(arms, seeds=3)) == {"critical_unjudged"}
 
 
+@pytest.mark.parametrize("lack", LACKS)
+def test_only_a_chance_fault_excuses_one_lost_seed_of_a_critical_task(lack):
+    arms = {
+        "a": lambda t, s: {"passed": True, "critical": t == 0},
+        "b": lambda t, s: (t, s) != (0, 2) or LACKS[lack],
+    }
+    expected = set() if lack in ("outage", "judge failed") else {"critical_unjudged"}
+    assert failures(gated(arms, tasks=20, seeds=3)) == expected
+
+
 def test_a_judge_that_fails_on_the_control_s_good_answers_promotes_nothing():
     def control(task, seed):
         return LACKS["judge failed"] if 8 <= task < 16 else task >= 8

@@ -71,8 +71,32 @@ def test_the_gates_of_an_old_report_gain_their_kind_and_arm():
     assert with_gate_kinds(old) == result
 
 
-def test_a_pass_names_the_only_metric_that_moved_if_nothing_checks_it():
-    arms = {arm: lambda t, s, x=x: {"passed": True, "own": x} for arm, x in (("a", 9), ("b", 2))}
-    result = compare(rows_of(arms), gate="no-regression")
-    assert "`own` went from 9 to 2" in result.summary
+@pytest.mark.parametrize("tasks", [1, 4, 20])
+@pytest.mark.parametrize("gate", [{"gate": "no-regression"}, {"margin": 0.9}])
+@pytest.mark.parametrize("misses", [False, True])
+def test_a_pass_opens_with_the_metrics_that_moved_and_were_not_judged(tasks, gate, misses):
+    def arm(own):
+        return lambda t, s: {"passed": s > misses, "own": own, "steady": 3, "cost_usd": 1 / own}
+
+    result = compare(rows_of({"a": arm(9), "b": arm(2)}, tasks=tasks, seeds=5), **gate)
+    assert result.passed
+    assert not_judged(result) == ["own"]
+    assert "`own` went from 9 to 2, but it has no direction" in result.summary
+    assert ("`own` moved" in result.headline) != misses
     assert "`better: higher`" in result.next_step
+
+
+def test_a_metric_is_not_judged_only_where_no_rule_reads_it_and_it_may_be_worse():
+    def arm(right):
+        fields = {"passed": True, "own": 9 + right, "expected": True}
+        return lambda t, s: fields | {"predicted": right or t < 5}
+
+    rows = rows_of({"a": arm(True), "b": arm(False)})
+    assert not_judged(compare(rows, gate="no-regression")) == ["own", "recall", "f1"]
+    assert not_judged(compare(rows, gate="no-regression", control="b")) == ["own"]
+    limited = compare(rows, gate="no-regression", metrics={"own": {"min": 1}})
+    assert not_judged(limited) == ["recall", "f1"]
+
+
+def not_judged(result):
+    return [found.subject for found in result.comparisons[0].findings if found.kind == "not_judged"]

@@ -142,6 +142,18 @@ def heldout_sentences(held: HeldOut, result: Result) -> Iterator[str]:
         yield f"Looks left: {held.looks_left} of {budget.looks_allowed}."
 
 
+@words("not_judged")
+def _not_judged(found: Finding, result: Result) -> Wording:
+    name = quoted(found.subject)
+    lacks = "does not gate" if found.detail else "has no direction"
+    rule = f"`better: {found.detail}`" if found.detail else "`better: higher` or `better: lower`"
+    return Wording(
+        f"{name} went {from_to(found)}, but it {lacks}, so it was not judged.",
+        f"{name} moved and was not judged",
+        f"To gate on {name}, give it {rule} under `metrics`.",
+    )
+
+
 @words("broken")
 def _broken(found: Finding, result: Result) -> Wording:
     tasks = counted(found.count, "task")

@@ -27,7 +27,7 @@ _PASSED = {
     "harm": "No new kind of harmful event.",
     "limits": "No metric passed its limits.",
 }
-_NOTES = ("tasks_left_out", "pairs_left_out")
+_NOTES = ("tasks_left_out", "pairs_left_out", "not_judged")
 _STATE_THE_VERDICT = (
     "loss",
     "breaks",
@@ -169,20 +169,11 @@ def _outcome(comparison: Comparison | None, result: Result) -> Wording:
             if f.kind in ("broken", "fixed", "unconfirmed")
         ]
         why = " ".join([why, *(explain(found, result).why for found in listing[:_IN_THE_SUMMARY])])
-    if result.gate != "none" and (metric := _moved_ungated(comparison, result)):
-        moved = comparison.metrics[metric]
-        before, after = (value_text(x, moved.rate) for x in (moved.control, moved.candidate))
-        return Wording(
-            f"No trial missed. {quoted(metric)} went from {before} to {after}, but has no "
-            "direction, so it was not checked.",
-            title,
-            "To gate on it, give it `better: higher` or `better: lower` under `metrics`.",
-        )
-    return Wording(why, title)
-
-
-def _moved_ungated(comparison: Comparison, result: Result) -> str | None:
-    """Where nothing misses, a metric of the user's own may be all that the eval measures."""
-    if result.primary != "passed" or any(arm.missed for arm in result.arms.values()):
-        return None
-    return next((n for n, m in comparison.metrics.items() if m.change in ("higher", "lower")), None)
+    moved = [explain(found, result) for found in comparison.findings if found.kind == "not_judged"]
+    if not moved:
+        return Wording(why, title)
+    if result.primary == "passed" and not any(arm.missed for arm in result.arms.values()):
+        # Such a metric may be all that the eval measures.
+        title = f"No trial missed, but {moved[0].title}"
+    why = " ".join([why, *(each.why for each in moved[:_IN_THE_SUMMARY])])
+    return Wording(why, title, moved[0].next_step)
