@@ -19,6 +19,9 @@ os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
 )
 
+# The arrays are small, and idle threads would spin on the core that another test needs.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
 # Else every process that a test starts would compile the package again.
 sys.dont_write_bytecode = False
 

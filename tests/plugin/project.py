@@ -3,12 +3,15 @@
 import json
 import os
 import shlex
-import signal
 import subprocess
 import sys
 import textwrap
 import time
 from pathlib import Path
+
+import pytest
+
+from tests import forked
 
 XDIST = "-p xdist.plugin"
 # The three ways to run trials, for tests of what must hold in each.
@@ -76,19 +79,15 @@ class Project:
         words = shlex.split(arguments)
         out = self.path / out if out else self.out
         if process or {"--jobs", "-n", "--overlap"} & set(words):
-            return Run(self.pytester.runpytest_subprocess(*words, timeout=120), out)
+            return Run(run_pytest(*words), out)
         return Run(self.pytester.runpytest_inprocess(*words, no_reraise_ctrlc=True), out)
 
-    def start(self, arguments, stdout=subprocess.DEVNULL, **variables):
+    def start(self, arguments, stdout=None, **variables):
+        env = os.environ | {"PYTHONPATH": self.path} | variables
+        if stdout is None:
+            return forked.Process("pytest", *shlex.split(arguments), env=env)
         command = [sys.executable, "-m", "pytest", *shlex.split(arguments)]
-        return subprocess.Popen(
-            command,
-            cwd=self.path,
-            stdout=stdout,
-            env=os.environ | variables,
-            # A suite that a shell started in the background ignores Ctrl-C, and would pass that on.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-        )
+        return subprocess.Popen(command, env=env, stdout=stdout)
 
     def report(self):
         return read_report(self.out)
@@ -96,6 +95,15 @@ class Project:
     def log(self, name="calls.log"):
         file = self.path / name
         return file.read_text().splitlines() if file.exists() else []
+
+
+def run_pytest(*arguments):
+    """`runpytest_subprocess`, in a forked process."""
+    path = os.pathsep.join([str(Path.cwd()), os.environ.get("PYTHONPATH", "")])
+    done = forked.run("pytest", *arguments, env=os.environ | {"PYTHONPATH": path})
+    print(done.stdout, done.stderr)
+    lines = done.stdout.splitlines(), done.stderr.splitlines()
+    return pytest.RunResult(done.returncode, *lines, duration=0)
 
 
 # For the head of an eval: `log(...)` appends a line that `Project.log` reads.
