@@ -59,6 +59,13 @@ class HoldoutBudget(Struct, frozen=True, kw_only=True):
     seen: tuple[str, ...] = ()  # candidates whose very results were looked at before
 
 
+class Rival(Struct, frozen=True, kw_only=True):
+    """An earlier run's promoted candidate, with which this run's was compared as well."""
+
+    run: str
+    beaten: bool
+
+
 class Run(Struct, frozen=True, kw_only=True):
     id: str = ""
     started: str | None = None  # ISO 8601, UTC
@@ -79,6 +86,7 @@ class Run(Struct, frozen=True, kw_only=True):
     baseline: Baseline | None = None
     against: Against | None = None
     ladder: HoldoutBudget | None = None
+    rival: Rival | None = None
     promotion_veto: str | None = None  # a sentence, such as: the eval changed with the candidate
     notes: tuple[str, ...] = ()
     first_signals: dict[str, float] = {}  # of the control that began the line of promotions
