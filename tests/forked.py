@@ -1,7 +1,7 @@
 """`python -m MODULE` in a real process, without the third of a second that its imports take.
 
-The process is a fork of a server that has loaded pytest, the package and its libraries. Use a plain
-subprocess where the start of Python is the subject, such as what is imported, or another interpreter.
+The process is a fork of a server that has loaded pytest, the package and its libraries. Use a
+plain subprocess where the start of Python is the subject, or another interpreter.
 """
 
 import atexit
