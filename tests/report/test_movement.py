@@ -5,11 +5,13 @@ from collections import Counter
 
 import pytest
 from msgspec.structs import replace
+from scipy.stats import binom
+from scipy.stats import t as student
 
 from pytest_convergence import compare
 from pytest_convergence.model.result import Confirmation, SeedPair
 from pytest_convergence.report.tasks.listing import tally
-from pytest_convergence.report.tasks.movement import movements
+from pytest_convergence.report.tasks.movement import _beyond_seed_noise, _student_tail, movements
 from tests.support import rows_of
 
 
@@ -37,11 +39,43 @@ def simulated(steady, rates, rng, seeds):
     return replace(steady, rows=tuple(row(*each) for each in enumerate(rates)))
 
 
-@pytest.mark.parametrize(("flaky", "seeds"), [(3, 3), (15, 3), (50, 2), (50, 3), (15, 8)])
-def test_identical_code_seldom_has_a_regressed_task(steady, flaky, seeds):
-    rng, rates = random.Random(0), [(0.6, 0.6)] * flaky + [(1, 1)] * 10
-    runs = [counts(simulated(steady, rates, rng, seeds)) for _ in range(200)]
-    assert sum(bool(run["regressed"]) for run in runs) <= 10
+def coins(*rates):
+    return lambda rng: [(rng.random() < p) - (rng.random() < p) for p in rates]
+
+
+def scores(*spreads):
+    return lambda rng: [rng.gauss(0, spread) for spread in spreads]
+
+
+NOISE = {
+    "one flaky task": coins(0.5),
+    "three flaky tasks": coins(0.6, 0.6, 0.6),
+    "some flakier than others": coins(*[0.5] * 4, *[0.9] * 12),
+    "one score": scores(1),
+    "scores of unlike spread": scores(*(1.5**n for n in range(10))),
+}
+
+
+@pytest.mark.parametrize("seeds", [2, 3, 5, 8])
+@pytest.mark.parametrize("noise", NOISE)
+def test_identical_code_has_a_regressed_or_fixed_task_in_at_most_one_run_of_twenty(noise, seeds):
+    rng, runs, called = random.Random(0), 400, 0
+    for _ in range(runs):
+        gains = list(zip(*(NOISE[noise](rng) for _ in range(seeds)), strict=True))
+        called += bool(list(_beyond_seed_noise([sum(each) / seeds for each in gains], gains)))
+    assert called <= binom.ppf(0.99, runs, 0.05)
+
+
+@pytest.mark.parametrize("df", [1, 2, 4, 30])
+def test_the_tail_of_students_t_is_near_scipys_and_errs_upward(df):
+    for tail in (0.1, 0.025, 0.005):
+        assert 0.95 * tail < _student_tail(student.isf(tail, df), df) < 2 * tail
+
+
+def test_flaky_tasks_of_identical_code_only_fall_and_rise(steady):
+    rng, rates = random.Random(0), [(0.6, 0.6)] * 15 + [(1, 1)] * 10
+    runs = [counts(simulated(steady, rates, rng, 3)) for _ in range(100)]
+    assert sum(bool(run["regressed"] + run["fixed"]) for run in runs) <= 5
     assert sum(run["fell"] for run in runs) > 100
 
 

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from enum import IntEnum
-from statistics import fmean
+from functools import cache
 from typing import NamedTuple
 
 from pytest_convergence.model.metrics import FIELD_METRICS
 from pytest_convergence.model.result import Comparison, Estimate, TaskRow
 from pytest_convergence.model.trials import Trial
 
-FALSE_DISCOVERY_RATE = 0.025  # in each direction
+FALSE_DISCOVERY_RATE = 0.04  # the tails are approximate, and 5% is what must hold
 # With one seed, moves against the suite's direction are the only measure of noise.
 _MOST_OPPOSED = 0.25
 _LEAST_SHARE = 0.01  # of the control's mean: a smaller move is not worth a word, however steady
@@ -126,32 +127,50 @@ def _value_gains(row: TaskRow, primary: str, sign: int) -> list[float | None]:
 
 
 def _beyond_seed_noise(means: Sequence[float], paired: Sequence[Sequence[float]]) -> Iterable[int]:
-    """Benjamini-Hochberg on each task's mean gain, in each direction.
+    """Benjamini-Hochberg in each direction, on how many tasks noise alone would move that far.
 
-    A few seeds can agree by chance, so a task is taken to be at least as noisy as the mean of those
-    whose seeds disagree. Only that many tasks can move by chance, so they are the number of tests.
+    A few seeds can agree by chance, so each move is set against the spread of every task whose
+    seeds disagree, and then against its own. Spreads are not pooled, since the noisiest tasks
+    make most of the large moves.
     """
-    variances = [
-        sum((gain - mean) * (gain - mean) for gain in gains) / (len(gains) - 1)
+    spreads = [
+        math.dist(gains, [mean] * len(gains)) / math.sqrt(len(gains) - 1)
         if len(set(gains)) > 1
         else 0.0
         for mean, gains in zip(means, paired, strict=True)
     ]
-    noisy = [variance for variance in variances if variance]
-    pooled = fmean(noisy) if noisy else 0.0
+    # Both sides are rounded, so that the time does not grow with the square of the tasks.
+    noise = Counter(float(f"{spread:.2g}") for spread in spreads if spread)
 
-    def p_value(index: int) -> float:
-        error = math.sqrt(max(pooled, variances[index]) / len(paired[index]))
-        return math.erfc(abs(means[index]) / error / math.sqrt(2)) / 2 if error else 0.0
+    @cache
+    def among_all(size: float) -> float:
+        return sum(tasks * _normal_tail(size / spread) for spread, tasks in noise.items())
+
+    def by_chance(index: int) -> float:
+        seeds, spread = len(paired[index]), spreads[index]
+        size = abs(means[index]) * math.sqrt(seeds)
+        # Seeds that all agree are taken for coin tosses in both arms.
+        own = _student_tail(size / spread, seeds - 1) if spread else 0.25**seeds
+        return among_all(float(f"{size:.3g}")) + own
 
     for direction in (-1, 1):
-        ranked = sorted((p_value(i), i) for i, mean in enumerate(means) if direction * mean > 0)
+        ranked = sorted((by_chance(i), i) for i, mean in enumerate(means) if direction * mean > 0)
+        # The first task gets half of the rate, so that both directions together keep to it.
         passing = (
             rank
-            for rank, (p, _) in enumerate(ranked, 1)
-            if p * max(len(noisy), rank) <= FALSE_DISCOVERY_RATE * rank
+            for rank, (expected, _) in enumerate(ranked, 1)
+            if expected <= FALSE_DISCOVERY_RATE * (rank - 0.5)
         )
         yield from (index for _, index in ranked[: max(passing, default=0)])
+
+
+def _normal_tail(z: float) -> float:
+    return math.erfc(z / math.sqrt(2)) / 2
+
+
+def _student_tail(t: float, df: int) -> float:
+    """Wallace's normal approximation, since drawing a report does not load scipy."""
+    return _normal_tail(math.sqrt(df * math.log1p(t * t / df)) * (8 * df + 1) / (8 * df + 3))
 
 
 def _beyond_opposed_moves(means: Sequence[float], direction: int) -> Iterable[int]:
