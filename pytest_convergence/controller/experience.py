@@ -57,7 +57,7 @@ def from_entries(entries: Sequence[Entry], settings: Settings, arms: Sequence[st
         for experiment in _experiments(entry)
         if unchanged(entry, experiment.arm)
     ]
-    scores = latest.arms[latest.control].slices if latest else {}
+    scores = latest.control_arm.slices if latest else {}
     return Experience(
         history=history,
         evals={name: latest.sign * score for name, score in scores.items() if latest},
@@ -90,17 +90,12 @@ def _last_planned(entries: Sequence[Entry]) -> tuple[str, ...]:
 
 
 def _experiments(entry: Entry) -> Iterator[Experiment]:
-    control = entry.arms[entry.control].slices
-    for name, arm in list(entry.trusted.items())[1:]:
+    for name, arm in entry.trusted.items():
         interval = arm.gain.ci if arm.gain else None
         yield Experiment(
             arm=name,
             error=(interval[1] - interval[0]) / (2 * Z_95) if interval else None,
             promoted=name == entry.promoted,
             gain=entry.sign * arm.gain.delta if arm.gain else None,
-            lifts={
-                key: entry.sign * (score - control[key])
-                for key, score in arm.slices.items()
-                if key in control
-            },
+            lifts={key: entry.sign * lift for key, lift in entry.lifts(arm).items()},
         )

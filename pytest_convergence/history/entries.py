@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from pytest_convergence.model.result import Verdict
+from pytest_convergence.model.run import Rival
 from pytest_convergence.model.settings import Direction, GateMode
 
 FORMAT = 1
@@ -85,6 +86,7 @@ class Entry(Part, frozen=True, kw_only=True):
     passed: bool
     promoted: str | None = None
     champion: str | None = None  # set by the run that crowned it
+    rival: Rival | None = None  # of the promoted arm
     vetoed: bool = False  # the eval was not the frozen one
     cost_usd: float | None = None
     control: str
@@ -109,14 +111,28 @@ class Entry(Part, frozen=True, kw_only=True):
         return 1 if self.better == "higher" else -1
 
     @property
+    def control_arm(self) -> ArmEntry:
+        return self.arms[self.control]
+
+    @property
+    def winner(self) -> ArmEntry:
+        """The promoted arm, in a run that has one."""
+        return self.arms[self.promoted or ""]
+
+    @property
     def trusted(self) -> dict[str, ArmEntry]:
-        """The arms whose scores can be believed, the control first."""
-        sound = {
-            name: arm for name, arm in self.candidates.items() if arm.verdict != "not-verified"
-        }
-        if self.verdict == "not-verified" and not sound:
-            return {}
-        return {self.control: self.arms[self.control], **sound}
+        """The candidates whose scores can be believed."""
+        return {name: arm for name, arm in self.candidates.items() if arm.verdict != "not-verified"}
+
+    @property
+    def has_scores(self) -> bool:
+        """Whether the control's scores can be believed."""
+        return self.verdict != "not-verified" or bool(self.trusted)
+
+    def lifts(self, arm: ArmEntry) -> dict[str, float]:
+        """The arm's score minus the control's, by slice."""
+        control = self.control_arm.slices
+        return {key: score - control[key] for key, score in arm.slices.items() if key in control}
 
     @property
     def measure(self) -> tuple[str | None, str, str, str]:

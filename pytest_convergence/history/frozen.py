@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from msgspec.structs import replace
 
 from pytest_convergence.history.entries import Frozen
-from pytest_convergence.history.run_digest import RunDigest, digest
-from pytest_convergence.history.suite_state import Search, SuiteState
+from pytest_convergence.history.run_digest import RunDigest
+from pytest_convergence.history.suite_state import SuiteState
 from pytest_convergence.text import counted, quoted
 
 
 def veto(current: RunDigest, known: SuiteState) -> str | None:
     """Why this run's eval cannot promote, if it cannot."""
-    files = [known.frozen[file] for file in map(digest, current.files) if file in known.frozen]
+    files = [known.frozen[file] for file in current.frozen if file in known.frozen]
     holds_out = current.settings.holdout or any(each.holds_out for each in files)
     if current.run.subset and holds_out and not current.heldout:
         return (
@@ -24,14 +22,14 @@ def veto(current: RunDigest, known: SuiteState) -> str | None:
     if current.fingerprint in known.accepted:
         return None
     edited = removed = added = 0
-    for file, now in _frozen_now(current):
+    for file, now in current.frozen.items():
         if before := known.frozen.get(file):
             edited += _edited(before, now)
             removed += len(before.tasks.keys() - now.tasks.keys()) if current.whole else 0
             added += len(now.tasks.keys() - before.tasks.keys()) if before.whole else 0
     # More tasks for a candidate that has not changed is what an undecided run asks for.
     # Against a baseline, new tasks are not compared at all.
-    versions = known.searches.get(current.eval, Search()).versions
+    versions = known.search(current.eval).versions
     if current.run.baseline or all(current.version(arm) in versions for arm in current.arms[1:]):
         added = 0
     if not edited + removed + added:
@@ -53,7 +51,7 @@ def veto(current: RunDigest, known: SuiteState) -> str | None:
 def freeze(current: RunDigest, known: SuiteState) -> dict[str, Frozen]:
     """The files whose frozen tasks this run changes. A selection leaves the others as they were."""
     changed = {}
-    for file, now in _frozen_now(current):
+    for file, now in current.frozen.items():
         before, after = known.frozen.get(file), now
         if before and not current.whole:
             after = replace(now, holds_out=before.holds_out or now.holds_out)
@@ -67,10 +65,3 @@ def freeze(current: RunDigest, known: SuiteState) -> dict[str, Frozen]:
 
 def _edited(before: Frozen, now: Frozen) -> int:
     return sum(before.tasks.get(name, mark) != mark for name, mark in now.tasks.items())
-
-
-def _frozen_now(current: RunDigest) -> Iterator[tuple[str, Frozen]]:
-    for file, tasks in current.files.items():
-        marks = {digest(task.name): digest(task.fingerprint or "")[:6] for task in tasks}
-        holds_out = any(task.heldout for task in tasks)
-        yield digest(file), Frozen(tasks=marks, whole=current.whole, holds_out=holds_out)

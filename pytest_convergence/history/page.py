@@ -90,8 +90,10 @@ def _scores(history: EvalHistory, reports: Mapping[str, str]) -> Plot | None:
     shown = partial(level, latest.primary, rate=latest.rate)
     controls, candidates = [], []
     for run, entry in history.recent.items():
-        for name, arm in entry.trusted.items():
-            if arm.score is None or entry.primary != latest.primary or entry.subset > latest.subset:
+        if not entry.has_scores or entry.primary != latest.primary or entry.subset > latest.subset:
+            continue
+        for name, arm in {entry.control: entry.control_arm, **entry.trusted}.items():
+            if arm.score is None:
                 continue
             crowned = run in history.crowning and name == entry.promoted
             kind = "champion" if crowned else "looked" if arm.heldout else "other"

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from pytest_convergence.history import frozen, log
 from pytest_convergence.history.entries import FORMAT, ArmEntry, Entry, Gain, Look, Reading
 from pytest_convergence.history.run_digest import RunDigest, digest, stored_params
-from pytest_convergence.history.standings import succession
-from pytest_convergence.history.suite_state import Search, SuiteState, read_state
+from pytest_convergence.history.standings import crowns, winning_params
+from pytest_convergence.history.suite_state import SuiteState, read_state
 from pytest_convergence.model.result import Estimate, Result
 from pytest_convergence.model.run import HoldoutBudget, Run
 from pytest_convergence.model.settings import Settings
@@ -32,7 +32,7 @@ def with_history(
     """
     current = RunDigest(run, settings, tasks, trials)
     known = read_state(path, settings.suite)
-    search = known.searches.get(current.eval, Search())
+    search = known.search(current.eval)
     budget = HoldoutBudget(
         looks_allowed=settings.looks,
         looks_used=known.looks_used(current.heldout_digests, settings.looks),
@@ -43,7 +43,7 @@ def with_history(
     )
     veto = frozen.veto(current, known) if _promotes(current) else None
     # A champion without params was a change of code, which the control is taken to have.
-    params = search.champion.params if search.champion else {}
+    params = winning_params(search.champion) if search.champion else {}
     follows = not params or (current.arms and stored_params(settings, current.arms[0]) == params)
     first = search.first_signals if follows else {}
     return replace(run, ladder=budget, promotion_veto=veto, first_signals=first)
@@ -94,6 +94,7 @@ def _entry(result: Result, current: RunDigest, known: SuiteState) -> Entry:
         verdict=result.verdict,
         passed=result.passed,
         promoted=result.promoted,
+        rival=run.rival if result.promoted else None,
         vetoed=vetoed,
         cost_usd=math.fsum(spent) if spent else None,
         control=next(iter(result.arms)),
@@ -104,8 +105,7 @@ def _entry(result: Result, current: RunDigest, known: SuiteState) -> Entry:
         look=look,
         frozen=frozen.freeze(current, known) if sound and not vetoed else {},
     )
-    champion = known.searches.get(current.eval, Search()).champion
-    crowned = succession(champion, entry) is not champion
+    crowned = crowns(entry, known.search(current.eval).champion)
     return replace(entry, champion=entry.promoted) if crowned else entry
 
 

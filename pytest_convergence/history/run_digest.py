@@ -10,6 +10,7 @@ from operator import attrgetter
 
 import msgspec
 
+from pytest_convergence.history.entries import Frozen
 from pytest_convergence.model.run import Run
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.model.trials import Task, Trial, eval_fingerprint
@@ -53,6 +54,18 @@ class RunDigest:
             if task.fingerprint:
                 files[task.name.partition("::")[0]].append(task)
         return dict(files)
+
+    @cached_property
+    def frozen(self) -> dict[str, Frozen]:
+        """The same, as the history keeps them."""
+        return {
+            digest(file): Frozen(
+                tasks={digest(task.name): digest(task.fingerprint or "")[:6] for task in tasks},
+                whole=self.whole,
+                holds_out=any(task.heldout for task in tasks),
+            )
+            for file, tasks in self.files.items()
+        }
 
     @cached_property
     def eval(self) -> str:

@@ -12,14 +12,15 @@ from typing import BinaryIO
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from pytest_convergence.history import log
 from pytest_convergence.history.entries import Entry, Frozen
-from pytest_convergence.history.standings import Champion, succession
+from pytest_convergence.history.standings import crowns
 from pytest_convergence.store.files import write_whole
 
 _REMEMBERED_CANDIDATES = 200
-_CACHE_FORMAT = 2
+_CACHE_FORMAT = 3
 _CACHE_EVERY = 100_000  # bytes of history
 _CHECKED_BYTES = 4_096
 
@@ -29,7 +30,7 @@ class Search(Struct):
 
     tried: int = 0
     versions: list[str] = []  # the newest last
-    champion: Champion | None = None
+    champion: Entry | None = None
     first_signals: dict[str, float] = {}  # of the control that the champions' line began from
 
 
@@ -41,6 +42,9 @@ class SuiteState(Struct):
     frozen: dict[str, Frozen] = {}
     accepted: set[str] = set()  # every fingerprint that was once frozen
     searches: dict[str, Search] = {}
+
+    def search(self, eval_digest: str) -> Search:
+        return self.searches.setdefault(eval_digest, Search())
 
     def looks_used(self, tasks: Sequence[str], allowed: int) -> int:
         """Looks follow the tasks' names, and come back once over half of the tasks are new.
@@ -58,16 +62,17 @@ class SuiteState(Struct):
         if entry.frozen:
             self.frozen.update(entry.frozen)
             self.accepted.add(entry.fingerprint)
-        search = self.searches.setdefault(entry.eval, Search())
+        search = self.search(entry.eval)
         if entry.gate == "promote":
-            search.tried += sum(name != entry.control for name in entry.trusted)
+            search.tried += len(entry.trusted)
         if not entry.vetoed:
             new = [arm.version for arm in entry.candidates.values() if arm.version]
             old = [version for version in search.versions if version not in new]
             search.versions = (old + new)[-_REMEMBERED_CANDIDATES:]
-        if (successor := succession(search.champion, entry)) is not search.champion:
-            signals = {name: each.value for name, each in entry.arms[entry.control].signals.items()}
-            search.champion, search.first_signals = successor, signals | search.first_signals
+        if crowns(entry, search.champion):
+            search.champion = replace(entry, look=None, frozen={})  # these two are long
+            signals = {name: each.value for name, each in entry.control_arm.signals.items()}
+            search.first_signals = signals | search.first_signals
 
 
 class _Summary(Struct):

@@ -36,8 +36,11 @@ class EvalHistory:
     @cached_property
     def crowning(self) -> set[int]:
         """The runs whose promoted arm became the champion."""
-        crowned = set(map(id, champions(self.entries)))
-        return {index for index, entry in self.runs.items() if id(entry) in crowned}
+        return {self._numbers[id(entry)] for entry in champions(self.entries)}
+
+    @cached_property
+    def _numbers(self) -> dict[int, int]:
+        return {id(entry): number for number, entry in self.runs.items()}
 
     @property
     def title(self) -> str:
@@ -86,19 +89,18 @@ class EvalHistory:
         return table(headers, rows[-self.most :], numeric=range(6, 9))
 
     def archive(self) -> DisplayTable:
-        numbers = {id(entry): index for index, entry in self.runs.items()}
         rows = [
             [
+                quoted(key),
                 quoted(name),
-                quoted(arm),
                 _level(entry, score),
                 _change(entry, lift),
-                Badge(entry.arms[arm].verdict or ""),
-                str(numbers[id(entry)]),
+                Badge(entry.arms[name].verdict or ""),
+                str(self._numbers[id(entry)]),
                 _commit(entry),
-                _params(entry, arm),
+                _params(entry, name),
             ]
-            for name, (arm, score, lift, entry) in archive(self.entries, self.latest).items()
+            for key, (name, score, lift, entry) in archive(self.entries).items()
         ]
         metric = metric_name(self.latest.primary)
         headers = ["slice", "best", metric, "over control", "overall", "run", "commit", "changed"]
@@ -156,8 +158,7 @@ def _commit(entry: Entry) -> str:
 
 
 def _crowning(index: int, entry: Entry) -> list[str]:
-    name = entry.promoted or ""
-    arm = entry.arms[name]
+    name, arm = entry.promoted or "", entry.winner
     gain = arm.heldout or arm.gain
     return [
         *_when(index, entry),
@@ -182,7 +183,7 @@ def _change(entry: Entry, value: float | None) -> str:
 
 def _params(entry: Entry, arm: str) -> str:
     """The params in which the arm differs from its control."""
-    own, control = entry.arms[arm].params, entry.arms[entry.control].params
+    own, control = entry.arms[arm].params, entry.control_arm.params
     changes = [
         f"{key}={own.get(key, 'unset')}"
         for key in own | control

@@ -4,7 +4,7 @@ from scipy.stats import binomtest
 
 from pytest_convergence import compare
 from pytest_convergence.history.standings import champions
-from pytest_convergence.model.run import Stop
+from pytest_convergence.model.run import Rival, Stop
 from tests.history.project import is_pinned, none_pinned, strong, tuned, weak
 from tests.history.searches import REAL, rates, search
 from tests.support import failed_gates, rows_of
@@ -196,6 +196,22 @@ def test_the_champion_changes_only_when_it_is_the_one_beaten(project):
     params["base"] = params["mid"]
     project.run({"base": lambda n: n % 2 == 0, "top": strong}, **options)
     assert [entry.champion for entry in champions(project.entries)] == ["mid", "top"]
+
+
+@pytest.mark.parametrize("params", [{}, {"k": 1}], ids=["no params", "the same params"])
+def test_against_one_old_control_the_champion_changes_only_by_a_rival(project, params):
+    def crowned(percent, rival=None):
+        arms = {"first": lambda n: n < 20, f"at-{percent}": lambda n: n < percent}
+        options = {"params": dict.fromkeys(arms, params), "facts": {"rival": rival}}
+        assert project.run(arms, tasks=range(100), pinned=none_pinned, **options).promoted
+        return project.entries[-1].champion
+
+    assert crowned(60) == "at-60"
+    assert crowned(40) is None
+    assert crowned(50, Rival(run="run-1", beaten=False)) is None
+    assert crowned(55, Rival(run="run-2", beaten=True)) is None
+    assert crowned(90, Rival(run="run-1", beaten=True)) == "at-90"
+    assert [entry.champion for entry in champions(project.entries)] == ["at-60", "at-90"]
 
 
 def test_searches_of_worthless_candidates_rarely_promote():
