@@ -63,13 +63,17 @@ def test_what_is_too_small_to_certify_is_handed_over_as_unconfirmed(project, loo
     assert (loop().code, project.branches) == (0, ["convergence/loop"])
 
 
-def test_tuning_is_not_certified_even_on_top_of_a_certified_gain(project, loop):
-    project.with_eval(worker=by_round(set_level(48), tune(60)))
+@pytest.mark.parametrize("arms", ["", "arms: {tuned: {model: small}}"])
+def test_only_certified_work_is_handed_over_and_becomes_the_historys_champion(project, loop, arms):
+    files = {"convergence.yaml": f"seeds: 1\n{arms}"}
+    project.with_eval(files, worker=by_round(set_level(48), set_level(54), tune(60)))
+    loop("--max-rounds", "2")
     ran = loop()
-    assert (project.outcomes, project.looks) == (["kept", "kept"], [(1, True), (2, False)])
-    assert project.kept("system.py").endswith("LEVEL = 48")
+    assert (project.outcomes, project.looks) == (["kept"] * 3, [(1, True), (2, True), (3, False)])
+    assert project.kept("system.py").endswith("LEVEL = 54")
     assert "heldout" in project.unconfirmed("system.py")
     assert ran.last.startswith("STUCK  It passes every visible task")
+    assert [line.get("champion") for line in project.history] == [None, "round-1", "round-2", None]
 
 
 def test_the_last_look_waits_for_the_end(project, loop):

@@ -32,6 +32,7 @@ from pytest_convergence.loop.running.slot import Slot
 from pytest_convergence.loop.running.workspace import cost_of
 from pytest_convergence.loop.state import Champion, Ended, Focus, Look, Reverted, Round
 from pytest_convergence.model.result import Result
+from pytest_convergence.model.run import Rival
 from pytest_convergence.model.settings import SETTINGS_FILE
 from pytest_convergence.power.plan import certifiable_gain
 from pytest_convergence.report.cells import metric_name
@@ -147,6 +148,7 @@ class PytestEval(Evaluation):
             self.workspace.save()
         run = suite.saved(state.open_look)
         look.run = run.path.name
+        run.run = replace(run.run, rival=self._rival(run))
         objection = self._objection(self._conclude(run), run)
         look.certified = not objection
         where = "the held-out tasks" if suite.heldout else "fresh seeds"
@@ -250,12 +252,17 @@ class PytestEval(Evaluation):
             return "Its gain on the visible tasks is too small to earn a look, so none was spent."
         if not result.promoted:
             return f"{'The held-out tasks' if split else 'Fresh seeds'} do not show a gain."
-        # Or else any step could ride on a gain that was certified before it.
-        if earlier and earlier.run and not self._reaches(run, self._deciding):
-            old = self._level(self._suite.saved(earlier.run), self._deciding)
-            if self._level(run, self._deciding) <= old + 1e-9:
-                return f"It beats the first version, but does no better than round {earlier.round}."
+        if earlier and run.run.rival and not run.run.rival.beaten:
+            return f"It beats the first version, but does no better than round {earlier.round}."
         return None
+
+    def _rival(self, run: RunFolder) -> Rival | None:
+        """Certified work must be outdone, or else any step could ride on its gain."""
+        earlier, tasks = self.state.certified, self._deciding
+        if not earlier or not earlier.run:
+            return None
+        ahead = self._level(run, tasks) > self._level(self._suite.saved(earlier.run), tasks) + 1e-9
+        return Rival(run=earlier.run, beaten=ahead or self._reaches(run, tasks))
 
     def _conclude(self, run: RunFolder) -> Result:
         run.settings = replace(self._suite.settings_for(run.run.arms), arms=run.settings.arms)
