@@ -11,7 +11,7 @@ import numpy as np
 
 from pytest_convergence.errors import InputError
 from pytest_convergence.gate.comparison import Contrast
-from pytest_convergence.gate.forecast import Forecaster, Population, Skipped
+from pytest_convergence.gate.forecast import Forecaster, Population
 from pytest_convergence.gate.margin import has_margin
 from pytest_convergence.gate.rules import RULES, gates_of
 from pytest_convergence.gate.rules.base import SURE, Rule
@@ -20,7 +20,7 @@ from pytest_convergence.model.run import Stop
 from pytest_convergence.model.trials import Task, Trial, TrialKey
 from pytest_convergence.schedule.order import Cell, seed_by_seed
 from pytest_convergence.schedule.progress import Batch, Progress
-from pytest_convergence.schedule.sharing import Reach, Sharing
+from pytest_convergence.schedule.sharing import Sharing, count_switches, untouched_tasks
 from pytest_convergence.text import listed
 
 _FEWEST_BLOCKS = 10  # between two checkpoints
@@ -91,7 +91,8 @@ class Stopping:
 
     def _in_order(self, *, skipping: bool, after: int = -1) -> Iterator[Batch]:
         """Go through the checkpoints, `skipping` the later seeds of untouched tasks or not."""
-        progress, reach = self._progress, Reach()
+        progress = self._progress
+        untouched: set[str] = set()
         saved = [
             t for t in progress.of_plan() if t.arm not in progress.arms or t.arm in self._failed
         ]
@@ -100,8 +101,8 @@ class Stopping:
         for done in (done for done in self._checkpoints() if done > after):
             end = len(self._critical) + sum(map(len, self._blocks[:done]))
             due = [*self._skipped, *self.cells[position:end]]
-            self._skipped = [cell for cell in due if cell[0] in reach.untouched]
-            keys = self._keys([cell for cell in due if cell[0] not in reach.untouched])
+            self._skipped = [cell for cell in due if cell[0] in untouched]
+            keys = self._keys([cell for cell in due if cell[0] not in untouched])
             position, self._done = end, done
             yield self._batch(keys, position)
             taken.update((key, progress.trials[key]) for key in keys)
@@ -114,8 +115,11 @@ class Stopping:
             with suppress(InputError):
                 predicted = self._live(progress.contrasts(prefix))
                 if skipping and done >= self._sweep:
-                    reach = self._sharing.reach(predicted)
-                yield from self._check(predicted, len(prefix), position, reach.strays)
+                    each = (
+                        untouched_tasks(c.pairs, self._sharing.shared(c.pairs)) for c in predicted
+                    )
+                    untouched = set.intersection(*each)
+                yield from self._check(predicted, len(prefix), position)
             if self._ended:
                 return
 
@@ -139,20 +143,21 @@ class Stopping:
         arms = len(self._progress.arms) - len(self._failed)
         return Batch(keys, later=(len(self.cells) - position + len(self._skipped)) * arms)
 
-    def _check(
-        self, predicted: list[Contrast], prefix: int, position: int, strays: int
-    ) -> Iterator[Batch]:
+    def _check(self, predicted: list[Contrast], prefix: int, position: int) -> Iterator[Batch]:
         """Predict from a `prefix` of so many trials, and act only where all in hand agree."""
         promoting = self._settings.gate == "promote"
         later = (self._done - self._sweep) / max(len(self._blocks) - self._sweep, 1)
-        skipped = Skipped([cell[:2] for cell in self._skipped], strays / later if later > 0 else 0)
+        shared = {c.arm: self._sharing.shared(c.pairs) for c in predicted}
+        switches = max(count_switches(c.pairs, shared[c.arm]) for c in predicted)
         forecasters = {
             contrast.arm: Forecaster(
                 contrast=contrast,
                 population=self._population,
                 trials_per_arm=len(self.cells),
                 done=self._done / len(self._blocks) * (1 - len(self._skipped) / max(position, 1)),
-                skipped=skipped,
+                shared_pairs=int(shared[contrast.arm].sum()),
+                skipped=[cell[:2] for cell in self._skipped],
+                switches=switches / later if later > 0 else 0,
                 rivals=len(predicted) - 1,
             )
             for contrast in predicted

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from pytest_convergence.model.trials import CallCounts, ModelCall, stable_fraction
-from tests.schedule.runs import VOID, drive, suite
+from tests.schedule.runs import VOID, chance, drive, suite
 from tests.schedule.simulation import SENT, SHARED
 
 TASKS = suite(30)
@@ -83,6 +83,24 @@ def test_stored_answers_to_different_requests_are_not_one_call():
 
     assert seeds(played(lambda key: key.arm if first_six(key) else ""))[20] == 1
     assert min(seeds(played(lambda key: key.arm)).values()) > 1
+
+
+def test_stored_answers_to_different_requests_pass_no_sooner_than_live_ones():
+    """Taken for shared calls, they passed 6 of 100 such runs early that the whole plan blocks."""
+
+    def early_pass(salt, calls):
+        def outcome(key):
+            return {"passed": key.arm == "control" or chance(key, 0.92, salt)} | calls(key)
+
+        played = stopped(outcome, run={"order_seed": salt})
+        return played.result.passed and played.share < 1
+
+    def stored(key):
+        transcript = (ModelCall(request=key.arm, source="stored"),)
+        return {"replayed": key.seed <= 3, "call_counts": SHARED, "transcript": transcript}
+
+    live = [early_pass(salt, lambda key: {"call_counts": SENT}) for salt in range(12)]
+    assert [early_pass(salt, stored) for salt in range(12)] == live
 
 
 def test_a_lost_pair_is_no_sign_that_a_task_is_untouched():

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pytest_convergence.gate.account import served_once
 from pytest_convergence.gate.comparison import Contrast
 from pytest_convergence.gate.forecast.model import NO_FORECAST, Forecast, forecast
 from pytest_convergence.gate.pairs import Pairs
@@ -48,20 +47,15 @@ class Population:
         self.slices = {name: Size.of(members) for name, members in slices.items()}
 
 
-class Skipped(NamedTuple):
-    """The seeds that were left out so far because their tasks' arms had shared every call."""
-
-    cells: Sequence[tuple[str, int]]
-    strays: float  # how many pairs of those tasks are expected to differ after all, in the plan
-
-
 @dataclass(frozen=True, kw_only=True)
 class Forecaster:
     contrast: Contrast
     population: Population
     trials_per_arm: int  # in the whole plan
     done: float  # the share of the plan that has run, critical tasks aside
-    skipped: Skipped
+    shared_pairs: int  # in which one set of model calls served both arms
+    skipped: Sequence[tuple[str, int]]  # seeds left out so far, as their tasks shared every call
+    switches: float  # how many pairs of those tasks are expected to differ after all, in the plan
     rivals: int  # other candidates that may yet be found better, easing Holm's level
 
     @cached_property
@@ -82,7 +76,7 @@ class Forecaster:
         changes = np.append(changes, np.zeros(own.sum()))
         tied = self._sum(cells, changes, metric, size, whole, self._changed_share)
         # The skipped pairs count as ties, but a few may be strays, and those may all go one way.
-        strays = (self.skipped.strays + _LEAST_STRAYS) * own.mean()
+        strays = (self.switches + _LEAST_STRAYS) * own.mean()
         return tied.widened(strays * _surprise(changes, metric) / pairs.table.settings.seeds)
 
     def total(
@@ -96,7 +90,7 @@ class Forecaster:
     ) -> Forecast:
         """`values` has one for each pair. An unknown one adds nothing, as in the gate's sums."""
         task, seed = pairs.task, _seeds(pairs)
-        if self.skipped.cells:
+        if self.skipped:
             # Only the tasks that differ had later seeds, and they are no sample of the rest.
             fair = (seed == 1) | pairs.table.critical[task]
             task, seed, values = task[fair], seed[fair], values[fair]
@@ -135,14 +129,13 @@ class Forecaster:
     @cached_property
     def _changed_share(self) -> float:
         """The share of pairs with calls of their own. The others have no noise."""
-        pairs = self.contrast.pairs
-        count = len(pairs) + len(self.skipped.cells)
-        return max(_LEAST_CHANGED, (len(pairs) - served_once(pairs).sum()) / max(count, 1))
+        ran = len(self.contrast.pairs)
+        return max(_LEAST_CHANGED, (ran - self.shared_pairs) / max(ran + len(self.skipped), 1))
 
     @cached_property
     def _skipped_cells(self) -> tuple[Ints, Ints]:
         index = self.contrast.table.task_index
-        cells = [(index[name], seed) for name, seed in self.skipped.cells]
+        cells = [(index[name], seed) for name, seed in self.skipped]
         task, seed = np.array(cells, dtype=np.intp).reshape(-1, 2).T
         return task, seed
 
