@@ -10,6 +10,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from statistics import median
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -26,7 +27,8 @@ _HEALTHY_DISTANCE = 0.15  # of a mean share from its threshold
 _SHARE_PRIOR = 3  # the weight of a shrinkage prior on their deviation, in values
 _SHARE_ERRORS = 2.8
 ENOUGH_TASKS = 20
-_ONE_SCORE_TRIALS = 20
+_ENOUGH_SCORES = 20
+_ENOUGH_OUTLIERS = 6  # for their absence to reach DIFFERENCE_LEVEL
 _TOTALLY_ALIKE = 0.95
 
 
@@ -88,20 +90,12 @@ def read_signal(
     tasks = signal.n if in_log_order else len(set(parts.tasks))
     signal = replace(signal, details=signal.details | {"tasks": tasks})
     value = number(round(found.value, 4))
-    # A spread that rests on rare outliers is often absent from a small run, as a control can show.
-    explained = (
-        isinstance(control, Measurement)
-        and parts.resolution is not None
-        and tasks < ENOUGH_TASKS
-        and not is_past(signal, control.value)
-        and (worse or 0) > DIFFERENCE_LEVEL
+    fires = is_total_collapse(name, signal) or _is_beyond_chance(
+        found.value, parts, threshold, tasks
     )
-    if (
-        found.other_cause
-        or is_total_collapse(name, signal)
-        or (worse is not None and worse <= _CHANCE)
-        or (not explained and _is_beyond_chance(found.value, parts, threshold, tasks))
-    ):
+    if parts.resolution is not None and not in_log_order:
+        fires = fires and not _may_lack_outliers(name, signal, control, worse)
+    if fires or found.other_cause or (worse is not None and worse <= _CHANCE):
         diagnosis = kind.diagnosis.format(value) if is_past(signal) else found.other_cause
         advice = rule.interventions or kind.interventions
         return replace(signal, status="warn", diagnosis=diagnosis, interventions=advice)
@@ -121,7 +115,7 @@ def is_past(signal: Signal, value: float | None = None) -> bool:
 def is_total_collapse(name: str, signal: Signal) -> bool:
     """One score or one long text for everything, which no pipeline does by chance or by design."""
     if name == "score_variance":
-        return signal.value == 0 and signal.n >= _ONE_SCORE_TRIALS
+        return signal.value == 0 and signal.n >= _ENOUGH_SCORES
     long = (detail(signal, "median_length") or 0) >= LONG_OUTPUT
     return name == "content_similarity" and long and (signal.value or 0) > _TOTALLY_ALIKE
 
@@ -129,6 +123,22 @@ def is_total_collapse(name: str, signal: Signal) -> bool:
 def detail(signal: Signal | None, key: str) -> float | None:
     value = signal.details.get(key) if signal else None
     return None if isinstance(value, str) else value
+
+
+def _may_lack_outliers(
+    name: str, signal: Signal, control: Measurement | Unmeasured | None, worse: float | None
+) -> bool:
+    """A healthy spread may rest on rare outliers, and by chance a run may have none of them."""
+    few = name == "score_variance" and signal.n < _ENOUGH_SCORES
+    if worse is None or not isinstance(control, Measurement):
+        return few
+    healthy, total = not is_past(signal, control.value), is_total_collapse(name, signal)
+    distances, threshold = control.parts().health, signal.threshold or 0
+    outliers = sum(distance > (0 if total else threshold) for distance in distances)
+    if 0 < outliers < _ENOUGH_OUTLIERS and median(distances) < threshold / 3:
+        return healthy or total or few
+    few = few or (healthy and not total and (detail(signal, "tasks") or 0) < ENOUGH_TASKS)
+    return few and worse > DIFFERENCE_LEVEL
 
 
 def _is_beyond_chance(value: float, parts: Parts, threshold: float, tasks: int) -> bool:

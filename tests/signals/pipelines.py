@@ -27,6 +27,9 @@ HEALTHY = {
         "output": (task if rng.random() < 0.8 else rng).choice(["billing", "refund", "other"])
     },
     "mostly 9, at times 3": lambda rng, task: {"score": 3 if rng.random() < 0.15 else 9},
+    "near 9, at times 3": lambda rng, task: {
+        "score": 3 if rng.random() < 0.08 else rng.gauss(9, 0.1)
+    },
 }
 
 

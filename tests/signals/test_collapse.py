@@ -175,6 +175,30 @@ def test_a_healthy_pipeline_is_seldom_blamed_however_small_the_run(name):
     assert sum(fired_and_failed(result)[1] for result in results) <= 2
 
 
+def scored(outliers, odd=3):
+    return lambda task, seed: {"score": odd if task < outliers and seed == 1 else 9}
+
+
+@pytest.mark.parametrize(
+    ("arms", "size", "status"),
+    [
+        ({"a": scored(3), "b": scored(0)}, (20, 1), "unknown"),
+        ({"a": scored(2, odd=8), "b": scored(0)}, (20, 1), "unknown"),
+        ({"a": scored(4), "b": scored(1, odd=8)}, (50, 1), "unknown"),
+        ({"a": scored(3), "b": scored(0)}, (8, 3), "unknown"),
+        ({"a": scored(0), "b": scored(0)}, (8, 1), "unknown"),
+        ({"b": scored(0)}, (19, 1), "unknown"),
+        ({"b": scored(0)}, (20, 1), "warn"),
+        ({"a": scored(0), "b": scored(0)}, (20, 1), "warn"),
+        ({"a": scored(6), "b": scored(0)}, (20, 1), "warn"),
+    ],
+)
+def test_scores_without_a_rare_outlier_are_no_collapse_where_chance_explains_it(arms, size, status):
+    result = compare(rows_of(arms, tasks=size[0], seeds=size[1]), gate="none")
+    assert result.signals["b"]["score_variance"].status == status
+    assert result.passed == (status == "unknown")
+
+
 def test_three_close_scores_are_too_few_to_tell():
     result = compare(rows_of({"a": lambda task, seed: {"score": 7 + task / 4}}, tasks=3))
     signal = result.signals["a"]["score_variance"]
