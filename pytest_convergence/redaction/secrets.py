@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -42,7 +42,7 @@ class Secrets:
     def __init__(self, earlier: Secrets | None = None) -> None:
         found = dict(earlier._names) if earlier else {}
         for name, value in os.environ.items():
-            if _SECRET_NAME.search(name) and not _LOCATION_NAME.search(name):
+            if is_secret_name(name):
                 found |= dict.fromkeys(_spellings(value), name)
             elif "@" in value and (password := _URL_PASSWORD.search(value)):
                 found |= dict.fromkeys(_spellings(password[1]), name)
@@ -73,17 +73,11 @@ class Secrets:
 
     def encode(self, value: object) -> bytes:
         """The value as JSON, with the secrets masked in its text. Other objects become text."""
-        encoded = msgspec.json.encode(value, enc_hook=_describe)
-        if any(map(encoded.__contains__, self._encoded)):
-            return msgspec.json.encode(self._masked(value))
-        return encoded
+        encoded = as_json(value)
+        return as_json(self._masked(value)) if self.occur_in(encoded) else encoded
 
-    def encode_each(self, values: Sequence[object]) -> list[bytes]:
-        """`encode` of each value, searching them all at once for a secret."""
-        lines = msgspec.json.Encoder(enc_hook=_describe).encode_lines(values)
-        if any(map(lines.__contains__, self._encoded)):
-            return list(map(self.encode, values))
-        return lines.split(b"\n")[:-1]
+    def occur_in(self, encoded: bytes) -> bool:
+        return any(map(encoded.__contains__, self._encoded))
 
     def scrub(self, value: T) -> T:
         """A copy of a struct that is safe to show and to save."""
@@ -114,7 +108,11 @@ class Secrets:
             return tuple(self._masked(item, identifier=identifier) for item in value)
         if value is None or isinstance(value, int | float):
             return value
-        return self._masked(msgspec.json.decode(msgspec.json.encode(value, enc_hook=_describe)))
+        return self._masked(msgspec.json.decode(as_json(value)))
+
+
+def is_secret_name(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name)) and not _LOCATION_NAME.search(name)
 
 
 def _spellings(value: str) -> Iterator[str]:
@@ -144,3 +142,6 @@ def _describe(value: object) -> object:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     return f"<{getattr(value, '__qualname__', type(value).__qualname__)}>"
+
+
+as_json = msgspec.json.Encoder(enc_hook=_describe).encode

@@ -22,6 +22,7 @@ MAX_TOOL_CALLS = 500
 MAX_TOOL_CALL_CHARS = 1_000
 MAX_TURNS = 200  # of one conversation, and the calls of one trial
 MAX_CONVERSATION_CHARS = 200_000
+SHORTEST_CAP = MAX_TOOL_CALL_CHARS  # nothing is cut from a trial that is no longer than this
 _SHORTEST_TURN = 200
 
 

@@ -14,8 +14,8 @@ from msgspec.structs import replace
 from pytest_convergence.errors import InputError
 from pytest_convergence.model.rows import batches, trial_from_row, trials_from_rows
 from pytest_convergence.model.trials import TEXT_FIELDS, Trial, TrialKey, has_text, tool_name
-from pytest_convergence.redaction.secrets import Secrets
-from pytest_convergence.redaction.trials import redacted, without_captured_text
+from pytest_convergence.redaction.secrets import Secrets, as_json
+from pytest_convergence.redaction.trials import SHORTEST_CAP, redacted, without_captured_text
 from pytest_convergence.text import clip
 
 _KEPT_MESSAGE_CHARS = 200
@@ -75,7 +75,7 @@ class Journal:
         self._may_be_torn = True
         self._secrets = Secrets()
         for trial, length in stored_trials(path, format_1=format_1):
-            self._keep(trial, length, has_text(trial))
+            self._keep(trial, length)
 
     def extend(self, trials: Iterable[Trial]) -> None:
         for batch in batches(trials):
@@ -99,10 +99,13 @@ class Journal:
     def _write(self, trials: list[Trial]) -> None:
         if self._withholds:
             trials = list(map(without_captured_text, trials))
-        with_text = any(map(has_text, trials))
-        if with_text:
-            trials = [redacted(trial, self._secrets) for trial in trials]
-        lines = list(map(_flat, trials, self._secrets.encode_each(trials)))
+        lines = list(map(as_json, trials))
+        has_secret = self._secrets.occur_in(b"".join(lines))
+        for index, line in enumerate(lines):
+            if has_secret or len(line) > SHORTEST_CAP:
+                trials[index] = redacted(trials[index], self._secrets)
+                line = self._secrets.encode(trials[index])
+            lines[index] = _flat(trials[index], line)
         if self._may_be_torn:
             os.truncate(self.path, self._size)
         self._may_be_torn = True
@@ -110,10 +113,10 @@ class Journal:
             file.write(b"\n".join(lines) + b"\n")
         self._may_be_torn = False
         for trial, line in zip(trials, lines, strict=True):
-            self._keep(trial, len(line) + 1, with_text)
+            self._keep(trial, len(line) + 1)
 
-    def _keep(self, trial: Trial, length: int, with_text: bool) -> None:
-        if with_text and (light := _without_long_text(trial)):
+    def _keep(self, trial: Trial, length: int) -> None:
+        if has_text(trial) and (light := _without_long_text(trial)):
             trial = light
             self._offsets[trial.key] = self._size
         self.trials.append(trial)
