@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -14,10 +15,12 @@ from pytest_convergence.model.run import UNFINISHED, Run
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.model.trials import Task, Trial, eval_fingerprint
 from pytest_convergence.store.baseline import open_baseline, trials_of_commit, unfit, with_baseline
-from pytest_convergence.store.code import snapshot
+from pytest_convergence.store.code import blob_of, snapshot
 from pytest_convergence.store.folder import RunFolder
 from pytest_convergence.store.resume import last_run, standing_trials
 from pytest_convergence.store.roles import is_listed
+from pytest_convergence.store.switches import refuse_switch_read_on_import
+from pytest_convergence.store.variables import digests_of_variables, python_sources
 from pytest_convergence.text import counted, quoted
 
 
@@ -29,17 +32,23 @@ def start_run(
     *,
     resume: bool,
     baseline: Path | None,
-) -> tuple[RunFolder, list[str]]:
+    environment: Mapping[str, str] = os.environ,
+) -> tuple[RunFolder, dict[str, str]]:
     """A new folder that holds the reused trials, and the files that may hide a changed grader.
 
-    Those changed since the baseline, and nobody listed them as the system's. The run counts as cut
-    short until it is saved whole.
+    Those changed since the baseline, and nobody listed them as the system's. Each comes with git's
+    name for what it held then. The run counts as cut short until it is saved whole.
     """
     out = root / settings.out
     fingerprint = eval_fingerprint(tasks)
     code = snapshot(root, [out, root / (settings.history or out)])
+    sources = python_sources(root, code.digests)
+    if len(live_arms := run.arms[bool(baseline) :]) > 1 and not run.against:
+        params = [settings.arms.get(arm) or {} for arm in live_arms]
+        refuse_switch_read_on_import(sources, {task.module or "" for task in tasks}, params)
     run = replace(
         run,
+        options=run.options | digests_of_variables(environment, sources, root),
         commit=current_commit(root),
         fingerprint=fingerprint,
         code=code.digests,
@@ -50,7 +59,7 @@ def start_run(
     )
     saved: RunFolder | None = None
     control: list[Trial] = []
-    changed: list[str] = []
+    changed: dict[str, str] = {}
     if baseline and run.against:
         saved, control, note = _saved_control(baseline, root, run, settings, tasks)
         run = replace(run, notes=(*run.notes, note))
@@ -60,7 +69,11 @@ def start_run(
         _refuse_failed(saved, control[0].arm, baseline)
         known = {name for task in tasks for name in (task.module, task.file)}
         files = (name for name in saved.changes_since(run.code, root) if name not in known)
-        changed = [name for name in files if not is_listed(name, settings.system_files)]
+        changed = {
+            name: blob_of(saved.run.code.get(name, ""))
+            for name in files
+            if not is_listed(name, settings.system_files)
+        }
     kept: list[Trial] = []
     earlier = last_run(out, run.shard) if resume else None
     if earlier:

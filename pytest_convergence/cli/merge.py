@@ -29,10 +29,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     root = Path.cwd()
-    shards = find_shards(args.folders)
-    first = next(iter(shards.values()))
     # The shards say how to judge. Where to write, and what to import, is this machine's to say.
     here = load_settings(root)
+    shards = find_shards(args.folders, here)
+    first = next(iter(shards.values()))
     if foreign := [name for name in first.settings.plugins if name not in here.plugins]:
         raise InputError(
             f"The shards ran with the plugins {listed(foreign)}, which this project's settings do "

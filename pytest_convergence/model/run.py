@@ -93,7 +93,7 @@ class Run(Struct, frozen=True, kw_only=True):
     clean: bool = False  # the project had no uncommitted change
     withhold_transcripts: bool = False  # what is written may be published
     command: tuple[str, ...] = ()  # pytest's arguments without the selection of tests
-    options: dict[str, str] = {}  # digests of the values given to the project's own options
+    options: dict[str, str] = {}  # digests of the project's own options, and of its `$VARIABLES`
 
     @property
     def unmatched(self) -> tuple[str, ...]:

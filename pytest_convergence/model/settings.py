@@ -103,6 +103,7 @@ class Settings(Section, frozen=True):
 
     eval_files: tuple[str, ...] = ()
     system_files: tuple[str, ...] = ()
+    ignore_changes: tuple[str, ...] = ()  # variables and options on which no trial depends
     install: str | None = None  # builds the control's environment, where dependencies differ
 
     holdout: Annotated[float, Meta(ge=0, lt=1)] = 0.0

@@ -15,6 +15,7 @@ from pytest_convergence.redaction.secrets import Secrets
 from pytest_convergence.store.folder import RunFolder
 from pytest_convergence.store.resume import changed_options
 from pytest_convergence.store.roles import FileRoles
+from pytest_convergence.store.variables import may_grade
 from pytest_convergence.text import counted, listed, quoted
 
 LONE_CONTROL = "baseline"
@@ -80,7 +81,14 @@ def with_baseline(
     now = Secrets().scrub(settings).arms.get(arms[0])
     if arms == run.arms and (params or {}) != (now or {}):
         notes.append(f"The baseline ran {quoted(arm)} with other params than the control has now.")
-    if saved.format > 1 and (options := changed_options(saved.run, run)):
+    options = changed_options(saved, run, settings)
+    if graders := list(filter(may_grade, options)):
+        raise unfit(
+            path,
+            f"it ran with another value for {listed(graders)}, so it may have been graded "
+            f"otherwise. If that is part of the system, list it under `ignore_changes`. {_ANEW}",
+        )
+    if options:
         notes.append(f"The baseline ran with another value for {listed(options)}.")
     baseline = Baseline(
         path=str(path),
@@ -118,7 +126,7 @@ def trials_of_commit(
     params = Secrets().scrub(settings).arms.get(run.arms[0])
     if (
         other_arm
-        or changed_options(saved.run, run)
+        or changed_options(saved, run, settings)
         or (saved.settings.arms.get(arm) or {}) != (params or {})
     ):
         raise unfit(path, "it ran another arm, or with other params or options")

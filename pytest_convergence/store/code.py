@@ -100,11 +100,11 @@ def changed_files(
         old, new = before.get(name), now.get(name)
         if old is not None and old.startswith(_IGNORED) and new is None:
             new = _digest(root / name) or old  # another machine may not have it
-        if _OUTPUT in (_content(old or ""), _content(new or "")):
+        if _OUTPUT in (blob_of(old or ""), blob_of(new or "")):
             return False
         if old is None or new is None:
             return _came_or_went(name, old, new, root, ran[1])
-        if _content(old) == _content(new):
+        if blob_of(old) == blob_of(new):
             return False
         written = ran[0] <= _modified(root / name) <= ran[1]
         return not (written and (old.startswith(_IGNORED) or _grew(root / name, old)))
@@ -118,9 +118,9 @@ def differing_files(first: Mapping[str, str], second: Mapping[str, str]) -> list
     def differs(name: str) -> bool:
         digests = [each[name] for each in (first, second) if name in each]
         if not all(map(may_be_output, digests)):
-            return len(digests) < 2 or _content(digests[0]) != _content(digests[1])
+            return len(digests) < 2 or blob_of(digests[0]) != blob_of(digests[1])
         prompt = _suffix(name) not in _APPENDED_SUFFIXES and not digests[0].startswith(_IGNORED)
-        return prompt and _content(digests[0]) != _content(digests[-1])
+        return prompt and blob_of(digests[0]) != blob_of(digests[-1])
 
     return sorted(filter(differs, first.keys() | second.keys()))
 
@@ -145,10 +145,11 @@ def _grew(file: Path, digest: str) -> bool:
     if not size.isdigit() or int(size) > _LARGEST_HASHED:
         return size.isdigit()
     with file.open("rb") as opened:
-        return _as_blob(opened.read(int(size))) == _content(digest)
+        return _as_blob(opened.read(int(size))) == blob_of(digest)
 
 
-def _content(digest: str) -> str:
+def blob_of(digest: str) -> str:
+    """The part that stands for the content."""
     return digest.lstrip(_UNTRACKED).partition(":")[0]
 
 

@@ -9,14 +9,15 @@ from msgspec.structs import replace
 
 from pytest_convergence.errors import InputError
 from pytest_convergence.model.run import Run
+from pytest_convergence.model.settings import Settings
 from pytest_convergence.model.trials import Trial, TrialKey
 from pytest_convergence.store.code import differing_files
 from pytest_convergence.store.folder import MANIFEST, RunFolder
-from pytest_convergence.store.resume import changed_options, changed_settings
+from pytest_convergence.store.resume import IGNORE_CHANGES, changed_options, changed_settings
 from pytest_convergence.text import listed
 
 
-def find_shards(paths: Sequence[Path]) -> dict[tuple[int, int], RunFolder]:
+def find_shards(paths: Sequence[Path], here: Settings) -> dict[tuple[int, int], RunFolder]:
     """The newest run of each shard in or below these folders. They must be shards of one run."""
     found: list[RunFolder] = []
     for path in paths:
@@ -37,10 +38,13 @@ def find_shards(paths: Sequence[Path]) -> dict[tuple[int, int], RunFolder]:
         )
     first, *others = shards.values()
     for other in others:
-        if differences := _differences(first, other):
+        options = changed_options(first, other.run, here)
+        options = [name for name in options if name not in first.settings.ignore_changes]
+        if differences := [*_differences(first, other), *options]:
             raise InputError(
                 f"{first.path} and {other.path} are not shards of one run: they differ in "
                 f"{listed(differences)}. Run every shard on one commit, with the same options."
+                + (IGNORE_CHANGES if options else "")
             )
     return dict(sorted(shards.items()))
 
@@ -102,6 +106,5 @@ def _differences(first: RunFolder, second: RunFolder) -> list[str]:
     return [
         *(name for name, value in facts(first).items() if value != facts(second)[name]),
         *changed_settings(first.settings, second.settings, first.run.arms),
-        *changed_options(first.run, second.run),
         *differing_files(first.run.code, second.run.code),
     ]

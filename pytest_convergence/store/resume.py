@@ -20,8 +20,9 @@ from pytest_convergence.text import counted, listed, quoted
 FREE_SETTINGS = frozenset(
     {"seeds", "budget", "jobs", "early_stop", "confirm", "max_confirm_trials", "retries"}
     | {"gate", "shadow", "hypothesis", "out", "history", "margin", "max_seeds", "overlap"}
-    | {"reuse", "reuse_days", "fresh", "publish_transcripts"}
+    | {"reuse", "reuse_days", "fresh", "publish_transcripts", "ignore_changes"}
 )
+IGNORE_CHANGES = " If no trial depends on it, list it under `ignore_changes` in the settings."
 _OUTAGE_RATIO = 4
 
 
@@ -41,11 +42,15 @@ def changed_settings(before: Settings, now: Settings, arms: Sequence[str]) -> li
     ]
 
 
-def changed_options(before: Run, now: Run) -> list[str]:
-    """Those that can choose the system: the project's own, and the arm against a commit."""
-    names = sorted({name for name, _ in before.options.items() ^ now.options.items()})
-    other_arm = before.against and now.against and before.against.arm != now.against.arm
-    return [f"--{name.replace('_', '-')}" for name in names + ["arms"] * bool(other_arm)]
+def changed_options(saved: RunFolder, now: Run, settings: Settings) -> list[str]:
+    """What can choose the system: the project's own options and variables, and --against's arm."""
+    before = saved.run
+    keys = {key for key, _ in before.options.items() ^ now.options.items()}
+    if before.against and now.against and before.against.arm != now.against.arm:
+        keys.add("arms")
+    names = {key[1:] if key[0] == "$" else f"--{key.replace('_', '-')}" for key in keys}
+    # Format 1 kept none of them.
+    return sorted(names - set(settings.ignore_changes)) if saved.format > 1 else []
 
 
 def standing_trials(
@@ -62,8 +67,8 @@ def standing_trials(
         changes.append(f"{counted(edited, 'task')} changed")
     if keys := changed_settings(saved.settings, settings, sorted(arms)):
         changes.append(f"the settings changed ({listed(keys)})")
-    if saved.format > 1 and (keys := changed_options(saved.run, run)):
-        changes.append(f"the options changed ({listed(keys)})")
+    if options := changed_options(saved, run, settings):
+        changes.append(f"the environment or the options changed ({listed(options)})")
     if (saved.run.against and saved.run.against.commit) != (run.against and run.against.commit):
         changes.append("the control is another commit")
     if changes:
@@ -71,6 +76,7 @@ def standing_trials(
             f"Cannot resume run {quoted(saved.run.id)}: {' and '.join(changes)}, and trials from "
             "before and after must not be mixed. Undo that, or run without --resume."
             + (" If the evals write those files, have git ignore them." if files else "")
+            + (IGNORE_CHANGES if options else "")
         )
 
     same_plan = settings.seeds == saved.settings.seeds and run.fingerprint == saved.run.fingerprint
