@@ -17,7 +17,7 @@ from pytest_convergence.model.trials import Loader, Task, Trial, as_is
 from pytest_convergence.redaction.result import TaskNames, redact
 from pytest_convergence.redaction.secrets import Secrets
 from pytest_convergence.report.summary.examples import with_examples
-from pytest_convergence.report.wording import worded
+from pytest_convergence.report.wording.result import worded
 from pytest_convergence.report.wording.integrity import too_few_to_promote
 
 if TYPE_CHECKING:

@@ -1,21 +1,11 @@
-"""A comparison's verdict, tests, cost, confirmation and held-out tasks."""
+"""A comparison's verdict, advice, tests, cost and held-out tasks."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
 from pytest_convergence.model.result import Comparison, Cost, Finding, HeldOut, Result, Verdict
-from pytest_convergence.report.wording.base import (
-    Wording,
-    change_of,
-    change_text,
-    from_to,
-    metric_name,
-    task_list,
-    value_text,
-    words,
-)
-from pytest_convergence.report.wording.integrity import NOT_VERIFIED, RUN_AGAIN
+from pytest_convergence.report.wording.phrases import NOT_VERIFIED, Phrases, change_text
 from pytest_convergence.text import counted, dollars, p_value, percent, quoted
 
 _SAME_COST = 0.1
@@ -34,10 +24,6 @@ _NO_LOOK = {
     "spent": "their looks are spent. Add new tasks until over half of the held-out ones are new, "
     "or, if this eval is unrelated to the earlier runs, set its own `suite`",
     "not_promoting": "they passed the gates, and only a run under `promote` shows their figures",
-}
-_UNCONFIRMED = {
-    "capped": "To rerun more, raise `max_confirm_trials`.",
-    "few_seeds": "The baseline has too few passes to tell: save it with more seeds.",
 }
 
 
@@ -59,25 +45,50 @@ def with_cost(title: str, comparison: Comparison) -> str:
 def claim(comparison: Comparison, result: Result, *, with_test: bool = False) -> str:
     """The verdict of a run that can be trusted, and the change in the primary metric."""
     found = next(each for each in comparison.findings if each.kind in ("change", "ahead"))
-    width = change_text(found.threshold, found.rate)
+    it = Phrases(found, result)
     relation = {
         "better": "is better than",
         "worse": "is worse than",
         "ahead": "is ahead of",
-        "tie": f"is within {width} of" if found.threshold else "is level with",
-    }.get("ahead" if found.kind == "ahead" else comparison.verdict)
-    relation = relation or "is not shown to be better or worse than"
-    start = f"{quoted(comparison.candidate)} {relation} {quoted(comparison.control)}"
+        "tie": f"is within {it.threshold} of" if found.threshold else "is level with",
+        "inconclusive": "is not shown to be better or worse than",
+    }["ahead" if found.kind == "ahead" else comparison.verdict]
+    start = f"{quoted(comparison.candidate)} {relation} {it.control}"
     if found.control is None:
         return f"{start}."
-    figures = [p_value(found.p_value or 0)] if with_test else []
-    moved = f"stayed at {value_text(found.control, found.rate)}"
-    if change := change_of(found):
-        moved = f"went {from_to(found)}"
-        figures.insert(0, change_text(change, found.rate, signed=True))
+    moved, figures = f"stayed at {it.value(found.control)}", [it.p] if with_test else []
+    if it.delta:
+        moved, figures = f"went {it.from_to}", [it.change(it.delta, signed=True), *figures]
     where = f" on the {found.detail} tasks" if found.detail else ""
     brackets = f" ({', '.join(figures)})" if figures else ""
-    return f"{start}{where}: {metric_name(found.subject)} {moved}{brackets}."
+    return f"{start}{where}: {it.metric} {moved}{brackets}."
+
+
+def advice(comparison: Comparison, result: Result) -> str:
+    """What would decide a run that showed nothing."""
+    found = next((each for each in comparison.findings if each.kind == "advice"), None)
+    if not found:
+        return ""
+    if found.detail == "no_room":
+        return "The control leaves no room for a gain. Add tasks that it fails."
+    if found.observed is None or not found.count:
+        return "Too few tasks have a result in both arms to show a change. Add tasks."
+
+    size = change_text(abs(found.observed), found.rate)
+    more = counted(found.count, "more task" if comparison.clusters is None else "more clustered task")
+    if comparison.heldout:
+        more += ", visible and held out in the present shares" + "," * (found.detail != "no_change")
+    if found.detail == "no_change":
+        return f"No change was seen. To find a gain of {size}, add about {more}."
+    change = "gain" if found.observed > 0 else "loss"
+    text = f"If the {change} of {size} is real, about {more} would show it."
+    if found.total and result.run.source == "compare":
+        text += f" So would {found.total} runs of each task."
+    elif found.total:
+        text += f" So would --seeds {found.total} on these tasks."
+    elif found.detail == "seeds_agree":
+        text += " The seeds agree, so add tasks, not seeds."
+    return text
 
 
 def tests_used(comparison: Comparison) -> str:
@@ -118,11 +129,8 @@ def no_look(found: Finding) -> str:
 
 
 def heldout_sentences(held: HeldOut, result: Result) -> Iterator[str]:
-    subject, rate, budget = (
-        counted(held.tasks, "held-out task"),
-        held.visible.rate,
-        result.run.ladder,
-    )
+    subject = counted(held.tasks, "held-out task")
+    rate, budget = held.visible.rate, result.run.ladder
     for found in held.findings:
         yield f"No look at the {subject}: {no_look(found)}."
     if held.heldout and held.heldout.delta is not None:
@@ -140,66 +148,3 @@ def heldout_sentences(held: HeldOut, result: Result) -> Iterator[str]:
         )
     if budget:
         yield f"Looks left: {held.looks_left} of {budget.looks_allowed}."
-
-
-@words("not_judged")
-def _not_judged(found: Finding, result: Result) -> Wording:
-    name = quoted(found.subject)
-    lacks = "does not gate" if found.detail else "has no direction"
-    rule = f"`better: {found.detail}`" if found.detail else "`better: higher` or `better: lower`"
-    return Wording(
-        f"{name} went {from_to(found)}, but it {lacks}, so it was not judged.",
-        f"{name} moved and was not judged",
-        f"To gate on {name}, give it {rule} under `metrics`.",
-    )
-
-
-@words("broken")
-def _broken(found: Finding, result: Result) -> Wording:
-    tasks = counted(found.count, "task")
-    return Wording(f"Fresh seeds confirm {tasks} as broken: {task_list(found)}.")
-
-
-@words("fixed")
-def _fixed(found: Finding, result: Result) -> Wording:
-    return Wording(f"Confirmed as fixed: {task_list(found)}.")
-
-
-@words("pooled_loss")
-def _pooled_loss(found: Finding, result: Result) -> Wording:
-    return Wording(
-        "Taken together, the tasks that moved are worse on fresh seeds too.",
-        technical=f"One-sided, {p_value(found.p_value or 0)}.",
-    )
-
-
-@words("cleared")
-def _cleared(found: Finding, result: Result) -> Wording:
-    tasks = counted(found.count, "task")
-    return Wording(f"{tasks} that looked broken did not stay so on fresh seeds.")
-
-
-@words("drop_cleared", "drop_stands")
-def _drop_rerun(found: Finding, result: Result) -> Wording:
-    change = change_text(found.observed, found.rate, signed=True)
-    return Wording(
-        f"On {counted(found.count, 'fresh pair')} the change is {change}, so the large fall "
-        f"{'is cleared' if found.kind == 'drop_cleared' else 'stands'}."
-    )
-
-
-@words("unsettled")
-def _unsettled(found: Finding, result: Result) -> Wording:
-    cause = "errored or were void" if found.detail == "lost" else "did not run"
-    return Wording(
-        f"{counted(found.count, 'task')} may be broken, but the trials to confirm that {cause}: "
-        f"{task_list(found)}.",
-        NOT_VERIFIED,
-        RUN_AGAIN,
-    )
-
-
-@words("unconfirmed")
-def _unconfirmed(found: Finding, result: Result) -> Wording:
-    why = f"{counted(found.count, 'task')} may be broken, unconfirmed: {task_list(found)}."
-    return Wording(why, next_step=_UNCONFIRMED.get(found.detail, ""))

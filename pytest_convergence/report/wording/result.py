@@ -6,19 +6,16 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from pytest_convergence.model.result import Comparison, Finding, Gate, Result
-from pytest_convergence.report.wording.base import Wording, explain, metric_name, value_text
-from pytest_convergence.report.wording.comparison import (
-    claim,
-    cost_sentences,
-    headline,
-    heldout_sentences,
-    tests_used,
-    with_cost,
-)
-from pytest_convergence.report.wording.preference import preference_sentence
+from pytest_convergence.model.result import Comparison, Finding, Gate, Preference, Result
+from pytest_convergence.report.wording.comparison import advice, claim, cost_sentences, headline, heldout_sentences, tests_used, with_cost
+from pytest_convergence.report.wording.fresh_seeds import CONFIRMATION, MARGIN
+from pytest_convergence.report.wording.integrity import NOTES, PROBLEMS, order_mattered
+from pytest_convergence.report.wording.phrases import Phrases, Wording, joined, metric_name, value_text
+from pytest_convergence.report.wording.rules import RULES
+from pytest_convergence.report.wording.signals import signal_wording
 from pytest_convergence.text import counted, listed, quoted
 
+_KINDS = {**PROBLEMS, **NOTES, **RULES, **CONFIRMATION, **MARGIN, "signal": signal_wording}
 _IN_A_REASON = 5
 _IN_THE_SUMMARY = 2
 _PASSED = {
@@ -27,32 +24,37 @@ _PASSED = {
     "harm": "No new kind of harmful event.",
     "limits": "No metric passed its limits.",
 }
-_NOTES = ("tasks_left_out", "pairs_left_out", "not_judged")
-_STATE_THE_VERDICT = (
-    "loss",
-    "breaks",
-    "not_better",
-    "beyond_margin",
-    "margin_open",
-    "margin_out_of_reach",
-)
+_MARGIN_UNDECIDED = ("margin_open", "margin_out_of_reach")
+_STATE_THE_VERDICT = ("loss", "breaks", "not_better", "beyond_margin", *_MARGIN_UNDECIDED)
+
+
+def explain(finding: Finding, result: Result) -> Wording:
+    return _KINDS[finding.kind](Phrases(finding, result))
 
 
 def worded(result: Result) -> Result:
     result = replace(result, comparisons=tuple(_comparison(c, result) for c in result.comparisons))
-    title, summary, next_step = _decision(result)
+    decision = _decision(result)
     return replace(
         result,
-        headline=title,
-        summary=summary,
-        next_step=next_step or None,
+        headline=decision.title,
+        summary=decision.why,
+        next_step=decision.next_step or None,
         gates=tuple(replace(gate, reason=_reason(gate, result)) for gate in result.gates),
-        notes=(*result.run.notes, *(explain(found, result).why for found in result.findings)),
+        notes=(*result.run.notes, *_whys(result.findings, result)),
     )
+
+
+def _whys(findings: Iterable[Finding], result: Result) -> tuple[str, ...]:
+    return tuple(explain(found, result).why for found in findings)
 
 
 def _in_full(findings: Iterable[Finding], result: Result) -> str:
     return " ".join(dict.fromkeys(explain(found, result).in_full for found in findings))
+
+
+def _of_kind(findings: Iterable[Finding], *kinds: str) -> list[Finding]:
+    return [found for found in findings if found.kind in kinds]
 
 
 def _failures(result: Result, arm: str) -> list[Finding]:
@@ -63,12 +65,11 @@ def _failures(result: Result, arm: str) -> list[Finding]:
 
 def _comparison(comparison: Comparison, result: Result) -> Comparison:
     confirmation, margin = comparison.confirmation, comparison.margin
-    cost, held, findings = comparison.cost, comparison.heldout, comparison.findings
-    judged, failures = comparison.preference, _failures(result, comparison.candidate)
-    breaks = [found for found in failures if found.kind == "breaks"]
+    cost, held, judged = comparison.cost, comparison.heldout, comparison.preference
+    failures = _failures(result, comparison.candidate)
     if comparison.verdict == "not-verified":
         summary = _in_full(failures[:1], result)
-    elif breaks:
+    elif breaks := _of_kind(failures, "breaks"):
         summary = explain(breaks[0], result).why
     else:
         summary = claim(comparison, result, with_test=True)
@@ -77,18 +78,20 @@ def _comparison(comparison: Comparison, result: Result) -> Comparison:
         headline=headline(comparison),
         summary=summary,
         test=tests_used(comparison),
-        advice=_in_full((f for f in findings if f.kind == "advice"), result) or None,
-        cost=cost and replace(cost, sentence=" ".join(cost_sentences(cost))),
+        advice=advice(comparison, result) or None,
+        cost=cost and replace(cost, sentence=joined(*cost_sentences(cost))),
         confirmation=confirmation
         and replace(confirmation, sentence=_in_full(confirmation.findings, result)),
-        margin=margin
-        and replace(
-            margin, sentence=" ".join(explain(found, result).why for found in margin.findings)
-        ),
-        preference=judged and replace(judged, sentence=preference_sentence(judged)),
-        heldout=held and replace(held, sentence=" ".join(heldout_sentences(held, result))),
-        notes=tuple(explain(found, result).why for found in findings if found.kind in _NOTES),
+        margin=margin and replace(margin, sentence=joined(*_whys(margin.findings, result))),
+        preference=judged and replace(judged, sentence=_preference(judged)),
+        heldout=held and replace(held, sentence=joined(*heldout_sentences(held, result))),
+        notes=_whys(_of_kind(comparison.findings, *NOTES), result),
     )
+
+
+def _preference(judged: Preference) -> str:
+    text = f"The candidate won {judged.wins:,}, lost {judged.losses:,} and tied {judged.ties:,}."
+    return f"{text} {order_mattered(judged.flipped, judged.differing)}" if judged.flipped else text
 
 
 def _reason(gate: Gate, result: Result) -> str:
@@ -104,76 +107,60 @@ def _reason(gate: Gate, result: Result) -> str:
     return reason
 
 
-def _decision(result: Result) -> tuple[str, str, str]:
+def _decision(result: Result) -> Wording:
     """The heading, why, and what to do next."""
     comparison = next((c for c in result.comparisons if c.candidate == result.deciding), None)
     failures = _failures(result, result.deciding or result.run.arms[0])
     if result.verdict == "not-verified":
-        first = explain(failures[0], result)
-        return first.title, first.why, first.next_step
-    if not failures:
-        outcome = _outcome(comparison, result)
-        return outcome.title, outcome.why, outcome.next_step
-    if any(found.kind in ("loss", "breaks") for found in failures):
-        failures = [found for found in failures if found.kind != "drop"]
-    if any(found.kind == "beyond_margin" for found in failures):
-        failures = [f for f in failures if f.kind not in ("margin_open", "margin_out_of_reach")]
-    wordings = [explain(found, result) for found in failures]
-    whys = [each.why for each in wordings[:_IN_THE_SUMMARY]]
-    stated = any(found.kind in _STATE_THE_VERDICT for found in failures[:_IN_THE_SUMMARY])
-    if comparison and comparison.verdict in ("better", "worse") and not stated:
-        if comparison.verdict == "better":
-            whys.insert(0, f"{claim(comparison, result)} But it does not pass.")
-        else:
-            whys.append(claim(comparison, result))
-    title = wordings[0].title
-    if comparison and failures[0].kind in ("loss", "not_better"):
-        title = with_cost(title, comparison)
-    return title, " ".join(whys), next(filter(None, (each.next_step for each in wordings)), "")
-
-
-def _outcome(comparison: Comparison | None, result: Result) -> Wording:
-    """What a run that can be trusted shows, failures aside."""
+        return explain(failures[0], result)
+    if failures:
+        return _failure(failures, comparison, result)
     if comparison is None:
         name, arm = next(iter(result.arms.items()))
         value = value_text(arm.metrics.get(result.primary), result.primary in arm.rates)
-        return Wording(
-            f"For {quoted(name)}, {metric_name(result.primary)} is {value} over "
-            f"{counted(arm.tasks, 'task')}.",
-            "One arm, nothing compared",
-        )
-    against = result.run.against
-    if against and not against.changed:
+        why = f"For {quoted(name)}, {metric_name(result.primary)} is {value}"
+        return Wording(f"{why} over {counted(arm.tasks, 'task')}.", "One arm, nothing compared")
+    if (against := result.run.against) and not against.changed:
         why = f"The working tree is the same as {quoted(against.ref)}."
-        if against.changed_evals:
-            why = (
-                f"Only the evals changed, and both sides ran them: {listed(against.changed_evals)}."
-            )
+        if files := listed(against.changed_evals):
+            why = f"Only the evals changed, and both sides ran them: {files}."
         return Wording(why, "Nothing was compared")
-    why, title = claim(comparison, result), comparison.headline
+    return _pass(comparison, result)
+
+
+def _failure(failures: list[Finding], comparison: Comparison | None, result: Result) -> Wording:
+    if _of_kind(failures, "loss", "breaks"):
+        failures = [found for found in failures if found.kind != "drop"]
+    if _of_kind(failures, "beyond_margin"):
+        failures = [found for found in failures if found.kind not in _MARGIN_UNDECIDED]
+    wordings = [explain(found, result) for found in failures]
+    why, title = joined(*(each.why for each in wordings[:_IN_THE_SUMMARY])), wordings[0].title
+    if comparison and not _of_kind(failures[:_IN_THE_SUMMARY], *_STATE_THE_VERDICT):
+        if comparison.verdict == "better":
+            why = f"{claim(comparison, result)} But it does not pass. {why}"
+        elif comparison.verdict == "worse":
+            why = f"{why} {claim(comparison, result)}"
+    if comparison and failures[0].kind in ("loss", "not_better"):
+        title = with_cost(title, comparison)
+    return Wording(why, title, next(filter(None, (each.next_step for each in wordings)), ""))
+
+
+def _pass(comparison: Comparison, result: Result) -> Wording:
+    why, title, next_step = claim(comparison, result), comparison.headline, ""
     if result.gate == "no-regression" and comparison.verdict == "inconclusive":
         title = with_cost("No regression found", comparison)
-    if comparison.margin and comparison.margin.ruled_out:
-        within = [explain(found, result) for found in comparison.margin.findings]
-        if (
-            comparison.verdict != "better"
-            and comparison.margin.findings[0].subject == result.primary
-        ):
-            why, title = within[0].in_full, with_cost(within[0].title, comparison)
-            within = within[1:]
-        why = " ".join([why, *(each.why for each in within[:_IN_THE_SUMMARY])])
-    if comparison.confirmation:
-        listing = [
-            f
-            for f in comparison.confirmation.findings
-            if f.kind in ("broken", "fixed", "unconfirmed")
-        ]
-        why = " ".join([why, *(explain(found, result).why for found in listing[:_IN_THE_SUMMARY])])
-    moved = [explain(found, result) for found in comparison.findings if found.kind == "not_judged"]
-    if not moved:
-        return Wording(why, title)
-    if result.primary == "passed" and not any(arm.missed for arm in result.arms.values()):
-        # Such a metric may be all that the eval measures.
-        title = f"No trial missed, but {moved[0].title}"
-    why = " ".join([why, *(each.why for each in moved[:_IN_THE_SUMMARY])])
-    return Wording(why, title, moved[0].next_step)
+    within = comparison.margin.findings if comparison.margin and comparison.margin.ruled_out else ()
+    if within and within[0].subject == result.primary and comparison.verdict != "better":
+        first, within = explain(within[0], result), within[1:]
+        why, title = first.why, with_cost(first.title, comparison)
+    confirmed = comparison.confirmation.findings if comparison.confirmation else ()
+    moved = _of_kind(comparison.findings, "not_judged")
+    for findings in (within, _of_kind(confirmed, "broken", "fixed", "unconfirmed"), moved):
+        why = joined(why, *_whys(findings[:_IN_THE_SUMMARY], result))
+    if moved:
+        first = explain(moved[0], result)
+        next_step = first.next_step
+        if result.primary == "passed" and not any(arm.missed for arm in result.arms.values()):
+            # Such a metric may be all that the eval measures.
+            title = f"No trial missed, but {first.title}"
+    return Wording(why, title, next_step)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from pytest_convergence.model.result import Finding, Result, Signal
-from pytest_convergence.report.wording.base import Wording, sentence_case, words
+from pytest_convergence.model.result import Signal
+from pytest_convergence.report.wording.phrases import Phrases, Wording, joined, sentence_case
 from pytest_convergence.text import number, quoted
 
 _TITLES = {
@@ -31,16 +31,16 @@ _WARNINGS = {
 }
 
 
-@words("signal")
-def _signal(found: Finding, result: Result) -> Wording:
-    name, signal = found.subject, result.signals[found.arm][found.subject]
+def signal_wording(it: Phrases) -> Wording:
+    found, name = it.found, it.found.subject
+    signal = it.result.signals[found.arm][name]
     if found.detail == "ok":
         return Wording(_figures(signal) or "It did not fire.")
     if found.detail == "unknown":
-        why = f"The settings name the signal {quoted(name)}, but it is unknown."
+        why = f"The settings name the signal {it.subject}, but it is unknown."
         return Wording(why, "A required signal is unknown", signal.diagnosis)
 
-    title = _TITLES.get(name) or f"The signal {quoted(name)} fired"
+    title = _TITLES.get(name) or f"The signal {it.subject} fired"
     # A built-in diagnosis says what is wrong, and after a colon gives the figure.
     what, _, figure = (
         signal.diagnosis.partition(": ") if name in _TITLES else (signal.diagnosis, "", "")
@@ -50,7 +50,7 @@ def _signal(found: Finding, result: Result) -> Wording:
     if found.control is not None:
         technical.append(f"The control is at {_rounded(found.control)}.")
     if found.detail == "drift":
-        technical.append(f"It began at {_rounded(result.run.first_signals[name])}.")
+        technical.append(f"It began at {_rounded(it.run.first_signals[name])}.")
     if found.detail not in ("worse", "crossed"):
         technical.append(f"If that is intended, set {quoted(f'signals: {{{name}: false}}')}.")
         if name == "score_variance" and signal.value:
@@ -60,7 +60,7 @@ def _signal(found: Finding, result: Result) -> Wording:
     else:
         why = _CAUSES[found.detail].format(what)
         step = _READ_THEM if signal.examples else next(iter(signal.interventions), "")
-    return Wording(why, title, step, " ".join(filter(None, technical)))
+    return Wording(why, title, step, joined(*technical))
 
 
 def _figures(signal: Signal) -> str:
