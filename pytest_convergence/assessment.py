@@ -17,8 +17,8 @@ from pytest_convergence.model.trials import Loader, Task, Trial, as_is
 from pytest_convergence.redaction.result import TaskNames, redact
 from pytest_convergence.redaction.secrets import Secrets
 from pytest_convergence.report.summary.examples import with_examples
-from pytest_convergence.report.wording.result import worded
 from pytest_convergence.report.wording.integrity import too_few_to_promote
+from pytest_convergence.report.wording.result import worded
 
 if TYPE_CHECKING:
     import pluggy

@@ -11,7 +11,7 @@ from pytest_convergence.gate.power.sizing import Goal, largest_change
 from pytest_convergence.gate.power.suite import SuiteModel, size_of_fix
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.power.pilot import Pilot
-from pytest_convergence.report.wording.base import change_text, metric_name, value_text
+from pytest_convergence.report.wording.phrases import change_text, metric_name, value_text
 from pytest_convergence.stats.variance import VarianceComponents
 from pytest_convergence.text import counted, number, percent, points, quoted
 

@@ -100,3 +100,13 @@ def test_a_metric_is_not_judged_only_where_no_rule_reads_it_and_it_may_be_worse(
 
 def not_judged(result):
     return [found.subject for found in result.comparisons[0].findings if found.kind == "not_judged"]
+
+
+@pytest.mark.parametrize("passes", [True, False])
+def test_the_summary_says_that_an_edit_to_the_evals_was_not_tested(passes):
+    against = Against(
+        ref="main", commit="abc", changed=("bot.py",), changed_evals=("e.py",), untested=("1",)
+    )
+    run = {"against": against}
+    result = drive(suite(8), lambda key: passes or key.arm == "control", run=run).result
+    assert result.summary.endswith("The edit to `e.py` reached both sides, and was not tested.")

@@ -75,7 +75,9 @@ def advice(comparison: Comparison, result: Result) -> str:
         return "Too few tasks have a result in both arms to show a change. Add tasks."
 
     size = change_text(abs(found.observed), found.rate)
-    more = counted(found.count, "more task" if comparison.clusters is None else "more clustered task")
+    more = counted(
+        found.count, "more task" if comparison.clusters is None else "more clustered task"
+    )
     if comparison.heldout:
         more += ", visible and held out in the present shares" + "," * (found.detail != "no_change")
     if found.detail == "no_change":

@@ -128,7 +128,9 @@ PROBLEMS: WordingByKind = {
         f"The control has no result for {it.count_of_total('task')}, which "
         f"{'are new or changed' if it.run.baseline else 'its commit cannot run'}, "
         "so little was compared.",
-        "Save a new baseline." if it.run.baseline else "Add the new evals in a change of their own.",
+        "Save a new baseline."
+        if it.run.baseline
+        else "Add the new evals in a change of their own.",
     ),
     "other_judge": lambda it: unverified(
         f"The control was judged by {listed(it.result.arms[it.run.arms[0]].judges)} and {it.arm} "

@@ -7,10 +7,24 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from pytest_convergence.model.result import Comparison, Finding, Gate, Preference, Result
-from pytest_convergence.report.wording.comparison import advice, claim, cost_sentences, headline, heldout_sentences, tests_used, with_cost
+from pytest_convergence.report.wording.comparison import (
+    advice,
+    claim,
+    cost_sentences,
+    headline,
+    heldout_sentences,
+    tests_used,
+    with_cost,
+)
 from pytest_convergence.report.wording.fresh_seeds import CONFIRMATION, MARGIN
 from pytest_convergence.report.wording.integrity import NOTES, PROBLEMS, order_mattered
-from pytest_convergence.report.wording.phrases import Phrases, Wording, joined, metric_name, value_text
+from pytest_convergence.report.wording.phrases import (
+    Phrases,
+    Wording,
+    joined,
+    metric_name,
+    value_text,
+)
 from pytest_convergence.report.wording.rules import RULES
 from pytest_convergence.report.wording.signals import signal_wording
 from pytest_convergence.text import counted, listed, quoted
@@ -34,11 +48,14 @@ def explain(finding: Finding, result: Result) -> Wording:
 
 def worded(result: Result) -> Result:
     result = replace(result, comparisons=tuple(_comparison(c, result) for c in result.comparisons))
-    decision = _decision(result)
+    decision, against, untested = _decision(result), result.run.against, ""
+    if against and against.untested and against.changed:
+        files = listed(against.changed_evals) or "the evals"
+        untested = f"The edit to {files} reached both sides, and was not tested."
     return replace(
         result,
         headline=decision.title,
-        summary=decision.why,
+        summary=joined(decision.why, untested),
         next_step=decision.next_step or None,
         gates=tuple(replace(gate, reason=_reason(gate, result)) for gate in result.gates),
         notes=(*result.run.notes, *_whys(result.findings, result)),

@@ -110,7 +110,9 @@ RULES: WordingByKind = {
         f"Here {it.p}; `max_drop` blocks from {it.threshold} whatever that is.",
     ),
     "no_drop": lambda it: Wording(
-        f"No lasting {it.found.detail}{f' of {it.threshold} or more' if it.found.threshold else ''}."
+        f"No lasting {it.found.detail} of {it.threshold} or more."
+        if it.found.threshold
+        else f"No lasting {it.found.detail}."
     ),
     "metric_worse": lambda it: _guardrail(it, sentence_case(it.metric)),
     "slice_worse": lambda it: _guardrail(it, f"Slice {it.subject}"),
