@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import traceback
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import redirect_stdout, suppress
 from datetime import datetime, timezone
 from pathlib import Path
@@ -16,8 +16,7 @@ from typing import TYPE_CHECKING, Literal
 import msgspec
 from msgspec.structs import replace
 
-from pytest_convergence.controller.experience import WINDOW, Experience, from_entries
-from pytest_convergence.controller.shadow import shadow_record
+from pytest_convergence.controller.experience import WINDOW, Experience, from_entries, shadow_record
 from pytest_convergence.controller.strategies import Strategy, built_in
 from pytest_convergence.errors import InputError
 from pytest_convergence.history import log
@@ -143,16 +142,15 @@ def _in_time(work: Callable[[], Decision]) -> Decision:
         try:
             outcome.set_result(work())
         except BaseException as error:
-            wrapped = RuntimeError(repr(error))
-            wrapped.__cause__ = error
-            outcome.set_exception(error if isinstance(error, Exception) else wrapped)
+            outcome.set_exception(error)
 
-    thread = Thread(target=attempt, daemon=True)
     with redirect_stdout(sys.stderr):
-        thread.start()
-        thread.join(TIME_LIMIT)
+        Thread(target=attempt, daemon=True).start()
+        wait([outcome], TIME_LIMIT)
     if not outcome.done():
         raise TimeoutError(f"no decision within {TIME_LIMIT:g} seconds")
+    if (error := outcome.exception()) and not isinstance(error, Exception):
+        raise RuntimeError(repr(error)) from error  # a strategy's sys.exit must not end the run
     return outcome.result()
 
 

@@ -1,10 +1,14 @@
-"""What the controller's strategies are told, taken from history.jsonl."""
+"""What the controller knows of earlier runs, and of its own earlier decisions."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import pairwise
+from pathlib import Path
 from typing import NamedTuple
+
+import msgspec
 
 from pytest_convergence.controller.strategies import Z_95, Experiment, Rung
 from pytest_convergence.errors import InputError
@@ -12,7 +16,7 @@ from pytest_convergence.history.entries import Entry
 from pytest_convergence.history.run_digest import stored_params
 from pytest_convergence.history.standings import latest_whole
 from pytest_convergence.model.settings import Settings
-from pytest_convergence.text import quoted
+from pytest_convergence.text import counted, dollars, listed, quoted
 
 WINDOW = 100  # runs
 
@@ -99,3 +103,40 @@ def _experiments(entry: Entry) -> Iterator[Experiment]:
             gain=entry.sign * arm.gain.delta if arm.gain else None,
             lifts={key: entry.sign * lift for key, lift in entry.lifts(arm).items()},
         )
+
+
+class _Logged(msgspec.Struct):
+    mode: str
+    skip: list[str]
+    after: str
+
+
+def shadow_record(log: Path, past: Sequence[PastArm]) -> str:
+    """What the decisions made in shadow would have saved and missed, had they been followed.
+
+    A decision covers each arm's next run, until a newer one is made.
+    """
+    decisions = {}
+    with suppress(OSError), log.open("rb") as lines:
+        for line in lines:
+            with suppress(ValueError, msgspec.DecodeError):
+                logged = msgspec.json.decode(line, type=_Logged)
+                decisions[logged.after] = {*logged.skip} if logged.mode == "shadow" else set()
+    skipped = []
+    waiting: set[str] = set()
+    for each in past:
+        waiting = decisions.pop(each.after, waiting)
+        if each.arm in waiting:
+            waiting.remove(each.arm)
+            skipped.append(each)
+    if not skipped:
+        return ""
+    trials, cost = sum(each.trials for each in skipped), sum(each.cost_usd for each in skipped)
+    saved = [counted(trials, "trial") if trials else counted(len(skipped), "run")]
+    saved += [dollars(cost)] if cost else []
+    winners = [each.arm for each in skipped if each.won]
+    missed = counted(len(winners), "win") + f", by {listed([*dict.fromkeys(winners)])}"
+    return (
+        f"Its decisions in shadow would have saved {' and '.join(saved)}, "
+        f"and missed {missed if winners else 'no win'}."
+    )

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 import os
-from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from random import Random
 from statistics import fmean
 from typing import NamedTuple, Protocol
@@ -15,6 +15,7 @@ from pytest_convergence.errors import InputError
 from pytest_convergence.text import counted, listed, number, quoted, suggestion
 
 EPSILON_VARIABLE = "CONVERGENCE_EPSILON"
+_EPSILON = 0.1
 Z_95 = 1.96
 Rewards = Mapping[str, Sequence[float]]
 
@@ -67,16 +68,19 @@ class Results(NamedTuple):
         return f"{number(self.mean(recipe), signed=True)} on average in {results}"
 
 
-class _Ranking(ABC):
+# Given the overall gains, the lifts of the weakest slice and its name: the recipes worth running,
+# the best first, and why.
+Ranking = Callable[[Results, Results, str], tuple[list[str], str]]
+
+
+class Ranked(NamedTuple):
     """Runs the first recipe of a ranking, and the second too while reruns cannot tell them apart.
 
     Two that run side by side share the control's trials and its noise, which settles the matter in
     about half the trials that taking turns needs.
     """
 
-    @abstractmethod
-    def rank(self, gains: Results, lifts: Results, weakest: str) -> tuple[list[str], str]:
-        """The recipes worth running, the best first, and why. `lifts` are of the weakest slice."""
+    rank: Ranking
 
     def decide(
         self, history: Sequence[Experiment], evals: Mapping[str, float], ladder: Sequence[Rung]
@@ -88,10 +92,8 @@ class _Ranking(ABC):
         gains = gains_of(history, sound)
         said = f" Shown to be worse overall, so dropped: {listed(dropped)}." if dropped else ""
         if not gains.values:
-            return (
-                dropped,
-                f"No {'other ' * bool(dropped)}candidate has a comparable result yet.{said}",
-            )
+            other = "other " if dropped else ""
+            return dropped, f"No {other}candidate has a comparable result yet.{said}"
         weakest = min(sorted(evals), key=evals.__getitem__, default="")
         lifted = ((each.arm, each.lifts[weakest]) for each in history if weakest in each.lifts)
         ranked, why = self.rank(gains, _grouped(lifted, sound), weakest)
@@ -108,58 +110,35 @@ class _Ranking(ABC):
         return [rung.arm for rung in ladder if rung.arm not in running], why + said
 
 
-@dataclass(frozen=True)
-class EpsilonGreedy(_Ranking):
-    """Run the recipe that lifted the weakest slice most; with a chance of epsilon, another."""
-
-    rng: Random
-    epsilon: float = 0.1
-
-    def rank(self, gains: Results, lifts: Results, weakest: str) -> tuple[list[str], str]:
-        ranked = _descending(_upper_bounds(gains.values))
-        leader = max(lifts.values, key=lifts.mean, default=None)
-        if leader is None or lifts.mean(leader) <= 0:
-            why = f"Nothing lifted the weakest slice, {quoted(weakest)}. " if weakest else ""
-            why += f"{quoted(ranked[0])} promises most overall ({gains.text(ranked[0])})."
-        else:
-            # A slice is small and noisy, so the overall gain settles what it cannot.
-            ranked = [r for r in ranked if r in lifts.values and lifts.close(r, leader)]
-            why = (
-                f"The weakest slice is {quoted(weakest)}, and {quoted(leader)} lifted it most "
-                f"({lifts.text(leader)})."
-            )
-            if ranked[0] != leader:
-                why += f" {quoted(ranked[0])} is within noise of that, and promises more overall."
-        others = [recipe for recipe in gains.values if recipe != ranked[0]]
-        if others and self.rng.random() < self.epsilon:
-            other = self.rng.choice(others)
-            why += f" This run explores {quoted(other)} first (epsilon = {self.epsilon:g})."
-            ranked = [other, ranked[0]]
-        return ranked, why
+def _epsilon_greedy(
+    rng: Random, epsilon: float, gains: Results, lifts: Results, weakest: str
+) -> tuple[list[str], str]:
+    """The recipe that lifted the weakest slice most; with a chance of epsilon, another."""
+    ranked = _descending(_upper_bounds(gains.values))
+    leader = max(lifts.values, key=lifts.mean, default=None)
+    if leader is None or lifts.mean(leader) <= 0:
+        why = f"Nothing lifted the weakest slice, {quoted(weakest)}. " if weakest else ""
+        why += f"{quoted(ranked[0])} promises most overall ({gains.text(ranked[0])})."
+    else:
+        # A slice is small and noisy, so the overall gain settles what it cannot.
+        ranked = [r for r in ranked if r in lifts.values and lifts.close(r, leader)]
+        why = f"The weakest slice is {quoted(weakest)}, and {quoted(leader)} lifted it most"
+        why += f" ({lifts.text(leader)})."
+        if ranked[0] != leader:
+            why += f" {quoted(ranked[0])} is within noise of that, and promises more overall."
+    others = [recipe for recipe in gains.values if recipe != ranked[0]]
+    if others and rng.random() < epsilon:
+        ranked = [rng.choice(others), ranked[0]]
+        why += f" This run explores {quoted(ranked[0])} first (epsilon = {epsilon:g})."
+    return ranked, why
 
 
-class UCB1(_Ranking):
-    """Run the recipe with the highest upper bound on its gain (Auer and others, 2002).
+def _by_overall_gain(values: Callable[[Rewards], Mapping[str, float]], claim: str) -> Ranking:
+    def rank(gains: Results, lifts: Results, weakest: str) -> tuple[list[str], str]:
+        ranked = _descending(values(gains.values))
+        return ranked, f"{quoted(ranked[0])} {claim} ({gains.text(ranked[0])})."
 
-    Gains have no fixed range, so the bound is scaled by their spread between reruns.
-    """
-
-    def rank(self, gains: Results, lifts: Results, weakest: str) -> tuple[list[str], str]:
-        ranked = _descending(_upper_bounds(gains.values))
-        record = gains.text(ranked[0])
-        return ranked, f"{quoted(ranked[0])} has the highest upper bound on its gain ({record})."
-
-
-@dataclass(frozen=True)
-class Thompson(_Ranking):
-    """Run each recipe as often as it is likely to be the best."""
-
-    rng: Random
-
-    def rank(self, gains: Results, lifts: Results, weakest: str) -> tuple[list[str], str]:
-        ranked = _descending(_draws(gains.values, self.rng))
-        record = gains.text(ranked[0])
-        return ranked, f"{quoted(ranked[0])} drew the highest plausible gain ({record})."
+    return rank
 
 
 def thompson_pick(rewards: Rewards, rng: Random) -> str:
@@ -176,11 +155,11 @@ def thompson_pick(rewards: Rewards, rng: Random) -> str:
 
 def built_in(name: str, rng: Random) -> Strategy:
     if name == "epsilon-greedy":
-        return EpsilonGreedy(rng, _epsilon())
+        return Ranked(partial(_epsilon_greedy, rng, _epsilon()))
     if name == "ucb1":
-        return UCB1()
+        return Ranked(_by_overall_gain(_upper_bounds, "has the highest upper bound on its gain"))
     if name == "thompson":
-        return Thompson(rng)
+        return Ranked(_by_overall_gain(partial(_draws, rng=rng), "drew the highest plausible gain"))
     hint = suggestion(name, ["epsilon-greedy", "ucb1", "thompson"])
     raise InputError(f"There is no strategy {quoted(name)}. {hint}")
 
@@ -228,6 +207,7 @@ def _draws(rewards: Rewards, rng: Random) -> dict[str, float]:
 
 
 def _upper_bounds(gains: Rewards) -> dict[str, float]:
+    """UCB1 (Auer and others, 2002), scaled by the spread between reruns for want of a range."""
     width = _noise(gains) * math.sqrt(2 * math.log(sum(map(len, gains.values()))))
     return {name: fmean(values) + width / math.sqrt(len(values)) for name, values in gains.items()}
 
@@ -265,7 +245,7 @@ def _squares(values: Sequence[float]) -> float:
 def _epsilon() -> float:
     text = os.environ.get(EPSILON_VARIABLE, "").strip()
     try:
-        epsilon = float(text or EpsilonGreedy.epsilon)
+        epsilon = float(text or _EPSILON)
     except ValueError:
         epsilon = math.nan
     if not 0 <= epsilon <= 1:

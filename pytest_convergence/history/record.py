@@ -13,10 +13,11 @@ from pytest_convergence.history.entries import FORMAT, ArmEntry, Entry, Gain, Lo
 from pytest_convergence.history.run_digest import RunDigest, digest, stored_params
 from pytest_convergence.history.standings import crowns, winning_params
 from pytest_convergence.history.suite_state import SuiteState, read_state
+from pytest_convergence.model.metrics import BUILT_IN_FLAGS
 from pytest_convergence.model.result import Estimate, Result
 from pytest_convergence.model.run import HoldoutBudget, Run
 from pytest_convergence.model.settings import Settings
-from pytest_convergence.model.trials import BUILT_IN_FLAGS, Task, Trial
+from pytest_convergence.model.trials import Task, Trial
 
 
 def with_history(

@@ -2,35 +2,8 @@
 
 from __future__ import annotations
 
-from msgspec.structs import replace
-
 from pytest_convergence.model.result import Comparison, Gate, Result
 from pytest_convergence.report.cells import Tone
-
-LEAST_LATENCY_MS = 1
-
-
-def informative(result: Result) -> Result:
-    """The result without what says nothing, which report.json alone keeps."""
-    saved_control = bool(result.run.baseline or result.trials.reused)
-
-    def pruned(comparison: Comparison) -> Comparison:
-        metrics = dict(comparison.metrics)
-        latency = metrics.get("latency_ms")
-        says_nothing = latency and (saved_control or abs(latency.delta or 0) < LEAST_LATENCY_MS)
-        if latency and says_nothing and not latency.gating:
-            del metrics["latency_ms"]
-        passes = metrics.get("passed")
-        asserts_nothing = passes and passes.change == "same" and passes.control == 1
-        if asserts_nothing and result.primary in metrics.keys() - {"passed"}:
-            del metrics["passed"]
-        return replace(comparison, metrics=metrics)
-
-    signals = {
-        arm: {name: each for name, each in own.items() if each.status != "unknown" or each.n}
-        for arm, own in result.signals.items()
-    }
-    return replace(result, comparisons=tuple(map(pruned, result.comparisons)), signals=signals)
 
 
 def status(result: Result) -> str:

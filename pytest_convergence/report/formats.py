@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from pytest_convergence.model.result import Result
-from pytest_convergence.report.details.views import shown
+from pytest_convergence.report.content import Content
 from pytest_convergence.report.escape import inert_json
 from pytest_convergence.report.markdown import markdown_of
 
@@ -22,13 +22,13 @@ def render(
     names: Iterable[str], result: Result, folder: RunFolder | None, *, max_bytes: int | None = None
 ) -> Iterator[bytes]:
     """The report in each of these FORMATS. Without the run's folder, the page has no outputs."""
-    shared = shown(result)
+    content = Content(result)
     for name in names:
         if name == "json":
             yield inert_json(msgspec.json.encode(result)) + b"\n"
         elif name == "md":
-            yield markdown_of(*shared, max_bytes=max_bytes).encode()
+            yield markdown_of(content, max_bytes=max_bytes).encode()
         else:
-            from pytest_convergence.report.html.page import html_of
+            from pytest_convergence.report.html.page import render_html
 
-            yield html_of(*shared, folder.journal if folder else None)
+            yield render_html(content, folder.journal if folder else None)

@@ -8,9 +8,8 @@ from enum import IntEnum
 from pytest_convergence.model.result import Result
 from pytest_convergence.report import decision, signals
 from pytest_convergence.report.cells import Badge, DisplayTable, metric_name
+from pytest_convergence.report.content import Content, View
 from pytest_convergence.report.details import facts, tables
-from pytest_convergence.report.details.notes import notes
-from pytest_convergence.report.details.views import View, shown
 from pytest_convergence.report.escape import markdown_cell, markdown_code, markdown_text
 from pytest_convergence.report.fit import Block, fit
 from pytest_convergence.report.summary.opening import Opening, opening
@@ -42,18 +41,18 @@ class Rank(IntEnum):
 
 def render_markdown(result: Result, *, max_bytes: int | None = None) -> str:
     """The report in GitHub's markdown, within `max_bytes` of UTF-8 if that is given."""
-    return markdown_of(*shown(result), max_bytes=max_bytes)
+    return markdown_of(Content(result), max_bytes=max_bytes)
 
 
-def markdown_of(result: Result, views: Sequence[View], *, max_bytes: int | None = None) -> str:
-    first = opening(result, views)
+def markdown_of(content: Content, *, max_bytes: int | None = None) -> str:
+    result, views, first = content.result, content.views, opening(content)
     heading = f"## {_STATUS_SYMBOLS[decision.tone(result)]} {decision.status(result)}"
     headline = markdown_text(f"· {clip(result.headline, _HEADLINE_CHARS)}")
     top = [f"{heading} {headline}", markdown_text(first.why)]
     blocks = [
         Block("", _ranked(top, Rank.VERDICT) + _ranked(_opening(first), Rank.OPENING)),
         Block("", [(Rank.VERDICT, "<details><summary>All figures, gates and tasks</summary>")]),
-        Block("", _ranked(_facts(result, first, views), Rank.CORE)),
+        Block("", _ranked(_facts(content, first), Rank.CORE)),
         *_gates(result),
         *(block for view in views[:1] for block in _deciding(view)),
         *(block for view in views[1:] for block in _other_candidate(view)),
@@ -76,10 +75,10 @@ def _opening(first: Opening) -> list[str]:
     return lines
 
 
-def _facts(result: Result, first: Opening, views: Sequence[View]) -> list[str]:
+def _facts(content: Content, first: Opening) -> list[str]:
     """Without those that stand unfolded above."""
-    found = [("Hypothesis", facts.hypothesis(result)), *facts.of_run(result)]
-    found += [*(views[0].evidence() if views else ()), *_noted(notes(result))]
+    found = [("Hypothesis", facts.hypothesis(content.result)), *facts.of_run(content.result)]
+    found += [*(content.views[0].evidence() if content.views else ()), *_noted(content.notes)]
     said = [*first.facts, *_noted(first.notes)]
     return _labelled(each for each in found if each not in said)
 
@@ -103,10 +102,10 @@ def _deciding(view: View) -> Iterator[Block]:
     yield _table("### Signals", view.signal_table(), Rank.CORE if alarms else Rank.DETAIL)
     yield Block("### Signals", _ranked(alarms, Rank.CORE))
 
-    tasks = _tasks("### Tasks", view.tasks, Rank.FIRST_REGRESSION)
+    tasks = _tasks("### Tasks", view.listing, Rank.FIRST_REGRESSION)
     rows = tasks.rows
     if rows:
-        lead = f"Tasks of {quoted(view.arm)}. {view.tasks.legend} {view.tasks.table.caption}"
+        lead = f"Tasks of {quoted(view.arm)}. {view.listing.legend} {view.listing.table.caption}"
         yield Block("### Tasks", [(Rank.CORE, markdown_text(lead))])
     moved = sum(rank != Rank.UNCHANGED or len(rows) <= _OPEN_ROWS for rank, _ in rows)
     more, quiet = ("changed task", "unchanged") if view.comparison else ("task", "passing")
@@ -125,13 +124,13 @@ def _other_candidate(view: View) -> Iterator[Block]:
     yield _folded(_table(section, view.metric_table(), rank), "Metrics")
     yield _folded(_table(section, view.slice_table(), rank), "Slices")
     yield _folded(_table(section, view.signal_table(), rank), "Signals")
-    yield _folded(_tasks(section, view.tasks, Rank.REGRESSION, rank), "Tasks")
+    yield _folded(_tasks(section, view.listing, Rank.REGRESSION, rank), "Tasks")
     yield _folded(_table(section, view.miss_table(), rank), "Misses")
 
 
 def _slices(view: View) -> str:
     which = ", on the visible tasks" if view.comparison and view.comparison.heldout else ""
-    return markdown_text(f"Slices by {metric_name(view.result.primary)}{which}")
+    return markdown_text(f"Slices by {metric_name(view.primary)}{which}")
 
 
 def _alarms(view: View) -> list[str]:
@@ -148,7 +147,7 @@ def _tasks(section: str, listing: Listing, first: Rank, moved: Rank = Rank.MOVED
     """`first` is the rank of the first regressions, and `moved` that of other changed tasks."""
 
     def rank(index: int) -> Rank:
-        movement = listing.entries[index].movement
+        movement = listing.tasks[index].movement
         if movement <= Movement.FELL:
             return first if index < _OPEN_ROWS else Rank.REGRESSION
         return Rank.UNCHANGED if movement == Movement.SAME else moved

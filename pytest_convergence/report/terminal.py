@@ -9,9 +9,8 @@ from pytest_convergence.model.result import Result
 from pytest_convergence.report import decision
 from pytest_convergence.report.cells import Tone
 from pytest_convergence.report.console import paint, table_lines
+from pytest_convergence.report.content import Content
 from pytest_convergence.report.details import facts, tables
-from pytest_convergence.report.details.notes import notes
-from pytest_convergence.report.details.views import View, shown
 from pytest_convergence.report.escape import terminal_line, terminal_text
 from pytest_convergence.report.summary.opening import opening
 
@@ -25,8 +24,8 @@ def summary_lines(
         text = terminal_line(sentence)
         return paint(text, tone, color=color, bold=bold) if tone else text
 
-    result, views = shown(result)
-    first, tone = opening(result, views), decision.tone(result)
+    content = Content(result)
+    first, tone = opening(content), decision.tone(result)
     top = [
         line(f"{decision.status(result).upper()}  {result.headline}", tone, bold=True),
         line(first.why),
@@ -42,19 +41,20 @@ def summary_lines(
         closing.append(line(f"Report: {reports / 'report.html'} (also .md and .json)"))
 
     paragraphs = [top, figures + examples] if result.passed else [top, figures, examples]
-    paragraphs += [*(_details(result, views, color=color) if details else ()), closing]
+    paragraphs += [*(_details(content, color=color) if details else ()), closing]
     return [each for paragraph in paragraphs if paragraph for each in ("", *paragraph)][1:]
 
 
-def _details(result: Result, views: list[View], *, color: bool) -> Iterator[list[str]]:
+def _details(content: Content, *, color: bool) -> Iterator[list[str]]:
+    result = content.result
     sentences = facts.of_run(result)
     if len(result.comparisons) > 1:
         yield table_lines(tables.candidate_table(result), color=color)
-    for view in views[:1]:
+    for view in content.views[:1]:
         yield table_lines(view.metric_table(), color=color)
         yield table_lines(view.signal_table(), color=color)
         sentences += view.evidence()
-    sentences += [("Note", note) for note in notes(result)]
+    sentences += [("Note", note) for note in content.notes]
     yield [terminal_line(f"{label}: {sentence}") for label, sentence in sentences]
     gates = tables.gate_table(result).rows
     yield [terminal_line(" ".join(row[:2]) + f": {row[-1]}") for row in gates]

@@ -1,7 +1,9 @@
 import csv
+import os
 from collections import Counter
 from random import Random
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 from hypothesis import given
@@ -11,11 +13,8 @@ from pytest_convergence import InputError
 from pytest_convergence.controller.decision import choose
 from pytest_convergence.controller.experience import Experience
 from pytest_convergence.controller.strategies import (
-    UCB1,
-    EpsilonGreedy,
     Experiment,
     Rung,
-    Thompson,
     built_in,
     shown_worse,
     thompson_pick,
@@ -31,8 +30,9 @@ HISTORY = [
 ]
 
 
-def greedy(history, evals=EVALS, ladder=LADDER):
-    return EpsilonGreedy(Random(0), 0).decide(history, evals, ladder)
+def greedy(history, evals=EVALS, ladder=LADDER, *, epsilon="0", seed=0):
+    with patch.dict(os.environ, CONVERGENCE_EPSILON=epsilon):
+        return built_in("epsilon-greedy", Random(seed)).decide(history, evals, ladder)
 
 
 def repeated(**gains):
@@ -71,7 +71,7 @@ def test_reruns_show_an_arm_to_be_worse_and_no_exploration_brings_it_back():
     assert shown_worse(history, LADDER) == ["b"]
     assert shown_worse(repeated(b=[-0.3]), LADDER) == []
     for seed in range(20):
-        assert "b" in EpsilonGreedy(Random(seed), 1).decide(history, EVALS, LADDER)[0]
+        assert "b" in greedy(history, epsilon="1", seed=seed)[0]
 
 
 def test_the_champion_is_not_skipped_for_an_arm_that_gains_nothing_overall():
@@ -84,9 +84,9 @@ def test_the_champion_is_not_skipped_for_an_arm_that_gains_nothing_overall():
 
 
 def test_a_close_second_runs_beside_the_first():
-    assert UCB1().decide(repeated(a=[0.3, 0.2], b=[0.3, 0.1], c=[-0.5, -0.6]), {}, LADDER)[0] == [
-        "c"
-    ]
+    assert built_in("ucb1", Random(0)).decide(
+        repeated(a=[0.3, 0.2], b=[0.3, 0.1], c=[-0.5, -0.6]), {}, LADDER
+    )[0] == ["c"]
 
 
 def test_epsilon_is_the_share_of_runs_that_explore(monkeypatch):
@@ -108,13 +108,13 @@ def test_a_bad_epsilon_is_named(monkeypatch, text):
 
 def test_ucb1_returns_to_a_recipe_that_had_one_unlucky_run():
     history = repeated(a=[0.0, 0.2] * 20, b=[0.0], c=[-0.5] * 5)
-    skip, why = UCB1().decide(history, {}, LADDER)
+    skip, why = built_in("ucb1", Random(0)).decide(history, {}, LADDER)
     assert (skip, why[:3]) == (["c"], "`b`")
 
 
 def test_a_crash_counts_against_its_recipe():
     history = repeated(a=[0.1] * 3, b=[None] * 3, c=[-0.1] * 3)
-    assert Thompson(Random(0)).decide(history, {}, LADDER)[0] == ["b", "c"]
+    assert built_in("thompson", Random(0)).decide(history, {}, LADDER)[0] == ["b", "c"]
 
 
 def test_thompson_picks_each_option_as_often_as_it_may_be_best():

@@ -1,6 +1,6 @@
 """Which trials go into report.html."""
 
-from pytest_convergence.report.html import trials as budgets
+from pytest_convergence.report.html import explorer as budgets
 from tests.report.runs import embedded, mixed_rows, save
 from tests.support import rows_of
 

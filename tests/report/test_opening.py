@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from pytest_convergence import Result, compare
 from pytest_convergence.model.run import Against, Baseline, Failure, Run
 from pytest_convergence.model.trials import CallCounts
+from pytest_convergence.report.content import Content
 from pytest_convergence.report.html.page import render_html
 from pytest_convergence.report.markdown import render_markdown
 from pytest_convergence.report.summary.opening import rerun_command
@@ -168,7 +169,10 @@ def test_what_says_nothing_is_left_out():
     assert "search_utilization" not in report.text
     saved = with_run(timed(40), baseline=Baseline(path="p", arm="a", run_id="r"))
     assert "latency" not in render_markdown(timed(0.2)) + render_markdown(saved)
-    assert [b"against latency" in render_html(timed(ms)) for ms in (40, 0.2)] == [True, False]
+    assert [b"against latency" in render_html(Content(timed(ms))) for ms in (40, 0.2)] == [
+        True,
+        False,
+    ]
 
 
 def test_no_change_is_reported_where_both_sides_ran_the_same_system(draw):

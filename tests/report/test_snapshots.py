@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from pytest_convergence import compare
+from pytest_convergence.report.content import Content
 from pytest_convergence.report.html.page import render_html
 from pytest_convergence.report.markdown import render_markdown
 from pytest_convergence.report.terminal import summary_lines
@@ -50,4 +51,4 @@ def test_whole_report(name):
         if os.environ.get("UPDATE_SNAPSHOTS"):
             file.write_text(text, "utf-8")
         assert text.replace(f"out{os.sep}", "out/") == file.read_text("utf-8")
-    assert f"<h1>{result.headline}</h1>" in render_html(result).decode()
+    assert f"<h1>{result.headline}</h1>" in render_html(Content(result)).decode()

@@ -1,4 +1,4 @@
-"""The tables of figures: gates, candidates, metrics, slices, arms, errors and misses."""
+"""The tables of figures: gates, estimates, candidates, arms, errors and misses."""
 
 from __future__ import annotations
 
@@ -6,14 +6,12 @@ import reprlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pytest_convergence.model.metrics import USAGE_METRICS
 from pytest_convergence.model.result import Arm, Bucket, Comparison, Estimate, Gate, Result
-from pytest_convergence.model.trials import LARGEST
 from pytest_convergence.report import cells
 from pytest_convergence.report.cells import Badge, DisplayTable, metric_name, table
 from pytest_convergence.report.decision import beyond_summary, ordered_gates
-from pytest_convergence.report.tasks.movement import sign_of
-from pytest_convergence.text import clip, dollars, listed, number, p_value, percent, quoted
+from pytest_convergence.report.tasks.movement import gain_of
+from pytest_convergence.text import clip, dollars, listed, p_value, percent, quoted
 
 _MESSAGE_CHARS = 160
 _MOST_PARAMS = 8
@@ -35,30 +33,6 @@ def gate_table(result: Result) -> DisplayTable:
     return table(["Result", "Gate", "Why"], map(row, ordered_gates(result)), numeric=range(0))
 
 
-def metric_measures(comparison: Comparison, primary: str) -> list[Measure]:
-    split = comparison.heldout
-    which = "" if split is None else ", all tasks" if split.heldout else ", visible tasks"
-    measures = []
-    for name, estimate in comparison.metrics.items():
-        if estimate.control is None and estimate.candidate is None:
-            continue
-        label = metric_name(name)
-        measures.append(Measure(label + which, name, estimate))
-        if name == primary and split and split.heldout:
-            measures.append(Measure(f"{label}, visible tasks", name, split.visible))
-            measures.append(Measure(f"{label}, held-out tasks", name, split.heldout))
-        every_seed = f"pass^{comparison.seeds}"
-        if name == "passed" and comparison.pass_k and every_seed not in comparison.metrics:
-            measures.append(Measure(f"{every_seed} (every seed){which}", name, comparison.pass_k))
-    return measures
-
-
-def slice_measures(comparison: Comparison, primary: str) -> list[Measure]:
-    """Those that got worse first, then by their change, the least favourable first."""
-    ranked = sorted(comparison.slices.items(), key=lambda s: (s[1].change != "worse", _gain(s[1])))
-    return [Measure(quoted(name), primary, estimate) for name, estimate in ranked]
-
-
 def estimate_table(
     subject: str, measures: Sequence[Measure], comparison: Comparison, *, tasks: bool = False
 ) -> DisplayTable:
@@ -71,25 +45,11 @@ def estimate_table(
     return table(headers, rows, numeric=range(1, 6))
 
 
-def usage_line(comparison: Comparison) -> str:
-    """'Relative change: cost +43%, latency +33%, tokens +41% (4,663 to 6,590 per seed).'"""
-    parts = []
-    for name in USAGE_METRICS:
-        estimate = comparison.metrics.get(name)
-        if estimate and (share := cells.relative(estimate.control, estimate.candidate)):
-            parts.append(f"{metric_name(name)} {share}")
-            if name == "tokens" and estimate.control and estimate.candidate:
-                tasks = min(abs(estimate.tasks), LARGEST)  # a forged count can overflow a float
-                sums = (number(v * tasks) for v in (estimate.control, estimate.candidate))
-                parts[-1] += " ({} to {} per seed)".format(*sums)
-    return f"Relative change: {', '.join(parts)}." if parts else ""
-
-
 def ranked_candidates(result: Result) -> list[tuple[Comparison, Estimate]]:
     """Each candidate with its primary metric, the largest gain first."""
     unknown = Estimate(control=None, candidate=None)
     pairs = ((each, each.metrics.get(result.primary, unknown)) for each in result.comparisons)
-    return sorted(pairs, key=lambda pair: (pair[1].delta is None, -_gain(pair[1])))
+    return sorted(pairs, key=lambda pair: (pair[1].delta is None, -gain_of(pair[1])))
 
 
 def candidate_cost(comparison: Comparison) -> str:
@@ -117,22 +77,6 @@ def candidate_table(result: Result) -> DisplayTable:
     headers = ["Candidate", primary, "Change", "95% interval", "Unadjusted p", "Cost per trial"]
     rows = (row(*pair) for pair in ranked_candidates(result))
     return table([*headers, "Verdict", "Gates"], rows, numeric=range(1, 6))
-
-
-def lone_metric_table(name: str, arm: Arm) -> DisplayTable:
-    """The means of an arm that is compared with no other."""
-    rows = []
-    for metric, value in arm.metrics.items():
-        rows.append([metric_name(metric), cells.level(metric, value, rate=metric in arm.rates)])
-        if metric == "passed" and len(arm.pass_k) > 1:
-            rows.append([f"pass^{len(arm.pass_k)}", percent(arm.pass_k[-1])])
-    return table(["Metric", quoted(name, 40)], rows, numeric=range(1, 2))
-
-
-def lone_slice_table(arm: Arm, primary: str) -> DisplayTable:
-    rate = primary in arm.rates
-    rows = ([quoted(name), cells.level(primary, v, rate=rate)] for name, v in arm.slices.items())
-    return table(["Slice", cells.capital(metric_name(primary))], rows, numeric=range(1, 2))
 
 
 def arm_table(result: Result) -> DisplayTable:
@@ -185,7 +129,3 @@ def miss_table(buckets: Sequence[Bucket]) -> DisplayTable:
 
 def _some(bucket: Bucket) -> str:
     return ", ".join(quoted(label, 60) for label in bucket.tasks[:3])
-
-
-def _gain(estimate: Estimate) -> float:
-    return sign_of(estimate) * (estimate.delta or 0)

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from pytest_convergence.model.metrics import USAGE_METRICS
 from pytest_convergence.model.result import Comparison, Result
 from pytest_convergence.report import cells, decision, signals
 from pytest_convergence.report.cells import Badge, metric_name
+from pytest_convergence.report.content import Content
 from pytest_convergence.report.details import facts, tables
-from pytest_convergence.report.details.notes import notes
-from pytest_convergence.report.details.views import View, shown
+from pytest_convergence.report.details.views import CandidateView
 from pytest_convergence.report.escape import terminal_line
 from pytest_convergence.report.html import charts
 from pytest_convergence.report.html.explorer import explorer
@@ -22,27 +22,27 @@ from pytest_convergence.text import counted, quoted
 
 _TEMPLATE = Path(__file__).with_name("templates") / "report.html"
 _SCRIPTS = ("common.js", "differences.js", "tasks.js", "trial.js", "report.js")
+_MODULES = cells, charts, decision, facts, signals, tables  # which the template calls by name
 _DATA_TAG = b'<script type="application/json" id="data">'
 
 
-def render_html(result: Result, journal: Journal | None = None) -> bytes:
+def render_html(content: Content, journal: Journal | None = None) -> bytes:
     """The page. The journal supplies the outputs, tool calls and messages of its trials."""
-    return html_of(*shown(result), journal)
-
-
-def html_of(result: Result, views: Sequence[View], journal: Journal | None) -> bytes:
-    data, omissions = explorer(result, views, journal)
+    result = content.result
+    data, omissions = explorer(content, journal)
     page = render_page(
         _TEMPLATE,
         scripts=_SCRIPTS,
         title=terminal_line(f"{decision.status(result)}: {result.headline}"),
         result=result,
-        first=opening(result, views),
-        notes=notes(result),
-        views=views,
+        first=opening(content),
+        notes=content.notes,
+        views=content.views,
         candidates=_candidates(result) if len(result.comparisons) > 1 else [],
         omissions=omissions,
-        **_HELPERS,
+        forests=_forests,
+        tiles=_tiles,
+        **{module.__name__.rpartition(".")[2]: module for module in _MODULES},
     )
     # The data stays bytes: as a template's text, it would take eight times the memory.
     before, tag, after = page.encode().partition(_DATA_TAG)
@@ -83,23 +83,11 @@ def _candidates(result: Result) -> list[charts.Axis]:
     return [axis._replace(rows=list(map(described, axis.rows))) for axis in axes]
 
 
-def _forests(comparison: Comparison, primary: str) -> Iterator[tuple[str, list[charts.Axis]]]:
-    yield "Metric", charts.forest(tables.metric_measures(comparison, primary), primary)
-    noun = "visible task" if comparison.heldout else "task"
+def _forests(view: CandidateView) -> Iterator[tuple[str, list[charts.Axis]]]:
+    yield "Metric", charts.forest(view.metrics(), view.primary)
+    noun = "visible task" if view.comparison.heldout else "task"
     slices = [
         measure._replace(label=f"{measure.label} ({counted(measure.estimate.tasks, noun)})")
-        for measure in tables.slice_measures(comparison, primary)
+        for measure in view.slices()
     ]
-    yield f"Slice, by {metric_name(primary)}", charts.forest(slices, primary)
-
-
-_HELPERS = {
-    "cells": cells,
-    "charts": charts,
-    "decision": decision,
-    "facts": facts,
-    "signals": signals,
-    "tables": tables,
-    "forests": _forests,
-    "tiles": _tiles,
-}
+    yield f"Slice, by {metric_name(view.primary)}", charts.forest(slices, view.primary)

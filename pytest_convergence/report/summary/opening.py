@@ -3,25 +3,21 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from pytest_convergence.model.result import Answer, Comparison, Example, Result
 from pytest_convergence.report import cells, decision
 from pytest_convergence.report.cells import metric_name
+from pytest_convergence.report.content import Content
 from pytest_convergence.report.details import facts, tables
 from pytest_convergence.report.details.facts import Facts
-from pytest_convergence.report.details.notes import notes
-from pytest_convergence.report.details.views import View
-from pytest_convergence.report.tasks.listing import lone_tally, tally
-from pytest_convergence.report.tasks.movement import worse_in
-from pytest_convergence.text import counted, listed, quoted
+from pytest_convergence.report.tasks.listing import MOST_NAMED
+from pytest_convergence.text import counted, quoted
 
 # What is left of 15 and 35 lines, after the heading, the reason and what a format adds.
 _ROOM_IN_A_PASS, _ROOM_IN_A_FAILURE = 9, 24
 _LINES_OF_AN_EXAMPLE = 4  # in a failure; in a pass it has one
 _MOST_NOTES = 5
-_MOST_NAMED = 3
 _TEXT_CHARS, _BRIEF_CHARS = 160, 70
 
 
@@ -36,9 +32,10 @@ class Opening(NamedTuple):
     command: str  # reruns the first example
 
 
-def opening(result: Result, views: Sequence[View]) -> Opening:
+def opening(content: Content) -> Opening:
     """As much as fits. Notes take room before the second example does."""
-    step, said, warned = _next_step(result), _facts(result, views), notes(result)
+    result, warned = content.result, content.notes
+    step, said = _next_step(result), _facts(content)
     command = rerun_command(result, result.examples[0].task) if result.examples else ""
     quotes = [lines for each in result.examples if (lines := _example(each, result))]
     room, each = (
@@ -67,18 +64,18 @@ def _next_step(result: Result) -> str:
     return result.next_step or ("" if result.deciding else next(filter(None, reasons), ""))
 
 
-def _facts(result: Result, views: Sequence[View]) -> Facts:
-    leading = decision.leader(result)
+def _facts(content: Content) -> Facts:
+    result, leading = content.result, content.leader
     same_system = result.passed and result.run.against and not result.run.against.changed
     has_figures = not same_system and result.verdict != "not-verified"
     lines = {
         "Change": _change(result, leading) if leading and has_figures else "",
         "Cost": _cost(result, leading),
-        "Tasks": _tasks(result, leading, views) if has_figures else "",
+        "Tasks": content.views[0].tally() if content.views and has_figures else "",
         "Margin": leading.margin.sentence if leading and leading.margin else "",
         "Preference": leading.preference.sentence if leading and leading.preference else "",
         "Candidates": _candidates(result) if len(result.comparisons) > 1 else "",
-        "Compared": facts.compared_commit(result, most=_MOST_NAMED),
+        "Compared": facts.compared_commit(result, most=MOST_NAMED),
     }
     # A line says nothing new if the summary has its first sentence.
     return [each for each in facts.stated(lines) if each[1].split(". ")[0] not in result.summary]
@@ -125,17 +122,6 @@ def _change(result: Result, comparison: Comparison) -> str:
     )
 
 
-def _tasks(result: Result, comparison: Comparison | None, views: Sequence[View]) -> str:
-    if comparison is None:
-        return next((lone_tally(arm) for arm in result.arms.values() if arm.rows), "")
-    moved = tally(comparison, views[0].moved) if comparison.rows else ""
-    metric = comparison.verdict != "worse" and decision.failed_metric(result, comparison)
-    if metric and (labels := [row.label for row in worse_in(comparison, metric)]):
-        worse = f"{len(labels):,} got worse in {metric_name(metric)}"
-        return f"{worse} ({listed(labels, _MOST_NAMED)}). In {metric_name(result.primary)}, {moved}"
-    return moved
-
-
 def _cost(result: Result, comparison: Comparison | None) -> str:
     metrics = comparison.metrics if comparison else {}
     price = "cost_usd" if "cost_usd" in metrics else "tokens"
@@ -157,7 +143,7 @@ def _cost(result: Result, comparison: Comparison | None) -> str:
 
 def _candidates(result: Result) -> str:
     ranked, parts = tables.ranked_candidates(result), []
-    for each, estimate in ranked[:_MOST_NAMED]:
+    for each, estimate in ranked[:MOST_NAMED]:
         change = cells.change(result.primary, estimate.delta, rate=estimate.rate) or "unknown"
         outcome = "passed" if each.passed else "did not qualify" if result.passed else "failed"
         parts.append(f"{quoted(each.candidate)} {change}, {outcome}")

@@ -17,6 +17,8 @@ FALSE_DISCOVERY_RATE = 0.04  # the tails are approximate, and 5% is what must ho
 # With one seed, moves against the suite's direction are the only measure of noise.
 _MOST_OPPOSED = 0.25
 _LEAST_SHARE = 0.01  # of the control's mean: a smaller move is not worth a word, however steady
+_SCORED = {"passed": 1, "missed": 0, "errored": 0}
+_PASS_GAINS: dict[object, int] = {(a, b): _SCORED[b] - _SCORED[a] for a in _SCORED for b in _SCORED}
 
 
 class Movement(IntEnum):
@@ -41,6 +43,10 @@ class Moved(NamedTuple):
 def sign_of(estimate: Estimate | None) -> int:
     """What turns a change of this metric into a gain."""
     return -1 if estimate and estimate.better == "lower" else 1
+
+
+def gain_of(estimate: Estimate) -> float:
+    return sign_of(estimate) * (estimate.delta or 0)
 
 
 def trial_gain(control: Trial, candidate: Trial, metric: str, sign: int) -> float | None:
@@ -107,12 +113,7 @@ def worse_in(comparison: Comparison, metric: str) -> list[TaskRow]:
 
 
 def _pass_gains(row: TaskRow) -> list[float | None]:
-    return [
-        None
-        if {seed.control, seed.candidate} & {None, "void"}
-        else (seed.candidate == "passed") - (seed.control == "passed")
-        for seed in row.seeds
-    ]
+    return [_PASS_GAINS.get((seed.control, seed.candidate)) for seed in row.seeds]
 
 
 def _value_gains(row: TaskRow, primary: str, sign: int) -> list[float | None]:
