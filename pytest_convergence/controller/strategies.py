@@ -89,7 +89,7 @@ class Ranked(NamedTuple):
         # Something has to run, so where all are worse the ranking picks among them.
         dropped = worse if len(worse) < len(ladder) else []
         sound = [rung for rung in ladder if rung.arm not in dropped]
-        gains = gains_of(history, sound)
+        gains = _gains(history, sound)
         said = f" Shown to be worse overall, so dropped: {listed(dropped)}." if dropped else ""
         if not gains.values:
             other = "other " if dropped else ""
@@ -164,7 +164,7 @@ def built_in(name: str, rng: Random) -> Strategy:
     raise InputError(f"There is no strategy {quoted(name)}. {hint}")
 
 
-def gains_of(history: Sequence[Experiment], ladder: Sequence[Rung]) -> Results:
+def _gains(history: Sequence[Experiment], ladder: Sequence[Rung]) -> Results:
     """The overall gains. A crash counts as the worst gain seen, and at most as 0."""
     worst = min([0.0, *(each.gain for each in history if each.gain is not None)])
     return _grouped(((e.arm, worst if e.gain is None else e.gain) for e in history), ladder)
@@ -176,7 +176,7 @@ def shown_worse(history: Sequence[Experiment], ladder: Sequence[Rung]) -> list[s
     The noise is what the runs reported or, for want of that, the spread between reruns.
     """
     measured = [each for each in history if each.gain is not None]
-    gains = gains_of(measured, [Rung(rung.arm, rung.arm) for rung in ladder])
+    gains = _gains(measured, [Rung(rung.arm, rung.arm) for rung in ladder])
     _, reruns = _within(gains.values)
     worse = []
     for arm, values in gains.values.items():
@@ -238,8 +238,8 @@ def _within(rewards: Rewards) -> tuple[float, int]:
 
 
 def _squares(values: Sequence[float]) -> float:
-    mean = fmean(values)
-    return math.fsum(round(value - mean, 12) ** 2 for value in values)
+    """Rounded, so that equal values have no spread at all."""
+    return round(math.dist(values, [fmean(values)] * len(values)), 12) ** 2
 
 
 def _epsilon() -> float:

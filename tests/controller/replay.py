@@ -7,7 +7,7 @@ import numpy as np
 
 from pytest_convergence.controller.decision import choose
 from pytest_convergence.controller.experience import WINDOW, Experience
-from pytest_convergence.controller.strategies import Experiment, Rung, gains_of
+from pytest_convergence.controller.strategies import Experiment, Rung
 
 STRATEGIES = ("epsilon-greedy", "ucb1", "thompson")
 IN_ORDER = "the arms in order, one a night"
@@ -53,6 +53,7 @@ def leads(replay, strategy, seed, budget=BUDGET):
     order = [index for index in rng.permutation(len(replay.arms)).tolist() if index != control]
     ladder = [Rung(replay.arms[index], replay.arms[index]) for index in order]
     nights, evals, spent, right, curve = [], {}, 0, False, []
+    gains = {rung.arm: [] for rung in ladder}
     while spent < budget:
         skip = ()
         if strategy == IN_ORDER and nights:
@@ -76,6 +77,7 @@ def leads(replay, strategy, seed, budget=BUDGET):
         evals = {name: rates[control] for name, rates in slices.items()}
         spent += TASKS * (len(nights[-1]) + 1)
         curve += [right] * (spent // STEP - 1 - len(curve))
-        gains = gains_of([experiment for night in nights for experiment in night], ladder)
-        right = max(gains.values, key=gains.mean) == replay.best
+        for experiment in nights[-1]:
+            gains[experiment.arm].append(experiment.gain)
+        right = max(gains, key=lambda arm: round(fmean(gains[arm]), 12)) == replay.best
     return [*curve, right][: budget // STEP]

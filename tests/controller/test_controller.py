@@ -153,8 +153,8 @@ def test_a_failing_strategy_skips_nothing(project, night, decide, plug_in, strat
 def test_a_strategy_that_hangs_is_left_behind(night, decide, plug_in, monkeypatch):
     released = threading.Event()
     plug_in(lambda *_: released.wait())
-    monkeypatch.setattr(controller, "TIME_LIMIT", 0.2)
-    assert "no decision within 0.2 seconds" in decide()["rationale"]
+    monkeypatch.setattr(controller, "TIME_LIMIT", 0.02)
+    assert "no decision within 0.02 seconds" in decide()["rationale"]
     released.set()
 
 

@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import msgspec
@@ -11,6 +9,7 @@ from pytest_convergence.history import history_path, log
 from pytest_convergence.history.standings import archive, champions
 from pytest_convergence.history.suite_state import read_state
 from pytest_convergence.model.settings import Settings
+from tests import forked
 from tests.history.project import strong, weak
 from tests.support import rows_of
 
@@ -148,7 +147,7 @@ def test_parallel_runs_cannot_both_spend_the_last_look(project):
         arms = {"a": lambda task, seed: task == 0, f"b{index}": lambda task, seed: True}
         file = project.root / f"{index}.jsonl"
         file.write_text("\n".join(map(json.dumps, rows_of(arms, tasks=1_000))))
-        commands.append([sys.executable, "-m", "pytest_convergence", "compare", file])
-    running = [subprocess.Popen(command, stdout=subprocess.DEVNULL) for command in commands]
+        commands.append(["pytest_convergence", "compare", file])
+    running = [forked.Process(*command) for command in commands]
     assert sorted(process.wait() for process in running) == [0, 1, 1, 1]
     assert [bool(entry.look) for entry in project.entries] == [True, False, False, False]

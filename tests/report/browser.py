@@ -19,17 +19,28 @@ FLAGS = (
     "--disable-component-update",
     "--disable-sync",
     "--hide-scrollbars",
+    # The rest only save time: fewer processes, and none of the browser's own pages.
+    "--disable-extensions",
+    "--disable-component-extensions-with-background-pages",
+    "--in-process-gpu",
+    "--enable-features=NetworkServiceInProcess2",
+    "--disable-features=RenderDocument,BackForwardCache,SpareRendererForSitePerProcess,"
+    "ProactivelySwapBrowsingInstance,Translate,OptimizationHints,MediaRouter,PreloadTopChromeWebUI,"
+    "WebUIOmniboxPopup,WebUIOmniboxAimPopup,WebUIReloadButton,InitialWebUI",
 )
 PROGRAMS = shutil.which("chromium"), shutil.which("chromedriver")
 FIREFOX = shutil.which("firefox-esr") or shutil.which("firefox"), shutil.which("geckodriver")
 FIREFOX_SWITCHED_OFF = (
     "app.normandy.enabled",
     "app.update.auto",
+    "browser.newtab.preload",
+    "browser.newtabpage.enabled",
     "browser.region.update.enabled",
     "browser.safebrowsing.malware.enabled",
     "browser.safebrowsing.phishing.enabled",
     "datareporting.healthreport.uploadEnabled",
     "datareporting.policy.dataSubmissionEnabled",
+    "dom.ipc.processPrelaunch.enabled",
     "dom.push.connection.enabled",
     "extensions.update.enabled",
     "media.gmp-manager.updateEnabled",
@@ -37,6 +48,16 @@ FIREFOX_SWITCHED_OFF = (
     "network.connectivity-service.enabled",
     "toolkit.telemetry.enabled",
 )
+# WebDriver's own click takes ten times as long. This one also fails on what is hidden or covered.
+CLICK = """
+const [node] = arguments;
+node.scrollIntoView({ block: "center", inline: "nearest" });
+const { x, y, width, height } = node.getClientRects()[0];
+const hit = document.elementFromPoint(x + width / 2, y + height / 2);
+if (!node.contains(hit)) throw new Error(`${hit?.tagName} would get the click.`);
+node.focus();
+node.click();
+"""
 
 
 @contextmanager
@@ -92,7 +113,11 @@ class Page:
         )
 
     def click(self, text):
-        self.driver.find_element("xpath", f"//button[starts-with(., '{text}')]").click()
+        button = self.driver.find_element("xpath", f"//button[starts-with(., '{text}')]")
+        self.driver.execute_script(CLICK, button)
+
+    def click_on(self, selector):
+        self.driver.execute_script(CLICK, self.find(selector))
 
     def choose(self, selector, value):
         self.find(f"{selector} option[value='{value}']").click()

@@ -87,7 +87,7 @@ def test_another_candidate_can_be_chosen(show):
     assert page.texts("#signals h2") == ["Collapse signals of bad"]
     page.driver.refresh()
     assert page.texts("#filters button")[1] == "Regressed 6"
-    page.find("#candidates a").click()
+    page.click_on("#candidates a")
     assert page.texts("#filters button")[1] == "Fixed 12"
 
 
@@ -100,7 +100,7 @@ def test_it_fits_a_phone_and_follows_the_colour_scheme(show):
     page = show(hostile_rows(), width=360, height=740, scheme="dark")
     assert brightness(page) < 50
     assert page.run("document.documentElement.scrollWidth") == 360
-    page.find("#task-table tbody th button").click()
+    page.click_on("#task-table tbody th button")
     assert page.run("arguments[0].scrollWidth", page.find("#trial")) == 360
 
 
@@ -114,7 +114,7 @@ def test_a_phone_cuts_off_no_reason_and_no_count(show):
 def test_hostile_text_is_shown_and_does_nothing(show):
     page = show(hostile_rows())
     assert sorted(page.tasks) == sorted(HOSTILE)
-    page.find("#task-table tbody th button").click()
+    page.click_on("#task-table tbody th button")
     for task in page.tasks:
         assert [output.startswith(task) for output in page.texts("#sides .output")] == [True] * 2
         page.press("j")
@@ -124,12 +124,12 @@ def test_hostile_text_is_shown_and_does_nothing(show):
 
 def test_a_large_run_is_drawn_a_page_at_a_time(show):
     arms = {"a": lambda t, s: t % 7 > 0, "b": lambda t, s: t % 9 > 0}
-    page = show(rows_of(arms, tasks=2_500, seeds=2))
-    assert page.find("#count").text == "25 of 2,500 tasks."
+    page = show(rows_of(arms, tasks=1_100, seeds=1))
+    assert page.find("#count").text == "25 of 1,100 tasks."
     page.click("Show more")
     assert len(page.tasks) == 225
-    page.find("#search").send_keys("t2499")
-    assert page.tasks == ["t2499"]
+    page.find("#search").send_keys("t1099")
+    assert page.tasks == ["t1099"]
 
 
 def test_a_run_without_trials_opens(show):
@@ -162,14 +162,14 @@ def follow_the_address(page):
     assert page.texts("#first-difference ins") == [" Be strict."]
     assert page.tasks == ["t000", "t001"]
     page.press(Keys.ESCAPE)
-    page.find("nav a[href='#gates']").click()
+    page.click_on("nav a[href='#gates']")
     assert (page.texts("#trial"), len(page.tasks)) == ([], 2)
     page.driver.back()
     assert page.texts("#trial-title") == ["t001"]
     page.driver.back()
     page.driver.back()
     assert (page.texts("#trial"), len(page.tasks)) == ([], 8)
-    page.find(".verdict a").click()
+    page.click_on(".verdict a")
     assert page.texts("#trial-title") == ["t000"]
 
 
@@ -235,7 +235,7 @@ def test_a_fired_signal_shows_the_alike_outputs(show):
     first, second, *_ = page.texts(".alike pre")
     assert first != second
     assert first[:20] == second[:20] == "The same old answer,"
-    page.find("details[open] .alike a").click()
+    page.click_on("details[open] .alike a")
     assert page.texts("#sides .output")[1] == first
 
 

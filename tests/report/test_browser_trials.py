@@ -18,7 +18,7 @@ def pairs_of(*pairs):
 
 def stepped(page, selector):
     """What each task shows there."""
-    page.find("#task-table tbody th button").click()
+    page.click_on("#task-table tbody th button")
     for _ in page.tasks:
         yield page.texts(selector)
         page.press("j")
@@ -36,7 +36,7 @@ def test_a_chip_opens_its_trial_side_by_side(show):
         page.find(f"#sides [data-arm={a}] .output").rect for a in ("control", "candidate")
     )
     assert left["y"] == right["y"]
-    page.find("#marking").click()
+    page.click_on("#marking")
     assert page.texts("#sides :is(del, ins)") == []
 
 
@@ -55,7 +55,7 @@ def test_a_task_shows_its_conversations_and_the_judges_reason(show, tmp_path):
     assert page.texts("#first-difference h5") == ["system", "system"]
     assert page.find("#sides a").get_attribute("href") == "https://traces.example/0/1"
     assert page.texts("#sides .command") == ["pytest 't000' --against 'my branch'"]
-    page.find("#sides summary").click()
+    page.click_on("#sides summary")
     assert page.texts("#sides details pre")[-2:] == ["verdict True", "verdict False"]
 
 
@@ -76,7 +76,7 @@ def test_the_fresh_seeds_that_confirmed_a_break_are_shown(show, tmp_path):
     assert page.texts("#task-table .chips")[0].endswith("s3 ✓→✗+6 fresh")
     page.click("t000")
     assert page.texts("#trial-seeds > *")[2:5] == ["s3 ✓→✗", "Run again on fresh seeds:", "s4 ✓→✗"]
-    page.find("#trial-seeds .chip:last-child").click()
+    page.click_on("#trial-seeds .chip:last-child")
     assert page.texts("#sides .output") == ["None 9", "0 9"]
 
 
@@ -150,5 +150,5 @@ def test_the_header_stays_while_a_long_answer_scrolls(show, width):
     assert page.run("arguments[0].scrollTop = 3000, arguments[0].scrollTop", page.find("#sides"))
     assert page.find("#trial header").rect == header
     assert page.find(".heads").rect["y"] == pytest.approx(header["y"] + header["height"], abs=1)
-    page.find("#next").click()
+    page.click_on("#next")
     assert page.run("arguments[0].scrollTop", page.find("#sides")) == 0

@@ -11,7 +11,6 @@ from msgspec.json import schema
 from pytest_convergence import Result, Signal, compare
 from pytest_convergence.report.escape import markdown_cell, markdown_text, terminal_text
 from pytest_convergence.report.formats import FORMATS, render
-from pytest_convergence.report.markdown import render_markdown
 from pytest_convergence.report.signals import signal_lines
 from pytest_convergence.report.terminal import summary_lines
 from pytest_convergence.text import one_line
@@ -72,11 +71,11 @@ def test_terminal_text_is_inert_and_keeps_lines(text):
 
 
 def assert_inert(result):
-    shown = Rendered(render_markdown(result))
+    files = dict(zip(FORMATS, map(bytes.decode, render(FORMATS, result, None)), strict=True))
+    shown = Rendered(files["md"])
     assert set(shown.tags) <= OUR_TAGS
     assert shown.tags.count("h2") == 1
     assert not LINKED_BY_GITHUB.search(shown.prose)
-    files = dict(zip(FORMATS, map(bytes.decode, render(FORMATS, result, None)), strict=True))
     for text in files.values():
         assert not COMMAND_OR_ESCAPE.search(text.replace("\x7f", ""))
     page = files["html"]
@@ -112,12 +111,9 @@ def forged(value, text, number):
     return {str: text, float: float(min(number, 1e308)), int: int(number)}.get(type(value), value)
 
 
-@pytest.mark.parametrize(
-    ("text", "number"),
-    list(zip([*HOSTILE, "", "`" * 5_000], [0, -1, 10**400, 1e-320] * 4, strict=True)),
-    ids=lambda value: ascii(value)[:12],
-)
-def test_a_forged_result_is_inert(text, number):
+@pytest.fixture(scope="module")
+def content():
+    """A report.json with every part filled in."""
     rows = mixed_rows() + [
         row | {"arm": "third"} for row in mixed_rows() if row["arm"] == "control"
     ]
@@ -132,6 +128,15 @@ def test_a_forged_result_is_inert(text, number):
         "failures": [{"kind": "test", "name": "n", "message": "m"}],
     }
     content["calls"] = {"sent": 1, "shared": 1, "unpriced": 1, "cassette": 1}
+    return content
+
+
+@pytest.mark.parametrize(
+    ("text", "number"),
+    list(zip([*HOSTILE, "", "`" * 5_000], [0, -1, 10**400, 1e-320] * 4, strict=True)),
+    ids=lambda value: ascii(value)[:12],
+)
+def test_a_forged_result_is_inert(content, text, number):
     whole = forged(content, text, number) | {"primary": text}
     assert_inert(msgspec.convert(whole, Result))
     # With the names of arms and of the primary metric intact, more of the report is drawn.

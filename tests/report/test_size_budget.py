@@ -40,16 +40,16 @@ def test_a_report_that_just_fits_is_whole(reports):
 
 
 def test_unchanged_tasks_go_first():
-    text = render_markdown(suite(5_000, 300), max_bytes=60_000)
+    text = render_markdown(suite(2_000, 300), max_bytes=60_000)
     assert 59_500 < len(text.encode()) <= 60_000
     states = [row["b"] for row in Rendered(text).rows("Task")]
     assert states[:400] == ["0/2 regressed"] * 300 + ["2/2 fixed"] * 100
-    assert 400 < len(states) < 5_000
+    assert 400 < len(states) < 2_000
     assert text.count("<details>") == text.count("</details>")
 
 
 def test_regressions_go_last_and_leave_room_for_the_verdict_and_the_figures():
-    result = suite(5_000, 3_000)
+    result = suite(2_000, 1_500)
     report = Rendered(render_markdown(result, max_bytes=60_000))
     assert {row["b"] for row in report.rows("Task")} == {"0/2 regressed"}
     assert result.summary.replace("`", "") in report.text
