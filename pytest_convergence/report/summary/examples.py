@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from pytest_convergence.model.result import Answer, Comparison, Example, LoneRow, Result, TaskRow
-from pytest_convergence.model.trials import Loader, Trial, TrialKey
+from pytest_convergence.model.trials import Loader, Trial
 from pytest_convergence.redaction.secrets import Secrets
 from pytest_convergence.redaction.trials import redacted
 from pytest_convergence.report import decision
@@ -35,38 +35,29 @@ _CONTEXT_CHARS = 20  # before the first difference
 
 class _Pick(NamedTuple):
     row: TaskRow | LoneRow
-    seed: int
-    metric: str | None = None  # given where the seed that did worst in it is wanted instead
+    seeds: Sequence[int]
+    metric: str = ""  # of several seeds, the one that did worst in it is quoted
 
 
 def with_examples(result: Result, trials: Sequence[Trial], load: Loader) -> Result:
     """Only tasks that the result lists are quoted, so no held-out one is."""
     leading = decision.leader(result)
     arms = (leading.control, leading.candidate) if leading else tuple(result.arms)
-    ranked = _changes(result, leading) if leading else _misses(result)
-    picks = list(islice(ranked, MOST_EXAMPLES))
+    picks = list(islice(_changes(result, leading) if leading else _misses(result), MOST_EXAMPLES))
     wanted = {pick.row.task for pick in picks}
-    found = {trial.key: trial for trial in trials if trial.task in wanted}
-    secrets = Secrets()
-
-    def whole(trial: Trial) -> Trial:
-        trial = load(trial)
-        withheld = result.run.withhold_transcripts
-        return redacted(replace(trial, transcript=None) if withheld else trial, secrets)
-
-    def sides(row: TaskRow | LoneRow, seed: int) -> list[Trial]:
-        both = [trial for arm in arms if (trial := found.get(TrialKey(row.task, arm, seed)))]
-        return both if len(both) == len(arms) else []
-
-    examples = []
-    for row, seed, metric in picks:
-        pair = sides(row, seed)
-        if leading and metric and isinstance(row, TaskRow):
+    found = {(t.task, t.arm, t.seed): t for t in trials if t.task in wanted}
+    secrets, examples = Secrets(), []
+    for row, seeds, metric in picks:
+        by_seed = ([found[key] for a in arms if (key := (row.task, a, s)) in found] for s in seeds)
+        pairs = [pair for pair in by_seed if len(pair) == len(arms)]
+        if leading and metric:
             sign = sign_of(leading.metrics[metric])
-            pairs = filter(None, (sides(row, each.seed) for each in row.seeds))
-            pair = min(pairs, key=lambda p: trial_gain(p[0], p[1], metric, sign) or 0, default=pair)
-        if pair:
-            examples.append(_example(row, list(map(whole, pair)), result.primary))
+            pairs.sort(key=lambda pair: trial_gain(pair[0], pair[1], metric, sign) or 0)
+        for pair in pairs[:1]:
+            sides = list(map(load, pair))
+            if result.run.withhold_transcripts:
+                sides = [replace(trial, transcript=None) for trial in sides]
+            examples.append(_example(row, [redacted(t, secrets) for t in sides], result.primary))
     return replace(result, examples=tuple(examples))
 
 
@@ -88,9 +79,9 @@ def _changes(result: Result, comparison: Comparison) -> Iterator[_Pick]:
     elif comparison.verdict == "better":
         gains = gains or having(Movement.ROSE)
     ordered = [*blamed, *losses, *gains] if failed else [*gains[:1], *losses[:1], *gains, *losses]
-    picks = [_Pick(e.row, alike.get(e.row.task, _telling_seed(e))) for e in ordered]
+    picks = [_Pick(e.row, [alike.get(e.row.task, _telling_seed(e))]) for e in ordered]
     if metric := decision.failed_metric(result, comparison):
-        worse = [_Pick(row, row.seeds[0].seed, metric) for row in worse_in(comparison, metric)]
+        worse = [_Pick(r, [s.seed for s in r.seeds], metric) for r in worse_in(comparison, metric)]
         picks = picks + worse if comparison.verdict == "worse" else worse + picks
     seen: dict[str, _Pick] = {}
     return (pick for pick in picks if seen.setdefault(pick.row.task, pick) is pick)
@@ -106,40 +97,40 @@ def _telling_seed(moved: Moved) -> int:
 def _misses(result: Result) -> Iterator[_Pick]:
     for arm in result.arms.values():
         for row in arm.rows:
-            missed = (seed for seed, outcome in row.seeds if outcome in ("missed", "errored"))
-            yield from (_Pick(row, seed) for seed in islice(missed, 1))
+            if missed := [seed for seed, outcome in row.seeds if outcome in ("missed", "errored")]:
+                yield _Pick(row, missed[:1])
 
 
 def _example(row: TaskRow | LoneRow, sides: Sequence[Trial], primary: str) -> Example:
-    texts = [(t.predicted or last_answer(t)) if t.output is None else t.output for t in sides]
-    if len(set(texts)) == 1 and len(calls := [calls_text(t.tool_calls or ()) for t in sides]) > 1:
-        texts = list(calls) if calls[0] != calls[1] else texts
-    same = _common_start(texts[0] or "", texts[-1] or "") if len(set(texts)) > 1 else 0
-    values = {}
+    """`sides` has the control's trial, if there is a control, and then the candidate's."""
+    seed, values = sides[-1].seed, {}
     if isinstance(row, TaskRow) and primary in row.metrics:
         values = {pair.seed: each for pair, each in zip(row.seeds, row.values, strict=False)}
-    *control, candidate = (
-        Answer(
-            outcome=trial.outcome,
-            value=value,
-            text=None if text is None else _excerpt(text, same),
-            reason=clip(trial.reason or trial.message or "", _EXCERPT_CHARS) or None,
-            captured=trial.output is None
-            and not (trial.messages or trial.predicted)
-            and bool(text)
-            and bool(trial.transcript),
-        )
-        for trial, text, value in zip(
-            sides, texts, values.get(sides[-1].seed, (None, None)), strict=False
-        )
-    )
+    texts = [(t.predicted or last_answer(t)) if t.output is None else t.output for t in sides]
+    calls = [calls_text(trial.tool_calls or ()) for trial in sides]
+    if texts[0] == texts[-1] and calls[0] != calls[-1]:
+        texts = list(calls)
+    same = 0 if texts[0] == texts[-1] else _common_start(texts[0] or "", texts[-1] or "")
+    excerpts = [text and _excerpt(text, same) for text in texts]
+    *control, candidate = map(_answer, sides, excerpts, values.get(seed, (None, None)))
     return Example(
         task=row.task,
         label=row.label,
-        seed=sides[-1].seed,
+        seed=seed,
         input=clip(_asked(sides[-1].input or sides[0].input or ""), _EXCERPT_CHARS) or None,
         control=control[0] if control else None,
         candidate=candidate,
+    )
+
+
+def _answer(trial: Trial, text: str | None, value: float | None) -> Answer:
+    recorded = trial.output is not None or trial.messages or trial.predicted
+    return Answer(
+        outcome=trial.outcome,
+        value=value,
+        text=text,
+        reason=clip(trial.reason or trial.message or "", _EXCERPT_CHARS) or None,
+        captured=bool(text and trial.transcript and not recorded),
     )
 
 
