@@ -76,10 +76,6 @@ def metric_name(name: str) -> str:
     return _METRIC_NAMES.get(name) or (name if is_a_word else quoted(name))
 
 
-def capital(name: str) -> str:
-    return name[:1].upper() + name[1:]
-
-
 def level(name: str, value: float | None, *, rate: bool = False) -> str:
     if value is None:
         return ""
@@ -96,11 +92,6 @@ def change(name: str, delta: float | None, *, rate: bool = False) -> str:
     if rate:
         return points(delta, signed=True)
     return _signed(name, delta) + (" ms" if name == "latency_ms" else "")
-
-
-def amount(estimate: Estimate, size: float) -> str:
-    """The size of a change, in the estimate's units."""
-    return points(size) if estimate.rate else number(size)
 
 
 def _interval(name: str, estimate: Estimate) -> str:

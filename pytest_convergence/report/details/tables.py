@@ -11,6 +11,7 @@ from pytest_convergence.report import cells
 from pytest_convergence.report.cells import Badge, DisplayTable, metric_name, table
 from pytest_convergence.report.decision import beyond_summary, ordered_gates
 from pytest_convergence.report.tasks.movement import gain_of
+from pytest_convergence.report.wording.phrases import sentence_case
 from pytest_convergence.text import clip, dollars, listed, p_value, percent, quoted
 
 _MESSAGE_CHARS = 160
@@ -73,7 +74,7 @@ def candidate_table(result: Result) -> DisplayTable:
             Badge("passed" if comparison.passed else "failed"),
         ]
 
-    primary = cells.capital(metric_name(result.primary))
+    primary = sentence_case(metric_name(result.primary))
     headers = ["Candidate", primary, "Change", "95% interval", "Unadjusted p", "Cost per trial"]
     rows = (row(*pair) for pair in ranked_candidates(result))
     return table([*headers, "Verdict", "Gates"], rows, numeric=range(1, 6))

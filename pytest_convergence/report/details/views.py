@@ -8,7 +8,7 @@ from pytest_convergence.model.metrics import USAGE_METRICS
 from pytest_convergence.model.result import Comparison, LoneRow, Result, TaskRow
 from pytest_convergence.model.trials import LARGEST
 from pytest_convergence.report import cells
-from pytest_convergence.report.cells import DisplayTable, amount, metric_name, table
+from pytest_convergence.report.cells import DisplayTable, metric_name, table
 from pytest_convergence.report.decision import failed_metric
 from pytest_convergence.report.details import tables
 from pytest_convergence.report.details.facts import Facts, stated
@@ -24,6 +24,7 @@ from pytest_convergence.report.tasks.movement import (
     movements,
     worse_in,
 )
+from pytest_convergence.report.wording.phrases import change_text, sentence_case
 from pytest_convergence.text import listed, number, percent, quoted
 
 LEAST_LATENCY_MS = 1
@@ -64,7 +65,7 @@ class LoneView(ArmView):
 
     def slice_table(self) -> DisplayTable:
         rows = ([quoted(n), self._level(self.primary, v)] for n, v in self._figures.slices.items())
-        return table(["Slice", cells.capital(metric_name(self.primary))], rows, numeric=range(1, 2))
+        return table(["Slice", sentence_case(metric_name(self.primary))], rows, numeric=range(1, 2))
 
     def tally(self) -> str:
         """'3 of 20 missed on some seed, most often `a`, `b`, `c`.'"""
@@ -122,10 +123,12 @@ class CandidateView(ArmView):
         }
         estimate, advice, detectable = found.metrics.get(self.primary), found.advice or "", ""
         if estimate and found.detectable:
-            size = amount(estimate, found.detectable)
+            size = change_text(found.detectable, estimate.rate)
             detectable = f"about {size}, found in four runs out of five"
             if found.noise_floor:
-                detectable += f"; the noise floor is {amount(estimate, found.noise_floor)}"
+                detectable += (
+                    f"; the noise floor is {change_text(found.noise_floor, estimate.rate)}"
+                )
         return stated(
             {
                 "Verdict": found.summary if len(self.result.comparisons) > 1 else "",

@@ -10,6 +10,7 @@ from pytest_convergence.model.result import Estimate, Result, Signal
 from pytest_convergence.report import cells
 from pytest_convergence.report.cells import metric_name
 from pytest_convergence.report.details.tables import Measure
+from pytest_convergence.report.wording.phrases import sentence_case
 from pytest_convergence.text import counted, percent, quoted
 
 _PRICES = ("cost_usd", "tokens", "latency_ms")  # the first that was recorded stands for cost
@@ -118,7 +119,7 @@ def scatter(result: Result) -> Scatter | None:
         stretch = 100 / max(first.x, first.y)
         even = round(first.x * stretch, 2), round(first.y * stretch, 2)
     return Scatter(
-        f"{cells.capital(metric_name(primary))} against {metric_name(price)} per trial",
+        f"{sentence_case(metric_name(primary))} against {metric_name(price)} per trial",
         [cells.level(price, x) for x in (0, right / 2, right)],
         [cells.level(primary, y, rate=rate) for y in (top, (top + bottom) / 2, bottom)],
         placed,

@@ -17,6 +17,7 @@ from pytest_convergence.report.html import charts
 from pytest_convergence.report.html.explorer import explorer
 from pytest_convergence.report.pages import render_page
 from pytest_convergence.report.summary.opening import likely_change, opening
+from pytest_convergence.report.wording.phrases import sentence_case
 from pytest_convergence.store.journal import Journal
 from pytest_convergence.text import counted, quoted
 
@@ -39,6 +40,7 @@ def render_html(content: Content, journal: Journal | None = None) -> bytes:
         notes=content.notes,
         views=content.views,
         candidates=_candidates(result) if len(result.comparisons) > 1 else [],
+        primary=sentence_case(metric_name(result.primary)),
         omissions=omissions,
         forests=_forests,
         tiles=_tiles,
@@ -56,7 +58,7 @@ def _tiles(comparison: Comparison, primary: str) -> Iterator[tuple[str, str, str
         if estimate is None or estimate.delta is None:
             continue
         before, after, change, *_ = cells.estimate_cells(name, estimate)
-        label = cells.capital(metric_name(name))
+        label = sentence_case(metric_name(name))
         if name == primary:
             beneath = likely_change(comparison, name)
             yield f"{label}, on {facts.coverage(comparison)}", f"{before} → {after}", beneath

@@ -12,6 +12,7 @@ from pytest_convergence.report.content import Content
 from pytest_convergence.report.details import facts, tables
 from pytest_convergence.report.details.facts import Facts
 from pytest_convergence.report.tasks.listing import MOST_NAMED
+from pytest_convergence.report.wording.phrases import change_text, joined
 from pytest_convergence.text import counted, quoted
 
 # What is left of 15 and 35 lines, after the heading, the reason and what a format adds.
@@ -86,7 +87,7 @@ def likely_change(comparison: Comparison, primary: str) -> str:
     estimate = comparison.metrics[primary]
     _, _, change, interval, _ = cells.estimate_cells(primary, estimate)
     if loss := comparison.possible_loss:
-        return f"{change}; a loss of up to {cells.amount(estimate, loss)} is still possible"
+        return f"{change}; a loss of up to {change_text(loss, estimate.rate)} is still possible"
     low, high = estimate.ci or (0, 0)
     # The interval can seem to contradict a verdict, which may rest on this very suite, on the
     # held-out tasks alone, or on a stricter level.
@@ -133,12 +134,8 @@ def _cost(result: Result, comparison: Comparison | None) -> str:
             unit = "" if name == "cost_usd" else f"{metric_name(name)} "
             parts.append(unit + cells.before_after(name, estimate.control, estimate.candidate))
     spent = facts.spending(result)
-    sentences = [
-        f"{', '.join(parts)} per trial." if parts else "",
-        f"This run spent {spent}." if spent else "",
-        facts.model_calls(result),
-    ]
-    return " ".join(filter(None, sentences))
+    per_trial = f"{', '.join(parts)} per trial." if parts else ""
+    return joined(per_trial, f"This run spent {spent}." if spent else "", facts.model_calls(result))
 
 
 def _candidates(result: Result) -> str:
