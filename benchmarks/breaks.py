@@ -13,10 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.common import published, show
-from benchmarks.replay import ARMS, on_every_core, play
-from pytest_convergence.model.settings import Settings
+from benchmarks.replay import on_every_core
 from pytest_convergence.model.trials import Task
 from pytest_convergence.text import percent
+from tests.schedule.runs import ARMS, drive
 
 # Pass rates, the stable tasks first: those are the ones that break.
 USUAL = (1.0,) * 25 + (0.6,) * 15 + (0.0,) * 10
@@ -53,19 +53,17 @@ def one_run(job):
     """Whether it is blocked, and the extra trials as a share of those that the plan pays for."""
     suite, change, number = job
     passes = draws(suite, change, number)
-    result = play(
+    played = drive(
         [Task(name=str(task)) for task in range(len(suite.rates))],
-        Settings(
-            gate="no-regression",
-            seeds=suite.seeds,
-            confirm=suite.confirm,
-            early_stop=suite.early_stop,
-        ),
         lambda key: passes[ARMS.index(key.arm), int(key.task), key.seed - 1],
+        gate="no-regression",
+        seeds=suite.seeds,
+        confirm=suite.confirm,
+        early_stop=suite.early_stop,
         baseline=suite.baseline,
     )
-    trials = result.trials
-    return not result.passed, trials.run / (trials.planned - trials.reused) - 1
+    reused = len(played.trials) - played.paid
+    return not played.passed, played.paid / (played.planner.planned - reused) - 1
 
 
 def suites():
@@ -75,6 +73,7 @@ def suites():
     yield Suite("50 × 3, `--early-stop`", USUAL, early_stop=True)
     yield Suite("50 × 1", USUAL, seeds=1)
     yield Suite("50 × 1, `--baseline`", USUAL, seeds=1, baseline=True)
+    yield Suite("50 steady × 1, `--baseline`", (1.0,) * 50, seeds=1, baseline=True)
     # The worst rates for false blocks: by chance alone, and by a lucky baseline.
     yield Suite("50 × 3, the rest at 50%", (1.0,) * 4 + (0.5,) * 46)
     yield Suite("50 × 3, the rest at 13%, `--baseline`", (1.0,) * 4 + (0.13,) * 46, baseline=True)

@@ -12,8 +12,9 @@ from pytest_convergence.errors import InputError
 from pytest_convergence.gate.pairs import Measured, Pairs
 from pytest_convergence.gate.power.suite import SuiteModel, fit_suite
 from pytest_convergence.gate.table import Metric, TrialTable
+from pytest_convergence.model.metrics import USAGE_METRICS
 from pytest_convergence.model.settings import Settings
-from pytest_convergence.model.trials import USAGE_METRICS, Trial
+from pytest_convergence.model.trials import Trial
 from pytest_convergence.redaction.secrets import Secrets
 from pytest_convergence.text import quoted
 

@@ -1,5 +1,5 @@
 """What to run next: order, shards, early stopping, the budget and confirmation."""
 
-from pytest_convergence.schedule.planner import Assignment, Planner
+from pytest_convergence.schedule.planner import Assignment, Planner, paid
 
-__all__ = ["Assignment", "Planner"]
+__all__ = ["Assignment", "Planner", "paid"]

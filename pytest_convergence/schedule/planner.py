@@ -123,8 +123,8 @@ class Planner:
         self._waiting.discard(key)
         self._ended += 1
         self._queue.extendleft(reversed(self._held_back.pop(key, [])))
-        if (paid := _paid(trial)) is not None:
-            self.spent_usd = (self.spent_usd or 0) + paid
+        if (cost := paid(trial)) is not None:
+            self.spent_usd = (self.spent_usd or 0) + cost
         if self.adaptive:
             self._progress.trials[key] = trial
         self._advance()
@@ -162,8 +162,8 @@ class Planner:
                     yield from fresh_batches(self._progress, ())
 
 
-def _paid(trial: Trial) -> float | None:
-    """A shared call is in the cost of both arms, but is paid for once."""
+def paid(trial: Trial) -> float | None:
+    """What was spent on a trial. A shared call is in both arms' cost, but is paid for once."""
     calls = trial.call_counts
     if calls and calls.shared and not calls.sent:
         return calls.paid_usd or 0.0

@@ -3,20 +3,17 @@
 from collections import defaultdict
 from functools import cache
 
+import msgspec
 import numpy as np
 
-from pytest_convergence.gate import RunData
-from pytest_convergence.gate.comparison import contrasts_of
 from pytest_convergence.gate.power import sizing
-from pytest_convergence.gate.rules import gates_of
-from pytest_convergence.model.run import Run
 from pytest_convergence.model.settings import Settings
-from pytest_convergence.model.trials import Task, Trial
+from pytest_convergence.model.trials import Trial
 from pytest_convergence.power.assumptions import Stated, assume
 from pytest_convergence.power.pilot import Pilot
 from pytest_convergence.power.plan import chance_range
 from tests.published import published
-from tests.schedule.runs import ARMS, play
+from tests.schedule.runs import ARMS, drive, gate_passes, suite
 
 PILOTS = 40
 PILOT_SEEDS = 3
@@ -58,12 +55,6 @@ def trials_of(passes):
     ]
 
 
-def gate_passes(trials, settings):
-    """Every gate, without the figures that only a report needs."""
-    [contrast] = contrasts_of(RunData.of(trials, settings, Run(arms=ARMS)))
-    return all(gate.passed for gate in gates_of(contrast))
-
-
 def planned(passes, tasks=None, seeds=None):
     """What the command concludes from this pilot."""
     pilot = Pilot.of(trials_of(passes), ARMS[: len(passes)], Settings())
@@ -83,9 +74,9 @@ def from_pilots(population, size, tasks, seeds, rng, *, arms=2):
     """For each of many pilots of this size: the chance it predicts, and the range it gives."""
     gain = gain_of(population)
     pilots = (draw(population[:arms], size, PILOT_SEEDS, rng) for _ in range(PILOTS))
-    suites = [planned(pilot, tasks, seeds) for pilot in pilots]
-    chances = np.array([sizing.chance(suite, "gain", gain) for suite in suites])
-    return chances, [chance_range(suite, "gain", gain) for suite in suites]
+    models = [planned(pilot, tasks, seeds) for pilot in pilots]
+    chances = np.array([sizing.chance(model, "gain", gain) for model in models])
+    return chances, [chance_range(model, "gain", gain) for model in models]
 
 
 def blocked(rates, settings, rng):
@@ -94,7 +85,8 @@ def blocked(rates, settings, rng):
         passes = rng.random((*rates.shape, settings.seeds)) < rates[:, :, None]
         return not gate_passes(trials_of(passes), settings)
     chances = dict(zip(ARMS, rates.tolist(), strict=True))
-    tasks = [Task(name=str(task)) for task in range(rates.shape[1])]
-    return not play(
-        tasks, settings, lambda key: rng.random() < chances[key.arm][int(key.task)]
+    return not drive(
+        suite(rates.shape[1]),
+        lambda key: rng.random() < chances[key.arm][int(key.task)],
+        **msgspec.to_builtins(settings),
     ).passed

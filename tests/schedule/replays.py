@@ -6,12 +6,10 @@ from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
 
-from pytest_convergence.model.settings import Settings
 from pytest_convergence.model.trials import Task
 from tests.published import published
-from tests.schedule.runs import ARMS, play
+from tests.schedule.runs import drive
 
 SEEDS = {"livecodebench.csv": 3, "swebench_verified.csv": 1}
 SPLIT, MIXED = "tie: one arm, its seeds split", "tie: two arms, mixed task by task"
@@ -69,29 +67,25 @@ def draws(replay):
     return np.append(first, rng.random((2, len(control), MOST_SEEDS)) < rates, axis=2)
 
 
-def one_replay(replay):
+def one_replay(replay, baselines=True):
     passes, tasks, seeds = draws(replay).tolist(), results(replay.file).tasks, SEEDS[replay.file]
-    # A file with one seed has no fresh ones to confirm on.
-    settings = Settings(gate=replay.gate, seeds=seeds, confirm=None if seeds > 1 else False)
 
-    def run(*, early_stop, baseline=False):
-        return play(
+    def run(**options):
+        return drive(
             tasks,
-            replace(settings, early_stop=early_stop),
-            lambda key: passes[ARMS.index(key.arm)][int(key.task)][key.seed - 1],
-            baseline=baseline,
-            order_seed=hash(replay[3:]),
+            lambda key: passes[key.arm != "control"][int(key.task)][key.seed - 1],
+            gate=replay.gate,
+            seeds=seeds,
+            confirm=None if seeds > 1 else False,  # a file with one seed has no fresh ones
+            run={"order_seed": hash(replay[3:])},
+            **options,
         )
 
-    full, early = run(early_stop=False), run(early_stop=True)
+    full, early = run(), run(early_stop=True)
     # Under `promote` a baseline changes no decision, so a sample of the replays is enough.
-    saved = replay.gate == "promote" and hash(replay[3:]) % 3 == 0
-    return Outcome(
-        full.passed,
-        early.passed,
-        early.trials.run / full.trials.run,
-        run(early_stop=True, baseline=True).trials.run / full.trials.run if saved else None,
-    )
+    saved = baselines and replay.gate == "promote" and hash(replay[3:]) % 3 == 0
+    with_baseline = run(early_stop=True, baseline=True).paid / full.paid if saved else None
+    return Outcome(full.passed, early.passed, early.paid / full.paid, with_baseline)
 
 
 def replays(file, gate, repeats, arms=None):

@@ -1,14 +1,17 @@
 """Run a planner on made-up outcomes, with any number of trials in flight."""
 
 import random
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 from msgspec.structs import replace
 
 from pytest_convergence.assessment import assess
-from pytest_convergence.model.result import Result
+from pytest_convergence.gate.comparison import contrasts_of
+from pytest_convergence.gate.data import RunData
+from pytest_convergence.gate.rules import gates_of
 from pytest_convergence.model.run import Baseline, Run
-from pytest_convergence.model.settings import settings_from
+from pytest_convergence.model.settings import Settings, settings_from
 from pytest_convergence.model.trials import Task, Trial, TrialKey, stable_fraction
 from pytest_convergence.schedule import Planner
 
@@ -18,10 +21,25 @@ VOID = {"passed": False, "outcome": "void"}
 ERRORED = {"passed": False, "outcome": "errored"}
 
 
-class Played(NamedTuple):
+@dataclass
+class Played:
     planner: Planner
     trials: list  # in the order in which they ended, after the known ones
-    result: Result
+    settings: Settings
+    run: Run
+
+    @cached_property
+    def result(self):
+        return assess(self.trials, self.settings, self.run)
+
+    @cached_property
+    def passed(self):
+        return gate_passes(self.trials, self.settings, self.run)
+
+    @property
+    def paid(self):
+        """The trials that were not reused."""
+        return sum(not trial.reused for trial in self.trials)
 
     @property
     def keys(self):
@@ -38,6 +56,13 @@ class Played(NamedTuple):
     @property
     def confirmation(self):
         return self.result.comparisons[0].confirmation
+
+
+def gate_passes(trials, settings, run=None):
+    """The decision on two or more arms, without the figures that only a report needs."""
+    contrasts = contrasts_of(RunData.of(trials, settings, run or Run(arms=ARMS)))
+    cleared = (all(gate.passed for gate in gates_of(contrast)) for contrast in contrasts)
+    return any(cleared) if settings.gate == "promote" else all(cleared)
 
 
 def suite(count, **marks):
@@ -63,21 +88,23 @@ def at_rates(salt=0, **rates):
     return outcome
 
 
-def trial_of(task, key, fields, *, confirmation=False, purpose=None):
+def trial_of(task, key, fields, confirmation=False, purpose=None):
     """`fields` is whether it passed, or the trial's fields."""
-    fields = fields if isinstance(fields, dict) else {"passed": bool(fields)}
-    return Trial(
+    passed = bool(fields["passed"] if isinstance(fields, dict) else fields)
+    trial = Trial(
         task=key.task,
         arm=key.arm,
         seed=key.seed,
+        passed=passed,
+        outcome="passed" if passed else "missed",
         slice=task.slice,
         cluster=task.cluster,
         critical=task.critical,
         heldout=task.heldout,
         confirmation=confirmation,
         purpose=purpose,
-        **{"outcome": "passed" if fields["passed"] else "missed", **fields},
     )
+    return replace(trial, **fields) if isinstance(fields, dict) else trial
 
 
 def saved_control(tasks, seeds, outcome):
@@ -89,21 +116,11 @@ def saved_control(tasks, seeds, outcome):
     ]
 
 
-def play(tasks, settings, outcome, *, baseline=False, order_seed=0):
-    """The result of one run, in which `outcome(key)` says how each trial ends."""
-    run = {"order_seed": order_seed}
-    return _driven(tasks, settings, outcome, run, (), baseline, 1, None).result
-
-
 def drive(
     tasks, outcome, *, run=None, known=(), baseline=False, jobs=1, killed_after=None, **settings
 ):
     """`run` holds fields of the Run. With several jobs, trials end in a shuffled order."""
     settings = settings_from(settings, "test")
-    return _driven(tasks, settings, outcome, run, known, baseline, jobs, killed_after)
-
-
-def _driven(tasks, settings, outcome, run, known, baseline, jobs, killed_after):
     run = Run(**{"source": "pytest", "arms": ARMS, **(run or {})})
     trials = list(known)
     if baseline:
@@ -118,10 +135,9 @@ def _driven(tasks, settings, outcome, run, known, baseline, jobs, killed_after):
         if not running:
             assert planner.remaining == 0
             break
-        key, fresh, purpose = running.pop(rng.randrange(len(running)))
-        trials.append(
-            trial_of(named[key.task], key, outcome(key), confirmation=fresh, purpose=purpose)
-        )
+        key, fresh, purpose = running.pop(rng.randrange(len(running)) if jobs > 1 else 0)
+        trials.append(trial_of(named[key.task], key, outcome(key), fresh, purpose))
         planner.finish(trials[-1])
-    run = replace(run, planned=planner.planned, stop=planner.stop)
-    return Played(planner, trials, assess(trials, settings, run))
+    return Played(
+        planner, trials, settings, replace(run, planned=planner.planned, stop=planner.stop)
+    )

@@ -28,7 +28,7 @@ class Change(NamedTuple):
 
 
 def simulate(change, rng, *, stored=None, plan=None, lost=0.0, seeds=3, **options):
-    """The result, and the calls sent as a share of a plain run's.
+    """The run as it was played, and the calls sent as a share of a plain run's.
 
     `stored` seeds the control's stored answers, and `lost` is the share of live calls that fail.
     `plan` seeds the planned trials, so that they end alike in whatever order they run.
@@ -65,8 +65,9 @@ def simulate(change, rng, *, stored=None, plan=None, lost=0.0, seeds=3, **option
         return {**fields, "replayed": replayed, "call_counts": SHARED if free else SENT}
 
     options = {"gate": "no-regression", "reuse": stored is not None, "seeds": seeds, **options}
-    result = drive(suite(count), outcome, **options).result
-    return result, result.calls.sent / (2 * count * seeds)
+    played = drive(suite(count), outcome, **options)
+    sent = sum(trial.call_counts.sent for trial in played.trials if not trial.reused)
+    return played, sent / (2 * count * seeds)
 
 
 def broken(rates, tasks, rate=0.0):

@@ -69,6 +69,7 @@ def test_jobs_and_a_kill_change_nothing(count, marks, rates, lost, ladder, optio
 
     assert len(whole.keys) == len(whole.trials) == len(resumed.trials)
     assert resumed.result == whole.result
+    assert whole.passed == whole.result.passed
     assert (whole.share == 1) == (whole.planner.stop is None)
     assert all((t.seed > options["seeds"]) == t.confirmation for t in whole.trials)
     confirming = sum(not trial.purpose for trial in whole.fresh)

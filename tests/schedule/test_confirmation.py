@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from pytest_convergence.assessment import assess
 from pytest_convergence.model.run import Run
 from pytest_convergence.model.settings import Settings
+from tests.gate.findings import failures
 from tests.schedule.runs import ERRORED, VOID, at_rates, chance, drive, suite
 from tests.schedule.simulation import USUAL, broken, simulate
 from tests.support import failed_gates
@@ -120,10 +121,37 @@ def test_with_a_baseline_the_candidate_alone_is_rerun():
     assert {trial.arm for trial in played.fresh} == {"candidate"}
 
 
-def test_a_baseline_of_one_seed_cannot_confirm_and_says_so():
-    played = gated(suite(50), moving(broken=[7]), baseline=True, seeds=1)
+@pytest.mark.parametrize("breaks", [1, 2, 3, 4])
+def test_a_baseline_of_one_seed_blocks_breaks_where_the_candidate_misses_nothing_else(breaks):
+    played = gated(suite(200), moving(broken=range(breaks)), baseline=True, seeds=1)
+    assert (played.result.verdict, failures(played.result)) == ("worse", {"breaks"})
+
+
+@pytest.mark.parametrize("traded", [1, 2, 3, 4])
+def test_a_baseline_of_one_seed_blocks_no_even_trade(traded):
+    outcome = moving(broken=range(traded), fixed=range(10, 10 + traded))
+    assert gated(suite(50), outcome, baseline=True, seeds=1).result.passed
+
+
+def test_a_fix_offsets_a_break_although_the_baseline_passed_it_once():
+    def outcome(key):
+        return moving(broken=[0], fixed=[1])(key) or key == ("1", "control", 2)
+
+    played = gated(suite(50), lambda key: int(key.task) < 40 and outcome(key), baseline=True)
+    assert (played.confirmation.broken, played.confirmation.fixed) == (("0",), ())
+    assert played.result.passed
+
+
+def test_the_tasks_of_a_cluster_are_one_piece_of_evidence_against_a_baseline():
+    tasks = suite(60, cluster=lambda n: f"c{n // 3}")
+    assert gated(tasks, moving(broken=range(3)), baseline=True, seeds=1).result.passed
+
+
+def test_among_tasks_that_seldom_pass_a_baseline_of_one_seed_cannot_tell_and_says_so():
+    outcome = at_rates(control=lambda n: n < 40, candidate=lambda n: n < 40 and n != 7)
+    played = gated(suite(50), outcome, baseline=True, seeds=1)
     assert (played.confirmation.unconfirmed, len(played.fresh)) == (("7",), 7)
-    assert "save it with more seeds" in played.confirmation.sentence
+    assert played.confirmation.findings[-1].detail == "few_seeds"
 
 
 @pytest.mark.parametrize("cap", [0, 5, 8])
@@ -226,7 +254,7 @@ def test_the_usual_suite_meets_its_targets(baseline):
     def measured(tasks):
         rng = np.random.default_rng(1)
         runs = [simulate(broken(USUAL, tasks), rng, baseline=baseline)[0] for _ in range(60)]
-        extra = (run.trials.confirmation / (300 - run.trials.reused) for run in runs)
+        extra = (len(run.fresh) / (150 if baseline else 300) for run in runs)
         return fmean(not run.passed for run in runs), fmean(extra)
 
     (false_blocks, idle_cost), (caught, cost) = measured(0), measured(1)

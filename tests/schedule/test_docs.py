@@ -16,9 +16,11 @@ def test_the_example_prints_what_the_page_shows(pytester):
     assert shown in result.stdout.str()
 
 
-@pytest.mark.parametrize(("seeds", "misses"), re.findall(r"(?m)^\| (\d) \| (\d+) \|", PAGE))
-def test_the_misses_that_confirm_a_break_against_a_baseline(seeds, misses):
-    outcome = at_rates(control=1, candidate=lambda n: n != 7)
-    played = drive(suite(50), outcome, gate="no-regression", seeds=int(seeds), baseline=True)
-    assert played.confirmation.broken == ("7",)
-    assert len(played.fresh) == int(misses)
+@pytest.mark.parametrize("seeds", [1, 2, 3, 5])
+def test_the_misses_that_confirm_a_break_against_a_baseline(seeds):
+    def misses(failing):
+        outcome = at_rates(control=lambda n: n == 0 or n > failing, candidate=lambda n: n > failing)
+        played = drive(suite(120), outcome, gate="no-regression", seeds=seeds, baseline=True)
+        return str(len(played.fresh)) if played.confirmation.broken else "out of reach"
+
+    assert f"| {seeds} | {' | '.join(map(misses, (0, 10, 100)))} |" in PAGE

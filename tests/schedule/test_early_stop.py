@@ -171,7 +171,7 @@ def test_the_primary_metric_may_be_an_amount_where_lower_is_better(shift, passes
         return stopped(suite(100), outcome, primary="tokens")
 
     runs = list(map(played, range(8)))
-    assert {run.result.passed for run in runs} == {passes}
+    assert {run.passed for run in runs} == {passes}
     assert fmean(run.share for run in runs) < 0.5
 
 
@@ -235,13 +235,13 @@ def test_ties_are_rarely_promoted_and_cost_under_half():
         for salt in range(80)
         for rates in [lambda n: (0.1, 0.5, 0.9)[n % 3]]
     ]
-    assert sum(run.result.passed for run in runs) <= 4
+    assert sum(run.passed for run in runs) <= 4
     assert fmean(run.share for run in runs) < 0.5
 
 
 @pytest.mark.parametrize("file", replays.SEEDS)
 def test_replays_of_published_results(data, file):
     jobs = list(replays.replays(file, "promote", 1, range(1, 11, 2)))
-    outcomes = list(map(replays.one_replay, jobs))
+    outcomes = [replays.one_replay(job, baselines=False) for job in jobs]
     assert sum(each.early != each.full for each in outcomes) <= 1
     assert fmean(each.share for each in outcomes) <= 0.4

@@ -12,6 +12,7 @@ from pytest_convergence.gate.confirmation.evidence import (
     TOTAL_BREAK,
     Count,
     gap_evidence,
+    joint_evidence,
     pooled_evidence,
 )
 
@@ -61,6 +62,19 @@ def test_a_lucky_baseline_keeps_the_error_bound(rate):
 
     baselines = {(Count(k, 3), Count()): stats.binom.pmf(k, 3, rate) for k in range(4)}
     assert 0 < chance_of_ever_reaching(4_000, baselines, step, 150, TOTAL_BREAK) <= 1 / 4_000
+
+
+@pytest.mark.parametrize("tasks", [2, 3, 6])
+def test_joint_evidence_keeps_the_error_bound(tasks):
+    """Each task's e-value is 10 in one run of ten, and else nothing."""
+    for bar in (5, 50, 500):
+        enough = [
+            k
+            for k in range(2, tasks + 1)
+            if joint_evidence([math.log(10)] * k, tasks) >= math.log(bar) - 1e-9
+        ]
+        assert stats.binom.pmf(enough, tasks, 0.1).sum() <= 1 / bar
+    assert joint_evidence([math.log(10)] * tasks, tasks) > math.log(5)
 
 
 def test_pooled_evidence_is_a_fair_bet_on_coin_flips():

@@ -93,7 +93,7 @@ def test_stored_answers_to_different_requests_pass_no_sooner_than_live_ones():
             return {"passed": key.arm == "control" or chance(key, 0.92, salt)} | calls(key)
 
         played = stopped(outcome, run={"order_seed": salt})
-        return played.result.passed and played.share < 1
+        return played.share < 1 and played.passed
 
     def stored(key):
         transcript = (ModelCall(request=key.arm, source="stored"),)

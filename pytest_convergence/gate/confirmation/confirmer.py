@@ -11,9 +11,9 @@ from statistics import fmean
 
 import numpy as np
 
-from pytest_convergence.gate.confirmation.evidence import Count, pooled_evidence
-from pytest_convergence.gate.confirmation.fall import Fall
-from pytest_convergence.gate.confirmation.fresh import FreshPair, fresh_pairs, value_of
+from pytest_convergence.gate.confirmation.evidence import joint_evidence, pooled_evidence
+from pytest_convergence.gate.confirmation.fall import Fall, past_max_drop
+from pytest_convergence.gate.confirmation.fresh import fresh_pairs
 from pytest_convergence.gate.confirmation.suspect import SUSPECT_MOVE, Suspect
 from pytest_convergence.gate.pairs import Measured, Pairs
 from pytest_convergence.gate.table import VOID, Metric
@@ -23,6 +23,8 @@ from pytest_convergence.model.trials import Trial
 _SMALLEST_CAP = 100
 _LOPSIDED = 2  # broken tasks for each fixed one
 _NET_LOSS = 0.03 - 1e-9  # of the range
+# The pooled test's share of the error budget. The tests of single tasks have the rest.
+_POOLED_SHARE, _POOLED_SHARE_WITH_BASELINE = 0.5, 0.2
 
 
 class Confirmer:
@@ -39,203 +41,168 @@ class Confirmer:
         better: bool,
         tolerant: bool = False,
     ) -> None:
-        self.table = pairs.table
-        self.alone = run.baseline is not None
-        # A recheck's trials are in the table, and so helped to pick the suspects.
-        testifying = [trial for trial in fresh if trial.purpose != "recheck"]
-        self.fresh = fresh_pairs(pairs, testifying, alone=self.alone)
-        self.fall = Fall(pairs, self.fresh, watched=not tolerant and not run.shard)
+        table = self.table = pairs.table
+        self.baseline = run.baseline is not None
         self._pairs, self._run, self._excused = pairs, run, better or tolerant
         self._used = {(trial.task, trial.seed) for trial in fresh}
         self._shards = run.shard[1] if run.shard else 1
-        # The tasks share the error budget with the pooled test, which needs a fresh control.
-        self._alpha = alpha if self.alone else alpha / 2
-        suspects = list(self._suspects())
-        self.fallen = [suspect for suspect in suspects if suspect.fell]
-        self.risen = [suspect for suspect in suspects if not suspect.fell]
+        share = _POOLED_SHARE_WITH_BASELINE if self.baseline else _POOLED_SHARE
+        self._pooled_alpha = share * alpha
 
-    @cached_property
-    def broken(self) -> list[Suspect]:
-        return [suspect for suspect in self.fallen if suspect.state == "confirmed"]
+        metrics = {metric.name: metric for metric in (table.metrics["passed"], table.per_trial)}
+        self._metrics = [metric for metric in metrics.values() if metric.bounds]
+        self._planned = {name: pairs.measured(metric) for name, metric in metrics.items()}
+        # A recheck's trials are in the table, and so helped to pick the suspects.
+        fresh = [trial for trial in fresh if trial.purpose != "recheck"]
+        self._fresh = {
+            name: fresh_pairs(self._planned[name], metric, fresh, baseline=self.baseline)
+            for name, metric in metrics.items()
+        }
+        name = table.per_trial.name
+        self.fall = None
+        if not tolerant and not run.shard and past_max_drop(self._planned[name], table.per_trial):
+            self.fall = Fall(self._planned[name], table.per_trial, self._fresh[name])
 
-    @cached_property
-    def fixed(self) -> list[Suspect]:
-        return [suspect for suspect in self.risen if suspect.state == "confirmed"]
+        self._eligible = 0  # the tasks on which the candidate did badly enough to be suspected
+        self._suspects = list(self._find_suspects((1 - share) * alpha))
+        self.fallen = [suspect for suspect in self._suspects if suspect.fell]
+        self._risen = [suspect for suspect in self._suspects if not suspect.fell]
+        self.broken = [suspect for suspect in self.fallen if suspect.state == "confirmed"]
+        self.fixed = [suspect for suspect in self._risen if suspect.state == "confirmed"]
+
+        margins = {(t.task, t.seed) for t in fresh if t.purpose}
+        seeds = sum(
+            (table.tasks[task], pair.seed) not in margins
+            for task, own in self._fresh["passed"].items()
+            for pair in own
+        )
+        arms, candidates = 1 if self.baseline else 2, len(table.rows) - 1
+        self.trials = seeds * arms
+        cap = max(_SMALLEST_CAP, (run.planned or len(table.trials)) // candidates)
+        if table.settings.max_confirm_trials is not None:
+            cap = table.settings.max_confirm_trials // candidates // self._shards
+        self.room = max(0, cap - self.trials) // arms  # for fresh seeds, over all tasks
 
     @cached_property
     def pooled_p_value(self) -> float | None:
-        return self._pooled([*self.fallen, *self.risen])
+        # Against a baseline the pooled test only stands in for single tests that cannot tell.
+        return None if self.baseline and self.broken else self._pooled(self._suspects)
 
     @property
     def pooled_worse(self) -> bool:
-        return self.pooled_p_value is not None and self.pooled_p_value <= self._alpha
+        return self.pooled_p_value is not None and self.pooled_p_value <= self._pooled_alpha
 
     @property
     def lopsided(self) -> bool:
-        # Tasks that rose are rerun last, so it is they that the cap cuts short.
-        cut_short = 0 if self.room else sum(s.state == "open" and s.seeds > 0 for s in self.risen)
-        return len(self.broken) > _LOPSIDED * (len(self.fixed) + cut_short)
+        return len(self.broken) > _LOPSIDED * sum(map(self._offsets_a_break, self._risen))
+
+    def _offsets_a_break(self, risen: Suspect) -> bool:
+        if risen.state == "open":  # tasks that rose are rerun last, so the cap cuts them short
+            return not self.room and risen.seeds > 0
+        if risen.state == "stuck":  # one pass in a baseline keeps a real fix from being confirmed
+            return self.baseline and all(move > 0 for _, move in risen.differences)
+        return risen.state == "confirmed"
 
     @property
     def worse(self) -> bool:
         """A trade is not a break: fixed tasks offset broken ones, unless much is lost overall."""
         if self._excused or not (self.broken or self.pooled_worse):
             return False
-        moves = Counter(move for s in (*self.fallen, *self.risen) for _, move in s.differences)
-        return (
-            self.lopsided
-            or (self.pooled_worse and moves[-1] > _LOPSIDED * moves[1])
-            or (
-                (self.pooled_worse or len(self.broken) > len(self.fixed))
-                and self._net_loss >= _NET_LOSS
-            )
-        )
-
-    @property
-    def trials(self) -> int:
-        own = sum(not pair.candidate.purpose for pairs in self.fresh.values() for pair in pairs)
-        return own * self._trials_per_seed
-
-    @cached_property
-    def room(self) -> int:
-        """The fresh seeds, over all tasks, that this candidate's share of the cap still allows."""
-        candidates = len(self.table.rows) - 1
-        cap = self.table.settings.max_confirm_trials
-        planned = self._run.planned or len(self.table.trials)
-        share = (
-            max(_SMALLEST_CAP, planned // candidates)
-            if cap is None
-            else cap // candidates // self._shards
-        )
-        return max(0, share - self.trials) // self._trials_per_seed
+        moves = Counter(move for suspect in self._suspects for _, move in suspect.differences)
+        if self.baseline:  # the tasks' seeds are too unequal in number to be counted
+            moves = Counter(-1 if s.fell else 1 for s in self._suspects if s.state != "cleared")
+        if self.lopsided or (self.pooled_worse and moves[-1] > _LOPSIDED * moves[1]):
+            return True
+        behind = self.pooled_worse or len(self.broken) > len(self.fixed)
+        return behind and max(map(self._net_loss, self._metrics)) >= _NET_LOSS
 
     def wanted(self) -> list[tuple[str, int]]:
         """The tasks and seeds to run next, all at once. Empty when there is no more to learn."""
-        # Tasks that rose only matter as a counterweight, so they wait until one is needed.
+        # Tasks that rose only matter as a counterweight, so they wait until one is needed. A shard
+        # cannot know whether another has a break for its gains to offset.
         pooled = self._pooled(self.fallen)
-        weigh = bool(self.broken) or (pooled is not None and pooled <= self._alpha)
-        # A shard cannot know whether another has a break for its gains to offset.
-        weigh = weigh or bool(self._run.shard)
-        suspects = [*(self.risen if weigh else ()), *self.fallen]
-        suspects.sort(key=lambda suspect: (suspect.fell, -suspect.evidence))
-        more = {s.task: s.seeds_wanted() for s in suspects if s.state == "open"}
-        if not more and not self.worse:
-            more = self.fall.seeds_wanted(self.room)
-        seeds = (
-            (self.table.tasks[task], seed)
-            for task, number in more.items()
-            for seed in islice(self._unused_seeds(task), number)
+        weigh = (
+            self.broken or self._run.shard or (pooled is not None and pooled <= self._pooled_alpha)
         )
-        return list(islice(seeds, self.room))
+        suspects = sorted(
+            self._suspects if weigh else self.fallen, key=lambda s: (s.fell, -s.evidence)
+        )
+        more = {s.task: s.seeds_wanted() for s in suspects if s.state == "open"}
+        if not more and self.fall and not self.worse:
+            more = self.fall.seeds_wanted(self.room)
+        cells = (cell for task, seeds in more.items() for cell in islice(self._unused(task), seeds))
+        return list(islice(cells, self.room))
 
-    @property
-    def _trials_per_seed(self) -> int:
-        return 1 if self.alone else 2
+    def _unused(self, task: int) -> Iterator[tuple[str, int]]:
+        cells = ((self.table.tasks[task], seed) for seed in count(self.table.settings.seeds + 1))
+        return (cell for cell in cells if cell not in self._used)
 
-    def _unused_seeds(self, task: int) -> Iterator[int]:
-        name = self.table.tasks[task]
-        return (s for s in count(self.table.settings.seeds + 1) if (name, s) not in self._used)
+    def _net_loss(self, metric: Metric) -> float:
+        """Over the whole suite, fresh seeds included, as a share of the range."""
+        planned = self._planned[metric.name]
+        seeds = np.bincount(planned.pairs.task).tolist()
+        changes = dict(
+            zip(planned.by_task[0].tolist(), planned.task_differences.tolist(), strict=True)
+        )
+        for task, pairs in self._fresh[metric.name].items():
+            if task in changes:
+                more = [pair.candidate - pair.control for pair in pairs if pair.known]
+                changes[task] = fmean([changes[task]] * seeds[task] + more)
+        return -metric.sign * fmean(changes.values() or [0]) / metric.span
 
-    @property
-    def _metrics(self) -> list[Metric]:
-        named = {
-            metric.name: metric for metric in (self.table.metrics["passed"], self.table.per_trial)
-        }
-        return [metric for metric in named.values() if metric.bounds]
+    def _pooled(self, suspects: Sequence[Suspect]) -> float | None:
+        """The p-value of these tasks taken together. A cluster counts once."""
+        unit = self.table.unit
+        if self.baseline:
+            fallen = sorted((s for s in suspects if s.fell), key=lambda s: s.evidence)
+            best = {unit[s.task]: s.evidence for s in fallen if s.seeds}
+            evidence = (
+                joint_evidence(list(best.values()), self._eligible) if len(best) > 1 else None
+            )
+        else:
+            cells = defaultdict(list)
+            for suspect in suspects:
+                for seed, difference in suspect.differences:
+                    cells[unit[suspect.task], seed].append(difference)
+            evidence = pooled_evidence(list(map(fmean, cells.values()))) if cells else None
+        return None if evidence is None else math.exp(-max(0.0, evidence))
 
-    @cached_property
-    def _net_loss(self) -> float:
-        """The larger of the losses in the pass rate and in the primary metric."""
-        return max(-metric.sign * self._change(metric) / metric.span for metric in self._metrics)
-
-    def _change(self, metric: Metric) -> float:
-        """Over the suite, with the fresh seeds of the tasks that have any."""
-        measured = self._pairs.measured(metric)
-        tasks, changes = measured.by_task[0], measured.task_differences.copy()
-        planned = np.bincount(measured.pairs.task)
-        for index in np.flatnonzero(np.isin(tasks, list(self.fresh))).tolist():
-            usable = [pair for pair in self.fresh[tasks[index]] if pair.measures(metric)]
-            before, after = _values(usable, metric)
-            if before:
-                total = changes[index] * planned[tasks[index]] + sum(after) - sum(before)
-                changes[index] = total / (planned[tasks[index]] + len(before))
-        return float(changes.mean()) if len(changes) else 0.0
+    def _find_suspects(self, alpha: float) -> Iterator[Suspect]:
+        """The tasks that moved by two thirds of the pass rate, or of the primary metric's range."""
+        moved: dict[int, tuple[bool, Measured, Metric]] = {}
+        compared = 0
+        for metric in self._metrics:
+            measured = self._with_unfinished(metric)
+            tasks, _, means = measured.by_task
+            moves, far = metric.sign * measured.task_differences, SUSPECT_MOVE * metric.span
+            compared += len(tasks) * bool(moves.any())
+            self._eligible += int((np.abs(means - metric.worst) <= metric.span - far).sum())
+            for index in np.flatnonzero(np.abs(moves) >= far).tolist():
+                moved.setdefault(int(tasks[index]), (bool(moves[index] < 0), measured, metric))
+        alike = Counter(fell for fell, _, _ in moved.values())
+        for task, (fell, measured, metric) in sorted(moved.items()):
+            # A baseline's trials both pick the suspects and testify against them, so the correction
+            # is for every task that a luckier baseline could have made a suspect.
+            tests = max(self._eligible, 1) if self.baseline else alike[fell]
+            if self._run.shard:  # at least as many as the merged run will have
+                tests = max(compared, len(self.table.tasks) + 1) * self._shards
+            own = slice(*measured.pairs.task.searchsorted([task, task + 1]))
+            yield Suspect(
+                task,
+                metric,
+                (measured.control[own].tolist(), measured.candidate[own].tolist()),
+                self._fresh[metric.name].get(task, []),
+                fell=fell,
+                baseline=self.baseline,
+                needed=math.log(tests / alpha),
+            )
 
     def _with_unfinished(self, metric: Metric) -> Measured:
         """A task that the candidate never finishes may be broken, so it has the worst value."""
         pairs = self._pairs
         void = self.table.outcome[pairs.candidate] == VOID
         if not void.any():
-            return pairs.measured(metric)
+            return self._planned[metric.name]
         never = ~np.isin(pairs.task, pairs.task[~void])
         candidate = np.where(never, metric.worst, metric.values[pairs.candidate])
         return pairs.between(metric.values[pairs.control], candidate)
-
-    def _pooled(self, suspects: Sequence[Suspect]) -> float | None:
-        units: dict[tuple[int, int], list[int]] = defaultdict(list)
-        for suspect in suspects:
-            for seed, difference in suspect.differences:
-                units[self.table.unit[suspect.task], seed].append(difference)
-        if not units:
-            return None
-        return math.exp(-max(0.0, pooled_evidence([fmean(unit) for unit in units.values()])))
-
-    def _suspects(self) -> Iterator[Suspect]:
-        """The tasks that moved by two thirds of the pass rate, or of the primary metric's range."""
-        moved: dict[int, tuple[bool, Measured, Metric]] = {}
-        chances = 0
-        for metric in self._metrics:
-            measured = self._with_unfinished(metric)
-            tasks, moves = measured.by_task[0], metric.sign * measured.task_differences
-            chances += len(tasks) * bool(moves.any())
-            far = np.abs(moves) >= SUSPECT_MOVE * metric.span
-            for task, move in zip(tasks[far].tolist(), moves[far].tolist(), strict=True):
-                moved.setdefault(task, (move < 0, measured, metric))
-        fallen = sum(fell for fell, _, _ in moved.values())
-        for task, (fell, measured, metric) in sorted(moved.items()):
-            # A baseline's trials both pick the suspects and testify against them, so the
-            # correction is for every task that could have been picked.
-            tests = chances if self.alone else fallen if fell else len(moved) - fallen
-            if self._run.shard:  # at least as many as the merged run will have
-                tests = max(chances, len(self.table.tasks) + 1) * self._shards
-            yield self._suspect(task, measured, metric, math.log(tests / self._alpha), fell=fell)
-
-    def _suspect(
-        self, task: int, measured: Measured, metric: Metric, needed: float, *, fell: bool
-    ) -> Suspect:
-        middle = fmean(metric.bounds or (0, 1))
-
-        def good(value: float) -> bool:
-            return metric.sign * (value - middle) > 0
-
-        def counted(values: Sequence[float]) -> Count:
-            return Count(sum(good(value) == fell for value in values), len(values))
-
-        own = slice(*np.searchsorted(measured.pairs.task, [task, task + 1]))
-        planned = measured.control[own].tolist(), measured.candidate[own].tolist()
-        fresh = self.fresh.get(task, [])
-        usable = [pair for pair in fresh if pair.measures(metric)]
-        # An outage that makes the control fail too must not pass for the task having recovered.
-        telling = [p for p in usable if not p.control or p.control.outcome != "errored"]
-        control, candidate = _values(usable, metric)
-        shown = _values(telling, metric)
-        return Suspect(
-            task=task,
-            fell=fell,
-            alone=self.alone,
-            needed=needed,
-            tested=(counted(planned[0] if self.alone else control), counted(candidate)),
-            seen=(counted(planned[0] + shown[0]), counted(planned[1] + shown[1])),
-            seeds=len(telling),
-            lost=len(fresh) - len(telling),
-            differences=tuple(
-                (pair.candidate.seed, good(after) - good(before))
-                for pair, before, after in zip(usable, control, candidate, strict=False)
-            ),
-        )
-
-
-def _values(pairs: Sequence[FreshPair], metric: Metric) -> tuple[list[float], list[float]]:
-    """The control's values, which a baseline has none of, and the candidate's."""
-    control = [value_of(pair.control, metric) for pair in pairs if pair.control]
-    return control, [value_of(pair.candidate, metric) for pair in pairs]

@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -59,6 +60,19 @@ def pooled_evidence(differences: Sequence[float]) -> float:
     """
     winnings = np.log1p(-np.outer(_STAKES, np.sort(differences))).sum(axis=1)
     return float(np.logaddexp.reduce(winnings)) - math.log(len(_STAKES))
+
+
+def joint_evidence(each: Sequence[float], among: int) -> float:
+    """Did two or more independent tasks break, given the evidence on `each` of some `among` many?
+
+    The e-values of k tasks multiply. Each k has the weight 1 / (k (k - 1)), which adds up to 1, and
+    shares it among all the sets of k that could have been chosen.
+
+    >>> round(math.exp(joint_evidence([math.log(16)] * 3, 3)))
+    683
+    """
+    products = enumerate(accumulate(sorted(each, reverse=True)), 1)
+    return max(log - math.log(math.comb(among, k) * k * (k - 1)) for k, log in products if k > 1)
 
 
 def _log_beta(a: float, b: float) -> float:

@@ -1,4 +1,4 @@
-"""Confirmation trials, matched by task and seed."""
+"""The values of the confirmation trials, paired by task and seed."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pytest_convergence.gate.pairs import Pairs
+from pytest_convergence.gate.pairs import Measured
 from pytest_convergence.gate.table import Metric
 from pytest_convergence.model.metrics import FIELD_METRICS
 from pytest_convergence.model.trials import Trial
@@ -16,27 +16,48 @@ MOST_LOST = 4  # fresh seeds of one task that may come to nothing before it is g
 
 
 class FreshPair(NamedTuple):
-    control: Trial | None  # None with a baseline
-    candidate: Trial
+    seed: int
+    control: float
+    candidate: float
+    control_errored: bool
 
-    def measures(self, metric: Metric) -> bool:
-        return not any(trial and math.isnan(value_of(trial, metric)) for trial in self)
+    @property
+    def known(self) -> bool:
+        return not math.isnan(self.control + self.candidate)
+
+    @property
+    def informative(self) -> bool:
+        """An outage that makes the control fail too must not pass for a task's recovery."""
+        return self.known and not self.control_errored
 
 
-def fresh_pairs(pairs: Pairs, fresh: Sequence[Trial], *, alone: bool) -> dict[int, list[FreshPair]]:
-    """The fresh pairs of each task. `alone` says that the control cannot be rerun."""
-    table = pairs.table
+FreshPairs = dict[int, list[FreshPair]]  # by task
+
+
+def fresh_pairs(
+    planned: Measured, metric: Metric, trials: Sequence[Trial], *, baseline: bool
+) -> FreshPairs:
+    """A baseline cannot run again, so its mean on the task stands in for the control's value."""
+    table = planned.pairs.table
     control = next(iter(table.rows))
-    controls = {(trial.task, trial.seed): trial for trial in fresh if trial.arm == control}
-    found: dict[int, list[FreshPair]] = defaultdict(list)
-    for trial in fresh:
-        partner = None if alone else controls.get((trial.task, trial.seed))
-        if trial.arm != control and trial.task in table.task_index and (alone or partner):
-            found[table.task_index[trial.task]].append(FreshPair(partner, trial))
+    controls = {(trial.task, trial.seed): trial for trial in trials if trial.arm == control}
+    means = dict(zip(*planned.by_task[:2], strict=True)) if baseline and trials else {}
+    found = defaultdict(list)
+    for trial in trials:
+        task = table.task_index.get(trial.task)
+        if trial.arm == control or task is None:
+            continue
+        if baseline:
+            before, errored = float(means.get(task, math.nan)), False
+        elif partner := controls.get((trial.task, trial.seed)):
+            before, errored = _value(partner, metric), partner.outcome == "errored"
+        else:
+            continue
+        found[task].append(FreshPair(trial.seed, before, _value(trial, metric), errored))
     return dict(found)
 
 
-def value_of(trial: Trial, metric: Metric) -> float:
+def _value(trial: Trial, metric: Metric) -> float:
     """As the table would hold it: the worst for an error, and NaN where nothing is known."""
     if trial.outcome in ("errored", "void"):
         return metric.worst if trial.outcome == "errored" else math.nan

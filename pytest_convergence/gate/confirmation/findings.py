@@ -12,7 +12,8 @@ from pytest_convergence.model.run import Run
 
 def judge_confirmation(confirmer: Confirmer, run: Run) -> Confirmation | None:
     """None where nothing is suspected."""
-    if not confirmer.fallen and confirmer.fall.repeated is None:
+    fall = confirmer.fall
+    if not confirmer.fallen and not (fall and fall.repeated is not None):
         return None
     # A run that pytest finished had its chance to confirm, unless the cap or a stop took it away.
     due = run.source == "pytest" and not run.stop and confirmer.room > 0
@@ -27,7 +28,7 @@ def judge_confirmation(confirmer: Confirmer, run: Run) -> Confirmation | None:
         trials=confirmer.trials,
         pooled_p_value=confirmer.pooled_p_value,
         worse=confirmer.worse,
-        drop_cleared=confirmer.fall.cleared,
+        drop_cleared=bool(fall and fall.cleared),
         findings=tuple(_findings(confirmer, unsettled, lost)),
     )
 
@@ -51,7 +52,7 @@ def _findings(
     if not confirmer.worse:
         yield from about("cleared", [s for s in confirmer.fallen if s.state == "cleared"])
     fall = confirmer.fall
-    if fall.repeated is not None:
+    if fall and fall.repeated is not None:
         yield Finding(
             kind="drop_cleared" if fall.cleared else "drop_stands",
             fails=False,
@@ -60,8 +61,10 @@ def _findings(
             count=fall.pairs,
         )
     yield from about("unsettled", lost, "lost" if any(s.lost for s in lost) else "not_run")
-    excluded = {suspect.task for suspect in lost}
-    rest = [suspect for suspect in unsettled if suspect.task not in excluded]
+    rest = sorted(set(unsettled) - set(lost), key=lambda suspect: suspect.task)
     states = set() if confirmer.worse else {suspect.state for suspect in rest}
-    capped, stuck = not confirmer.room and "open" in states, confirmer.alone and "stuck" in states
+    capped, stuck = (
+        not confirmer.room and "open" in states,
+        confirmer.baseline and "stuck" in states,
+    )
     yield from about("unconfirmed", rest, "capped" if capped else "few_seeds" if stuck else "")
