@@ -94,14 +94,13 @@ def pytest_configure(config: pytest.Config) -> None:
         "It can take `arm`, `seed`, `trial` and `task`, and --arms runs it in each arm and seed.",
     )
     option = config.option
-    needs_arms = ("resume", "baseline", "shard", "controller")
     compares = option.convergence_arms is not None or option.convergence_against is not None
     if compares and not option.help:
         _load_quickly(config)
-        from pytest_convergence.plugin.session.takeover import take_over
+        from pytest_convergence.plugin.activation import take_over
 
         take_over(config)
-    elif given := [name for name in needs_arms if getattr(option, f"convergence_{name}")]:
+    elif given := options.needing_arms(config):
         raise pytest.UsageError(f"--{given[0]} needs --arms or --against. Say what to compare.")
 
 

@@ -1,20 +1,33 @@
-"""The plugins that collect and call evals, registered once they are first needed."""
+"""Which plugins a process registers: for evals alone, or for its part in a run with arms.
+
+Each part imports only what it needs. A worker loads neither the statistics nor the reports.
+"""
 
 from __future__ import annotations
 
+import gc
+import os
+from collections.abc import Generator
+
 import pytest
 
+from pytest_convergence.model.rows import gc_paused
 from pytest_convergence.plugin.collect import fixtures
 from pytest_convergence.plugin.collect.completeness import Completeness
 from pytest_convergence.plugin.collect.evals import Evals
-from pytest_convergence.plugin.configuration import as_usage_error
+from pytest_convergence.plugin.configuration import as_usage_error, chosen_shard
 from pytest_convergence.plugin.execute.calling import Caller
 from pytest_convergence.plugin.redacting import Redactor
 
 _NAME = "convergence-evals"
+_DRY_MODES = ("collectonly", "setuponly", "setupplan", "showfixtures", "show_fixtures_per_test")
+_NO_XDIST = {"dist": "no", "tx": [], "numprocesses": 0}
+# A spawned worker has its parent's options, and must leave the reporting to it.
+_NO_REPORTS = {"xmlpath": None, "htmlpath": None, "report_log": None, "log_file": os.devnull}
 
 
 def evals_of(config: pytest.Config) -> Evals:
+    """The plugin that collects evals. It and those that call them are registered on first use."""
     plugins = config.pluginmanager
     evals = plugins.get_plugin(_NAME)
     if not isinstance(evals, Evals):
@@ -29,3 +42,51 @@ def evals_of(config: pytest.Config) -> Evals:
             plugins.register(Completeness())
         plugins.register(Caller(config, lambda: evals.settings))
     return evals
+
+
+def take_over(config: pytest.Config) -> None:
+    """Replace pytest's loop, for --arms or --against."""
+    option = config.option
+    if option.convergence_worker is not None:
+        vars(option).update(_NO_XDIST, **_NO_REPORTS, cacheclear=False, lf=False)
+    elif option.convergence_against is not None and getattr(option, "tx", None):
+        # xdist's workers all run one checkout.
+        if set(option.tx) != {"popen"}:
+            raise pytest.UsageError("--against cannot use xdist's --tx workers. Use --jobs or -n.")
+        vars(option).update(_NO_XDIST, convergence_jobs=option.convergence_jobs or len(option.tx))
+    evals = evals_of(config)
+    with as_usage_error():
+        chosen_shard(config)
+    if any(config.getoption(mode, False) for mode in _DRY_MODES):
+        return
+    if config.getoption("dist", "no") == "each":
+        raise pytest.UsageError("--dist each would run every trial on every worker. Use -n.")
+    config.add_cleanup(gc.unfreeze)  # added early, it comes after pytest's last collections
+    config.pluginmanager.register(_LastingCollection())
+    config.pluginmanager.register(_part(evals), "convergence-run")
+
+
+def _part(evals: Evals) -> object:
+    if (handle := evals.config.option.convergence_worker) is not None:
+        from pytest_convergence.plugin.workers.server import SpawnedWorker
+
+        return SpawnedWorker(evals, handle)
+    if hasattr(evals.config, "workerinput"):
+        from pytest_convergence.plugin.workers.xdist import XdistWorker
+
+        return XdistWorker(evals)
+    with gc_paused():
+        from pytest_convergence.plugin.session.experiment import Experiment
+
+    return Experiment(evals)
+
+
+class _LastingCollection:
+    """Modules and items live to the end of the run, so searching them for garbage is wasted."""
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection(self) -> Generator[None, object, object]:
+        with gc_paused():
+            result = yield
+            gc.freeze()
+        return result

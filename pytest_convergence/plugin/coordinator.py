@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -62,6 +63,7 @@ class Coordinator:
             tasks,
             resume=bool(option.convergence_resume),
             baseline=None if baseline is None else given_path(config, baseline, Path.cwd()),
+            environment=Launch.of(config).environment,
         )
         run, settings, journal = self.folder.run, self.folder.settings, self.folder.journal
         self._saved = {trial.key: trial for trial in journal.trials}
@@ -111,6 +113,10 @@ class Coordinator:
             self.planner = self._plan(replace(run, against=against))
             self.planner.spent_usd = spent
 
+    @property
+    def in_flight(self) -> int:
+        return len(self._running)
+
     def take(self) -> Job | None:
         """The next trial. None: there is none until a running one ends, or ever if none runs."""
         while assignment := self.planner.next():
@@ -146,7 +152,7 @@ class Coordinator:
         trial = self._saved.get(key)
         return trial and self.folder.journal.load(trial)
 
-    def lose(self, job: Job, nodeid: str, seconds: float, cause: str) -> None:
+    def lose(self, job: Job, nodeid: str, since: float, cause: str) -> None:
         """Count the trial whose worker died as errored. `nodeid` is that of the collected item."""
         key = job.key
         if key is None or key not in self._running:  # it had just ended
@@ -154,12 +160,12 @@ class Coordinator:
         if job.fresh_seed is not None:
             nodeid = f"{nodeid.rpartition('-s')[0]}-s{key.seed}]"
         limit = self.folder.settings.timeout
-        timed_out = limit is not None and seconds > limit
+        timed_out = limit is not None and time.monotonic() - since > limit
         message = timeout_message(limit or 0) if timed_out else f"The worker died: {cause}"
-        report = reports.new_report(nodeid, "call")
+        setup, call, teardown = reports.made_up(nodeid)
         hidden = self._tasks[key.task].is_hidden(self.folder.settings.holdout)
-        reports.carry(report, reports.Ended(self._trial(key, "errored", message)), hidden=hidden)
-        reports.log_made_up(self._config, report)
+        reports.carry(call, reports.Ended(self._trial(key, "errored", message)), hidden=hidden)
+        reports.log_test(self._config.hook, [setup, call, teardown])
 
     def fail(self, failure: Failure) -> None:
         """Keep what went wrong outside the trials, at once, so that a resumed run knows of it."""

@@ -39,9 +39,8 @@ class Launch:
 
     def note_options(self, config: pytest.Config, parser: pytest.Parser, args: list[str]) -> None:
         """Digests of what was given to the options that conftests add, such as a --model."""
-        from hashlib import sha256
-
         from pytest_convergence.redaction.secrets import Secrets
+        from pytest_convergence.store.variables import digest
 
         given, defaults = vars(parser.parse_known_args(args)), {}
         with suppress(pytest.UsageError):  # one is required
@@ -51,8 +50,7 @@ class Launch:
                 continue
             if isinstance(value, str):  # an --api-key is then masked like any such variable
                 self.export(config, {f"CONVERGENCE_OPTION_{name.upper()}": value})
-            # Masked, so that a run can be resumed with a new key.
-            self.options[name] = sha256(Secrets().mask(ascii(value)).encode()).hexdigest()[:12]
+            self.options[name] = digest(ascii(value), Secrets())
 
     def note_inherited_files(self) -> None:
         """The shell's, and the files that pytest has put in place of the standard streams."""

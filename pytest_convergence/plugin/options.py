@@ -50,6 +50,7 @@ _LONG_ONLY = ("out", "timeout", "retries", "eval-files", "install", "note")
 SHORT_FORMS = frozenset(f"--{name}" for name in _OPTIONS if name not in _LONG_ONLY)
 _VALUED = [name for name, (_, details) in _OPTIONS.items() if "metavar" in details]
 _WITH_VALUE = {PREFIX + name for name in _VALUED} | SHORT_FORMS & {f"--{name}" for name in _VALUED}
+_DEFAULTS = ("seeds", "gate", "margin", "early-stop", "budget")
 _SELECTING = ("--", "--shard", "--resume", "--lf", "--last-failed", "--settings")
 _SELECTING_BY_VALUE = ("-k", "-m", "--deselect")
 
@@ -74,6 +75,17 @@ def value_in(args: Sequence[str], name: str) -> str | None:
 
 def compares(args: Sequence[str]) -> bool:
     return any(value_in(args, name) is not None for name in ("arms", "against"))
+
+
+def needing_arms(config: pytest.Config) -> list[str]:
+    """The options that were given, and do nothing in a run without arms.
+
+    Some may stand in `addopts` for every run, and count only where they were typed.
+    """
+    typed = {str(arg).partition("=")[0] for arg in config.invocation_params.args}
+    names = ["resume", "baseline", "shard", "controller"]
+    names += [name for name in _DEFAULTS if {f"--{name}", PREFIX + name} & typed]
+    return [name for name in names if config.getoption(PREFIX + name)]
 
 
 def without_selection(args: Sequence[str], paths: Collection[str]) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ import dataclasses
 import os
 import tempfile
 import threading
+from collections import UserString
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
@@ -39,14 +40,22 @@ def load_conftests(config: pytest.Config, paths: Iterable[Path]) -> None:
         )
 
 
-def leave_out_of_failures(report: pytest.TestReport) -> None:
-    """Keep a failure out of the FAILURES section, as pytest does with one that pdb has shown."""
-    vars(report)["_pdbshown"] = True
+def fail_quietly(report: pytest.TestReport, reason: str) -> None:
+    """A failure whose reason is in JUnit, but which the terminal only names.
+
+    The FAILURES section leaves out what pdb has shown, and the short summary what is not a `str`.
+    """
+    vars(report).update(outcome="failed", longrepr=UserString(reason), _pdbshown=True)
 
 
 def params_of(item: pytest.Function) -> dict[str, Any]:
     params: dict[str, Any] = getattr(item, "callspec", _NO_PARAMS).params
     return params
+
+
+def has_empty_parameter(item: pytest.Function) -> bool:
+    """For an empty list of parameters, pytest makes one test with a placeholder, and skips it."""
+    return any(type(value).__name__ == "NotSetType" for value in params_of(item).values())
 
 
 def argument_names(item: pytest.Function) -> Sequence[str]:
@@ -223,6 +232,17 @@ def environment_state() -> dict[object, object]:
     return state
 
 
+def is_harmless(thread: threading.Thread) -> bool:
+    """pytest-rerunfailures' server and tqdm's monitor: no trial depends on either."""
+    return any(name in repr(thread) for name in ("(run_server)", "TMonitor"))
+
+
+def rerun_socket(config: pytest.Config) -> int | None:
+    """The descriptor on which pytest-rerunfailures' server listens."""
+    listener = getattr(getattr(config, "failures_db", None), "sock", None)
+    return listener.fileno() if listener else None
+
+
 def temporary_folder(config: pytest.Config) -> Path | None:
     factory: pytest.TempPathFactory | None = getattr(config, "_tmp_path_factory", None)
     return factory.getbasetemp() if factory else None
@@ -279,10 +299,7 @@ class XdistLink:
         self._worker = next(p for p in plugins if type(p).__name__ == "WorkerInteractor")
         self._items = session.items
         self._items += self._items[:1]
-
-    def commands(self) -> Iterable[tuple[str, dict[str, Any]]]:
-        commands: Iterable[tuple[str, dict[str, Any]]] = self._worker.channel
-        return commands
+        self.commands: Iterable[tuple[str, dict[str, Any]]] = self._worker.channel
 
     def report_for(self, item: pytest.Item) -> None:
         """xdist checks each report against its current item, which a fresh seed is not among."""

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from collections import UserString
-from collections.abc import Iterable, Sequence
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Any, Final
 from warnings import WarningMessage
 
 import msgspec
 import pytest
 
-from pytest_convergence.model.result import Gate
 from pytest_convergence.model.trials import Outcome, Trial
-from pytest_convergence.plugin import private
 from pytest_convergence.report.escape import terminal_text
 from pytest_convergence.text import clip, one_line
 
@@ -22,6 +19,7 @@ WAIVED, HELD_OUT = "waived", "heldout"
 # Attributes of a report. Only text goes in them, so that any channel can carry them.
 _STATUS, _PAYLOAD = "convergence_status", "convergence_trial"
 _MAX_REASON_CHARS = 300
+_PHASES: Final = "setup", "call", "teardown"
 _MARKS = {
     "missed": ("m", "MISSED", "yellow"),
     "errored": ("e", "ERRORED", "red"),
@@ -36,10 +34,6 @@ Location = tuple[str, int | None, str]
 class Ended(msgspec.Struct, array_like=True):
     trial: Trial
     frames: str = ""  # where it errored: shown, and never stored
-
-
-class _Reason(UserString):
-    """Text for JUnit and other readers, but not a `str`, which the short summary would repeat."""
 
 
 def set_status(report: pytest.TestReport, status: Outcome | str, reason: str = "") -> None:
@@ -81,51 +75,29 @@ def unload(report: pytest.TestReport) -> Ended | None:
     return None if payload is None else msgspec.json.decode(payload, type=Ended)
 
 
-def new_report(
-    nodeid: str,
-    when: Literal["setup", "call", "teardown"],
-    failure: str | None = None,
-    location: Location | None = None,
-) -> pytest.TestReport:
-    path, _, name = nodeid.partition("::")
-    outcome: Any = "passed" if failure is None else "failed"
-    longrepr = failure and terminal_text(failure)
-    return pytest.TestReport(nodeid, location or (path, None, name), {}, outcome, longrepr, when)
-
-
 def made_up(nodeid: str, location: Location | None = None) -> list[pytest.TestReport]:
-    """The reports of a test whose own will never come."""
-    return [new_report(nodeid, when, None, location) for when in ("setup", "call", "teardown")]
+    """Reports of a setup, a call and a teardown that passed, for a test whose own never come."""
+    path, _, name = nodeid.partition("::")
+    where = location or (path, None, name)
+    return [pytest.TestReport(nodeid, where, {}, "passed", None, when) for when in _PHASES]
 
 
-def log_made_up(config: pytest.Config, call: pytest.TestReport) -> None:
-    """Log a test that no item ran."""
-    config.hook.pytest_runtest_logstart(nodeid=call.nodeid, location=call.location)
-    setup, _, teardown = made_up(call.nodeid)
-    log_all(config.hook, [setup, call, teardown])
-
-
-def log_all(hook: Any, reports: Sequence[pytest.TestReport]) -> None:
+def log_test(hook: Any, reports: Sequence[pytest.TestReport], *, started: bool = False) -> None:
+    """Log a test from its start, unless that is logged already, to its finish."""
+    test = {"nodeid": reports[-1].nodeid, "location": reports[-1].location}
+    if not started:
+        hook.pytest_runtest_logstart(**test)
     for report in reports:
         hook.pytest_runtest_logreport(report=report)
-    hook.pytest_runtest_logfinish(nodeid=reports[0].nodeid, location=reports[0].location)
+    hook.pytest_runtest_logfinish(**test)
 
 
-def log_gates(config: pytest.Config, gates: Iterable[Gate], *, shadow: bool) -> None:
-    for gate in gates:
-        blocks = not gate.passed and gate.blocking and not shadow
-        nodeid = GATE_PREFIX + terminal_text(one_line(gate.name))
-        report = new_report(nodeid, "call", gate.reason if blocks else None)
-        report.user_properties.append(("reason", gate.reason))
-        if blocks:  # the run's summary gives the reason, so pytest only names the gate
-            vars(report)["longrepr"] = _Reason(report.longrepr)
-            private.leave_out_of_failures(report)
-        elif not gate.passed:
-            why = "in shadow" if shadow else "but another candidate was promoted"
-            set_status(report, WAIVED, f"failed, {why}. {gate.reason}")
-        log_made_up(config, report)
+def log_failed_teardown(item: pytest.Item, text: str) -> None:
+    report = made_up(item.nodeid, item.location)[-1]
+    report.outcome, report.longrepr = "failed", terminal_text(text)
+    item.config.hook.pytest_runtest_logreport(report=report)
 
 
-def log_warning(item: pytest.Item, warning: WarningMessage) -> None:
-    details = {"when": "runtest", "nodeid": item.nodeid, "location": None}
-    item.ihook.pytest_warning_recorded.call_historic(kwargs={"warning_message": warning, **details})
+def log_warning(config: pytest.Config, nodeid: str, warning: WarningMessage) -> None:
+    details = {"warning_message": warning, "when": "runtest", "nodeid": nodeid, "location": None}
+    config.hook.pytest_warning_recorded.call_historic(kwargs=details)

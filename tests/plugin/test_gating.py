@@ -112,6 +112,32 @@ def test_exiting_with_code_0_does_not_pass_the_run(project):
     assert (run.code, run.verdict) == (1, "not-verified")
 
 
+@pytest.mark.parametrize(
+    ("head", "body", "code"),
+    [
+        ("", "os._exit(0)", 2),
+        ("from os import _exit", "_exit(256)", 2),
+        ("import threading", "threading.Timer(0, os._exit, [0]).start(); time.sleep(30)", 2),
+        ("os._exit(0)", "pass", 2),
+        ("", "os._exit(7)", 7),
+        ("", "os.execlp('true', 'true')", 1),
+        ("", "assert os.waitpid(os.fork() or os._exit(0), 0)[1] == 0", 0),
+    ],
+    ids=["eval", "wraps to 0", "thread", "import", "its own code", "exec", "a child"],
+)
+def test_ending_pytest_s_own_process_does_not_pass_the_run(project, head, body, code):
+    project.eval(body, tasks=1, head=head)
+    run = project.run("--arms a --seeds 2", process=True)
+    assert (run.code, "os._exit ended pytest" in run.output) == (code, code == 2)
+
+
+@pytest.mark.parametrize(("body", "code"), [(BETTER, 0), (WORSE, 1)])
+def test_a_hard_exit_after_the_verdict_keeps_its_code(project, body, code):
+    project.write("conftest.py", "import os\ndef pytest_sessionfinish(): os._exit(0)")
+    project.eval(body)
+    assert project.run(process=True).code == code
+
+
 def test_an_interrupted_run_keeps_its_trials_and_is_not_verified(project):
     project.eval("if n == 4: raise KeyboardInterrupt")
     run = project.run("--arms a,b --gate none")

@@ -23,9 +23,10 @@ def test_unused_it_imports_nothing_heavy_and_writes_and_prints_nothing(project, 
             assert not {"numpy", "msgspec", "yaml", "httpx", "jinja2"} & set(sys.modules)
         """,
     )
-    run = project.run("-q -p no:cacheprovider -p no:asyncio -p no:randomly", process=True)
-    assert run.code == 0
-    assert "convergence" not in run.output
+    options = "-q -p no:cacheprovider -p no:asyncio -p no:randomly -p no:hypothesispytest"
+    run = project.pytester.runpytest_subprocess(*options.split())
+    assert run.ret == 0
+    assert "convergence" not in f"{run.stdout}{run.stderr}"
     assert not project.out.exists()
 
 
@@ -48,6 +49,7 @@ def test_short_forms_work_from_addopts_and_leave_testpaths_alone(project):
     project.write("evals/conftest.py", "def pytest_addoption(parser): parser.addoption('--own')")
     project.eval("pass", tasks=1, name="evals/test_eval.py")
     assert len(project.run("--arms a --own=1").trials) == 2
+    assert project.run("").counts == {"passed": 1}
 
 
 def test_a_conftest_keeps_its_own_seeds_option_and_seed_fixture(project):
@@ -89,6 +91,8 @@ def test_ordinary_tests_get_none_of_the_fixtures(project):
         ("", "--arms a,b --baseline nowhere", "not a saved run"),
         ("", "--arms a,b --baseline=", "is empty"),
         ("", "--resume", "needs --arms"),
+        ("", "--margin 5%", "--margin needs --arms"),
+        ("", "--convergence-gate=no-regression", "--gate needs --arms"),
         ("", "--arms a,b -p xdist.plugin --tx popen --dist each", "every worker"),
         ("arms: {a: }", f"--arms a,b {WAYS['xdist']}", "There is no arm `b`"),
     ],

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from pytest_convergence.plugin.execute.obstacles import hint_option, obstacle
+from pytest_convergence.plugin.execute.obstacles import obstacles_by_task
 from tests.calls.provider import READ, WRITTEN, Provider
 from tests.plugin.project import LOG, is_alive, read_trials, statistics, wait_until
 
@@ -224,8 +224,8 @@ def test_an_eval_that_cannot_overlap_gets_processes_and_the_run_says_so_once(pro
 def test_what_changes_the_whole_process_is_an_obstacle(project, head, fixtures, body, named):
     file = project.eval(body, tasks=1, head=head, fixtures=fixtures)
     items, _ = project.pytester.inline_genitems(file)
-    assert named in obstacle(items[0]) if named else obstacle(items[0]) is None
-    assert hint_option(items, 9) == ("--jobs 9" if named else "--overlap 9")
+    found = list(obstacles_by_task(items).values())
+    assert [named in each for each in found] == [True] if named else not found
 
 
 def test_each_task_keeps_its_own_calls_and_a_retry_does_not_pay_again(project):

@@ -87,16 +87,16 @@ def test_a_full_disk_stops_the_run_with_a_message_and_loses_nothing(project, way
         "conftest.py",
         """
         import os, resource
-        if "FULL" in os.environ:
+        if "PYTEST_FULL" in os.environ:
             resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
         """,
     )
     project.eval("trial.record(output=os.urandom(100 * (n + 1)).hex())")
-    monkeypatch.setenv("FULL", "1")
+    monkeypatch.setenv("PYTEST_FULL", "1")
     full = project.run(f"--arms a,b --gate none {way}", process=True)
     assert (full.code, full.report) == (4, None)
     assert "Cannot write results" in full.output
-    monkeypatch.delenv("FULL")
+    monkeypatch.delenv("PYTEST_FULL")
     run = project.run("--arms a,b --gate none --resume")
     assert (len(run.trials), run.report["trials"]["reused"]) == (48, len(full.trials))
 

@@ -194,6 +194,16 @@ def test_spawned_workers_are_replaced_and_leave_the_reports_to_the_parent(projec
     assert project.log().count("exit") > 1
 
 
+def test_a_spawned_worker_loads_neither_the_statistics_nor_the_reports(project, monkeypatch):
+    monkeypatch.setenv("CONVERGENCE_NO_FORK", "1")
+    project.eval("trial.record(output=' '.join(sys.modules))", tasks=1, head="import sys")
+    (trial,) = project.run("--arms a --seeds 1 --jobs 2").trials
+    ours = ("gate", "stats", "schedule", "readers", "report.formats", "plugin.session")
+    heavy = {"numpy", "jinja2", "filelock", *(f"pytest_convergence.{name}" for name in ours)}
+    assert trial["output_bytes"] == len(trial["output"]) and "pytest" in trial["output"].split()
+    assert heavy.isdisjoint(trial["output"].split()), heavy & set(trial["output"].split())
+
+
 def test_a_worker_that_cannot_start_says_why(project, monkeypatch):
     monkeypatch.setenv("CONVERGENCE_NO_FORK", "1")
     project.write("conftest.py", "import os\nos.mkdir('only-once')")
@@ -253,7 +263,7 @@ def test_workers_that_collect_different_tasks_are_refused(project):
 
 
 def test_a_run_that_mostly_waited_suggests_what_fits_its_evals(project, monkeypatch):
-    monkeypatch.setattr("pytest_convergence.plugin.session.terminal._WAITING_SECONDS", 0.2)
+    monkeypatch.setattr("pytest_convergence.plugin.session.notices._WAITING_SECONDS", 0.2)
     project.eval("time.sleep(0.05)", tasks=1)
     assert "--overlap 6" in project.run().output
     project.eval("time.sleep(0.05)", tasks=1, fixtures="monkeypatch")

@@ -83,11 +83,7 @@ def _refuse_namesakes(templates: Iterable[Template]) -> None:
 
 def _refuse_empty(templates: Iterable[Template]) -> None:
     for template in templates:
-        # pytest fills in this for each parameter of an empty list, and skips the one test it makes.
-        if any(
-            type(value).__name__ == "NotSetType"
-            for value in private.params_of(template.item).values()
-        ):
+        if private.has_empty_parameter(template.item):
             raise InputError(
                 f"{template.item.originalname} in {template.task.module} has no tasks: it is "
                 "parametrized with an empty list. Check where they are read from, or deselect it."

@@ -2,61 +2,67 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pytest
 from msgspec.structs import replace
 
+from pytest_convergence.calls import TrialCalls
+from pytest_convergence.commits import graders
 from pytest_convergence.model.rows import trial_from_row
+from pytest_convergence.model.settings import Settings
 from pytest_convergence.model.trials import CallCounts, Outcome, Task, Trial, TrialKey
 from pytest_convergence.plugin.collect.catalog import Job, blank_row
-from pytest_convergence.plugin.collect.slots import Slot
+from pytest_convergence.plugin.collect.slots import SLOT
 from pytest_convergence.plugin.execute.endings import Ending, decisive
+from pytest_convergence.plugin.execute.faults import is_timeout
 from pytest_convergence.plugin.execute.judging import Judging
 from pytest_convergence.plugin.execute.recorder import ADDED_UP, TrialRecorder
 from pytest_convergence.plugin.execute.timeouts import Limit, TrialTimeout
 from pytest_convergence.text import encodable
 
-if TYPE_CHECKING:
-    from pytest_convergence.calls import TrialCalls
+# The trial that the calling thread or task works for.
+CURRENT: ContextVar[RunningTrial | None] = ContextVar("trial", default=None)
 
 
-@dataclass
 class Attempt:
-    recorder: TrialRecorder
-    judge: Judging
-    limit: Limit
-    endings: list[Ending] = field(default_factory=list)
-    reports: list[pytest.TestReport] = field(default_factory=list)
-    is_calling: bool = False  # a report that is made meanwhile is a subtest's
-    latency_ms: float | None = None  # of the call, without the judge
-    preference: tuple[float, bool] | None = None
+    def __init__(self, recorder: TrialRecorder, judge: Judging, limit: Limit) -> None:
+        self.recorder, self.judge, self.limit = recorder, judge, limit
+        self.endings: list[Ending] = []
+        self.reports: list[pytest.TestReport] = []
+        self.is_calling = False  # a report that is made meanwhile is a subtest's
+        self.latency_ms: float | None = None  # of the call, without the judge
+        self.preference: tuple[float, bool] | None = None
 
     @property
     def ending(self) -> Ending:
         return decisive(self.endings)
 
 
-@dataclass(eq=False)
 class RunningTrial:
-    item: pytest.Function
-    slot: Slot
-    job: Job
-    hidden: bool
-    calls: TrialCalls
-    attempts: list[Attempt] = field(default_factory=list)
+    last: Attempt
     give_up: Callable[[TrialTimeout], None] | None = None  # set where it has a thread of its own
 
-    @property
-    def last(self) -> Attempt:
-        return self.attempts[-1]
+    def __init__(
+        self, item: pytest.Function, job: Job, settings: Settings, calls: TrialCalls
+    ) -> None:
+        self.item, self.slot, self.job, self.calls = item, item.stash[SLOT], job, calls
+        self.hidden = self.slot.template.task.is_hidden(settings.holdout)
+        self._settings = settings
+        self._attempts: list[Attempt] = []
+
+    def new_attempt(self) -> Attempt:
+        key, judge = self.slot.key._replace(arm=self.slot.given_arm), Judging(self._judging)
+        self.last = Attempt(TrialRecorder(key, self._settings, judge), judge, Limit(self.give_up))
+        self._attempts.append(self.last)
+        return self.last
 
     def result(self) -> Trial:
-        *earlier, last = self.attempts
+        *earlier, last = self._attempts
         ending, task, entry = last.ending, self.slot.template.task, self.slot.template.entry
         # To run again because the judge failed is not held against the arm.
         retried = [attempt for attempt in earlier if not attempt.ending.by_judge]
@@ -72,7 +78,7 @@ class RunningTrial:
         else:  # checking a row takes a tenth of an empty trial's time
             trial = replace(_blank(task, ending.outcome), arm=self.slot.arm, seed=self.slot.seed)
         if (latency := row.get("latency_ms", last.latency_ms)) is not None:
-            lost = [each.latency_ms or 0 for each in retried if each.ending.timed_out]
+            lost = [each.latency_ms or 0 for each in retried if is_timeout(each.ending.fault)]
             trial.latency_ms = float(latency + sum(lost))
         trial.message = ending.message and encodable(ending.message)
         trial.retries, trial.transient = len(retried), ending.is_transient
@@ -81,11 +87,16 @@ class RunningTrial:
         self._count_payment(trial)
         return trial
 
+    @contextmanager
+    def _judging(self) -> Iterator[None]:
+        with graders.watching(), self.calls.judging():
+            yield
+
     def _count_payment(self, trial: Trial) -> None:
         """Where no call had a price, the budget counts all that was recorded, the judge's too."""
         counts = trial.call_counts or CallCounts()
-        paid = sum(_recorded("cost_usd", self.attempts))
-        paid += sum(attempt.judge.cost_usd for attempt in self.attempts)
+        paid = sum(_recorded("cost_usd", self._attempts))
+        paid += sum(attempt.judge.cost_usd for attempt in self._attempts)
         if counts.paid_usd is None and paid > (trial.cost_usd or 0):
             trial.call_counts = replace(counts, paid_usd=paid)
 
@@ -97,7 +108,3 @@ def _blank(task: Task, outcome: Outcome) -> Trial:
 
 def _recorded(name: str, attempts: list[Attempt]) -> list[float]:
     return [each.recorder.recorded[name] for each in attempts if name in each.recorder.recorded]
-
-
-# The trial that the calling thread or task works for.
-CURRENT: ContextVar[RunningTrial | None] = ContextVar("trial", default=None)

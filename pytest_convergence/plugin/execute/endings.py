@@ -12,7 +12,7 @@ import pytest
 
 from pytest_convergence.model.trials import Outcome
 from pytest_convergence.plugin import private
-from pytest_convergence.plugin.execute.faults import is_out_of_quota, is_timeout, is_transient
+from pytest_convergence.plugin.execute.faults import is_out_of_quota, is_transient
 from pytest_convergence.plugin.execute.judging import Judging
 from pytest_convergence.plugin.execute.timeouts import TrialTimeout
 from pytest_convergence.text import clip
@@ -34,7 +34,6 @@ class Ending(NamedTuple):
     frames: str = ""  # where it errored, for the terminal
     is_transient: bool = False  # --resume runs it again
     is_skip: bool = False
-    timed_out: bool = False  # the fault was a client's timeout
     by_judge: bool = False
     stops_run: str | None = None  # why no further trial can succeed
 
@@ -90,7 +89,7 @@ def _ending(error: BaseException, when: str, config: pytest.Config) -> Ending:
         return Ending("errored", message, frames=_frames(error))
     if when == "teardown":
         return Ending("void", message)
-    return Ending("void", message, error, is_transient=True, timed_out=is_timeout(error))
+    return Ending("void", message, error, is_transient=True)
 
 
 def _scope_mismatch(text: str) -> str:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -47,6 +47,20 @@ _QUOTA_TEXT = re.compile("insufficient_quota|credit balance is too low")
 _NETWORK_MODULES = ("aiohttp.", "http.client.", "urllib.request.")
 _MAX_CAUSES = 10
 
+# Where clients keep each fact, as a path of attributes and keys. The capitals are botocore's.
+_STATUS = (
+    *("status_code", "response.status_code", "status", "response.status", "code", "response.code"),
+    "response.ResponseMetadata.HTTPStatusCode",
+)
+_CODE = (
+    *("code", "body.code", "body.error.code", "response.Error.Code"),
+    *("type", "body.type", "body.error.type"),
+)
+_HEADERS = (
+    *("response.ResponseMetadata.HTTPHeaders", "response.headers", "headers"),
+    "litellm_response_headers",
+)
+
 
 def is_transient(error: BaseException) -> bool:
     """Whether it is a connection error, a timeout, a 429 or a 5xx, or was raised from one."""
@@ -68,7 +82,7 @@ def is_transient(error: BaseException) -> bool:
     return False
 
 
-def is_timeout(error: BaseException) -> bool:
+def is_timeout(error: BaseException | None) -> bool:
     """Whether a client, or a gateway, gave up waiting for an answer."""
     return any(map(_is_timeout, _causes(error)))
 
@@ -88,8 +102,8 @@ def retry_after(error: BaseException) -> float | None:
     from email.utils import parsedate_to_datetime
 
     for each in _causes(error):
-        headers = _lower_case(_response_part(each, "headers", "HTTPHeaders"))
-        headers |= _lower_case(_attribute(each, "litellm_response_headers"))
+        found = (part for part in _found(each, _HEADERS) if hasattr(part, "items"))
+        headers = {str(name).lower(): str(value) for part in found for name, value in part.items()}
         with suppress(KeyError, ValueError):
             return max(0.0, float(headers["retry-after-ms"]) / 1000)
         with suppress(KeyError, ValueError):
@@ -102,15 +116,14 @@ def retry_after(error: BaseException) -> float | None:
     return None
 
 
-def _causes(error: BaseException) -> Iterator[BaseException]:
-    current: object = error
+def _causes(current: object) -> Iterator[BaseException]:
     for _ in range(_MAX_CAUSES):
         if not isinstance(current, BaseException):
             return
         yield current
         # These two wrap an error without saying `from`, and urllib keeps it as `reason`.
         implied = current.__context__ if _package(current) in ("litellm", "requests") else None
-        current = current.__cause__ or implied or _attribute(current, "reason")
+        current = current.__cause__ or implied or next(_found(current, ["reason"]), None)
 
 
 def _is_timeout(error: BaseException) -> bool:
@@ -140,35 +153,19 @@ def _text(error: BaseException) -> str:
 
 
 def _codes(error: BaseException) -> set[str]:
-    body, response = _attribute(error, "body"), _attribute(error, "response")
-    found = [_attribute(error, "code"), _attribute(error, "type")]
-    for part in (body, _entry(body, "error"), _entry(response, "Error")):
-        found += [_entry(part, name) for name in ("code", "type", "Code")]
-    return {code.lower() for code in found if isinstance(code, str)}
+    return {code.lower() for code in _found(error, _CODE) if isinstance(code, str)}
 
 
 def _status(error: BaseException) -> int | None:
-    found = (_response_part(error, n, "HTTPStatusCode") for n in ("status_code", "status", "code"))
-    return next((code for code in found if isinstance(code, int) and 400 <= code < 600), None)
+    return next((n for n in _found(error, _STATUS) if isinstance(n, int) and 400 <= n < 600), None)
 
 
-def _response_part(error: BaseException, name: str, in_botocore: str) -> Any:
-    response = _attribute(error, "response")
-    if isinstance(response, dict):
-        return _entry(response.get("ResponseMetadata"), in_botocore)
-    return _attribute(error, name) or _attribute(response, name)
-
-
-def _entry(mapping: object, key: str) -> Any:
-    return mapping.get(key) if isinstance(mapping, dict) else None
-
-
-def _attribute(owner: object, name: str) -> Any:
-    with suppress(Exception):  # some clients' properties raise where there was no response
-        return getattr(owner, name, None)
-    return None
-
-
-def _lower_case(headers: Any) -> dict[str, str]:
-    pairs = headers.items() if hasattr(headers, "items") else ()
-    return {str(name).lower(): str(value) for name, value in pairs}
+def _found(error: BaseException, paths: Iterable[str]) -> Iterator[Any]:
+    for path in paths:
+        part: Any = error
+        try:
+            for name in path.split("."):
+                part = part[name] if isinstance(part, dict) else getattr(part, name)
+        except Exception:  # some clients' properties raise where there was no response
+            continue
+        yield part

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterable, Iterator
-from pathlib import Path
-from types import CodeType
+from typing import Any
 
 import pytest
 
@@ -30,17 +29,10 @@ _CALLS = frozenset(
 )
 
 
-def obstacle(item: pytest.Function) -> str | None:
-    """What keeps this eval's trials from overlapping, as a noun phrase."""
-    return next(_obstacles(item), None)
-
-
-def hint_option(items: Iterable[pytest.Item], trials: int) -> str:
-    """The option to suggest to a run that mostly waited."""
-    evals = {item.stash[SLOT].template.item: item for item in items if SLOT in item.stash}
-    if any(isinstance(item, pytest.Function) and obstacle(item) for item in evals.values()):
-        return f"--jobs {min(trials, 16)}"
-    return f"--overlap {min(trials, 32)}"
+def obstacles_by_task(items: Iterable[pytest.Item]) -> dict[str, str]:
+    """What keeps a task's trials from overlapping, as a noun phrase, for each that has any."""
+    evals: dict[str, Any] = {i.stash[SLOT].template.task.name: i for i in items if SLOT in i.stash}
+    return {task: found for task, item in evals.items() if (found := next(_obstacles(item), None))}
 
 
 def _obstacles(item: pytest.Function) -> Iterator[str]:
@@ -48,9 +40,10 @@ def _obstacles(item: pytest.Function) -> Iterator[str]:
         if fixture.scope != "function":
             if "seed" in fixture.argnames:
                 yield f"the fixture `{fixture.argname}`, which outlives a trial and takes `seed`"
-        elif fixture.argname in _FIXTURES and not _is_the_projects(fixture.func):
-            yield f"the fixture `{fixture.argname}`"
-        elif _is_the_projects(fixture.func) and (call := _call_in(fixture.func)):
+        elif _is_installed(fixture.func):  # if autouse, it may patch only under a mark
+            if fixture.argname in _FIXTURES:
+                yield f"the fixture `{fixture.argname}`"
+        elif call := _call_in(fixture.func):
             yield f"`{call}` in the fixture `{fixture.argname}`"
     yield from (f"the mark `{name}`" for name in _MARKS if item.get_closest_marker(name))
     if hasattr(item.function, "patchings"):
@@ -61,18 +54,14 @@ def _obstacles(item: pytest.Function) -> Iterator[str]:
         yield "trio"
 
 
-def _is_the_projects(function: object) -> bool:
-    """A plugin's autouse fixture may hold code that it runs only under a mark."""
-    return not any(
-        "site-packages" in Path(code.co_filename).parts or "dist-packages" in code.co_filename
-        for code in _code_of(function)
-    )
+def _is_installed(function: Any) -> bool:
+    file = getattr(_code_of(function), "co_filename", "")
+    return "site-packages" in file or "dist-packages" in file
 
 
-def _call_in(function: object) -> str | None:
-    return next((n for code in _code_of(function) for n in code.co_names if n in _CALLS), None)
+def _call_in(function: Any) -> str | None:
+    return next((n for n in getattr(_code_of(function), "co_names", ()) if n in _CALLS), None)
 
 
-def _code_of(function: object) -> list[CodeType]:
-    code = getattr(inspect.unwrap(function), "__code__", None) if callable(function) else None
-    return [code] if code else []
+def _code_of(function: Any) -> object:
+    return getattr(inspect.unwrap(function), "__code__", None)

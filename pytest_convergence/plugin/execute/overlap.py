@@ -27,9 +27,11 @@ from pytest_convergence.plugin.collect.catalog import Job
 from pytest_convergence.plugin.collect.slots import SLOT
 from pytest_convergence.plugin.execute.attempts import CURRENT, RunningTrial
 from pytest_convergence.plugin.execute.awaiting import EventLoop
+from pytest_convergence.plugin.execute.endings import ending_of
 from pytest_convergence.plugin.execute.runner import Runner
 from pytest_convergence.plugin.execute.threads import interrupt, spawn, wait_for_any
-from pytest_convergence.plugin.execute.timeouts import GRACE_SECONDS, TrialTimeout
+from pytest_convergence.plugin.execute.timeouts import GRACE_SECONDS, Limit, TrialTimeout
+from pytest_convergence.plugin.redacting import Redactor
 
 # These swap something of the whole process around each test, or give each a loop of its own.
 _PLUGINS = (
@@ -57,7 +59,7 @@ class _Dispatcher:
         self._fixtures = private.SharedFixtures(runner.session, self._set_up_wider)
         self._ready: set[object] = set()  # those of them that are set up
         self._context = self._with_fixtures = contextvars.copy_context()
-        runner.share_process()
+        Redactor.of(self._config).shares_process = True
         warnings.showwarning = self._warn
 
     def serve(self, jobs: Iterable[Job]) -> None:
@@ -115,7 +117,9 @@ class _Dispatcher:
             self._calls.put(partial(self._end, trial))
 
     def _give_up(self, trial: RunningTrial, timeout: TrialTimeout) -> None:
-        self._runner.give_up(trial, timeout)
+        """End the trial of a thread that is stuck."""
+        Redactor.of(self._config).notice_secrets()
+        trial.last.endings.append(ending_of(timeout, "call", self._config, trial.last.judge))
         self._cleaners.append(spawn(self._clean_up, trial))
         self._calls.put(partial(self._end, trial))
 
@@ -128,8 +132,6 @@ class _Dispatcher:
 
     def _end(self, trial: RunningTrial) -> None:
         if self._threads.pop(trial, None):  # one that was given up may still come back
-            item = trial.item
-            item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
             self._runner.end(trial)
             self._done(trial.job)
 
@@ -153,7 +155,7 @@ class _Dispatcher:
     ) -> None:
         token = CURRENT.set(trial)
         try:
-            with self._runner.limited():
+            with self._runner.timeouts.limited(Limit()):
                 set_up()
         except KeyboardInterrupt:
             raise
@@ -171,7 +173,7 @@ class _Dispatcher:
         """A warning that belongs to no trial may quote one that is held out."""
         if (trial := CURRENT.get()) and not trial.hidden:
             warning = warnings.WarningMessage(message, category, filename, lineno)
-            self._calls.put(partial(reports.log_warning, trial.item, warning))
+            self._calls.put(partial(reports.log_warning, self._config, trial.item.nodeid, warning))
 
 
 def _wider_fixtures(item: pytest.Function) -> object:

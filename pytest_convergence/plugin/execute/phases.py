@@ -7,7 +7,7 @@ import inspect
 import time
 from collections import Counter
 from collections.abc import Generator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from typing import Any
 
 import pytest
@@ -21,7 +21,7 @@ from pytest_convergence.plugin.execute.awaiting import EventLoop
 from pytest_convergence.plugin.execute.endings import Ending, ending_of
 from pytest_convergence.plugin.execute.judging import preference
 from pytest_convergence.plugin.execute.retries import Retries
-from pytest_convergence.plugin.execute.timeouts import Limit, Timeouts
+from pytest_convergence.plugin.execute.timeouts import Timeouts
 from pytest_convergence.plugin.redacting import Redactor
 
 _SETUP_TRIES = 3  # of a wider fixture, after which its error stands for every trial
@@ -30,15 +30,11 @@ _SETUP_TRIES = 3  # of a wider fixture, after which its error stands for every t
 class Phases:
     RUNS_IN_WORKERS = True
 
-    def __init__(self, config: pytest.Config, redactor: Redactor, retries: Retries) -> None:
+    def __init__(self, config: pytest.Config, retries: Retries, timeouts: Timeouts) -> None:
         self.running: dict[str, RunningTrial] = {}  # by node id
-        self.timeouts: Timeouts | None = None
-        self._config, self._redactor, self._retries = config, redactor, retries
-        self._debugging = is_debugging(config)
+        self._config, self._retries, self._timeouts = config, retries, timeouts
+        self._redactor, self._debugging = Redactor.of(config), is_debugging(config)
         self._failed_setups: Counter[object] = Counter()
-
-    def limited(self, limit: Limit) -> AbstractContextManager[None]:
-        return self.timeouts.limited(limit) if self.timeouts else nullcontext()
 
     # First, so that no plugin reruns a wrong answer until it is right.
     @pytest.hookimpl(tryfirst=True)
@@ -150,7 +146,7 @@ class Phases:
         def compare() -> BaseException | None:
             failures.clear()
             try:
-                with attempt.judge.block(), self.limited(attempt.limit):
+                with attempt.judge.block(), self._timeouts.limited(attempt.limit):
                     attempt.preference = preference(ask, own, rival)
             except pytest.exit.Exception:
                 raise

@@ -5,8 +5,6 @@ from __future__ import annotations
 import os
 import subprocess
 import sys
-import threading
-import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
@@ -15,8 +13,6 @@ from typing import Any, NamedTuple
 
 import psutil
 import pytest
-
-from pytest_convergence.plugin import private
 
 _VARIABLE = "CONVERGENCE_PROCESS"
 
@@ -27,7 +23,7 @@ class Started(NamedTuple):
     label: str | None
 
 
-def watch(patch: pytest.MonkeyPatch, owner: Callable[[], list[Started] | None]) -> None:
+def watch(config: pytest.Config, owner: Callable[[], list[Started] | None]) -> None:
     """Note each new process in the list that `owner` gives to the thread that starts it."""
     popen, start = subprocess.Popen.__init__, BaseProcess.start
 
@@ -38,7 +34,7 @@ def watch(patch: pytest.MonkeyPatch, owner: Callable[[], list[Started] | None]) 
 
     @wraps(popen)
     def opening(self: subprocess.Popen[Any], *args: Any, **kwargs: Any) -> None:
-        label = uuid.uuid4().hex
+        label = os.urandom(16).hex()
         if owner() is not None:
             given = kwargs.get("env")
             kwargs["env"] = {**(os.environ if given is None else given), _VARIABLE: label}
@@ -50,6 +46,8 @@ def watch(patch: pytest.MonkeyPatch, owner: Callable[[], list[Started] | None]) 
         start(self)
         note(self.pid, None)
 
+    patch = pytest.MonkeyPatch()
+    config.add_cleanup(patch.undo)
     patch.setattr(subprocess.Popen, "__init__", opening)
     patch.setattr(BaseProcess, "start", starting)
 
@@ -75,19 +73,3 @@ def _orphans(started: list[Started]) -> list[psutil.Process]:
                 process = psutil.Process(pid)
                 found += [process] if process.environ().get(_VARIABLE) in labels else []
     return found
-
-
-def exit_despite_threads(status: Callable[[], int], seconds: float) -> None:
-    """Python waits for every thread before it exits, and one of a timed-out trial may never end."""
-    exiting = threading.Event()
-
-    def end() -> None:
-        exiting.wait()
-        threading.Event().wait(seconds)
-        for stream in (sys.stdout, sys.stderr):
-            with suppress(Exception):
-                stream.flush()
-        os._exit(status())
-
-    private.before_threads_are_joined(exiting.set)
-    threading.Thread(target=end, name="exit after a timeout", daemon=True).start()

@@ -2,32 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 import pytest
 
 from pytest_convergence.calls import Watcher
-from pytest_convergence.commits import graders
 from pytest_convergence.model.rows import trial_from_row
 from pytest_convergence.plugin import RECORDER, private, reports
 from pytest_convergence.plugin.collect.catalog import Job, blank_row
 from pytest_convergence.plugin.collect.evals import Evals
 from pytest_convergence.plugin.collect.slots import SLOT
 from pytest_convergence.plugin.configuration import is_debugging
-from pytest_convergence.plugin.execute.attempts import CURRENT, Attempt, RunningTrial
+from pytest_convergence.plugin.execute.attempts import CURRENT, RunningTrial
 from pytest_convergence.plugin.execute.calling import RUNNER
-from pytest_convergence.plugin.execute.endings import ending_of
-from pytest_convergence.plugin.execute.judging import Judging
 from pytest_convergence.plugin.execute.phases import Phases
-from pytest_convergence.plugin.execute.recorder import TrialRecorder
 from pytest_convergence.plugin.execute.retries import Retries
 from pytest_convergence.plugin.execute.timeouts import LIMIT, Limit, Timeouts
 from pytest_convergence.plugin.redacting import Redactor
-
-_JOB = pytest.StashKey[Job]()
 
 
 class _Neighbour(pytest.Item):
@@ -40,33 +33,23 @@ class _Neighbour(pytest.Item):
 class Runner:
     """A trial is begun, attempted and ended. Only the attempts may run on another thread."""
 
-    def __init__(self, session: pytest.Session, evals: Evals) -> None:
-        config, settings = session.config, evals.settings
-        self.session, self._config, self._evals = session, config, evals
+    def __init__(self, session: pytest.Session, evals: Evals, *, in_worker: bool) -> None:
+        config, plugins, settings = session.config, session.config.pluginmanager, evals.settings
+        self.session, self._evals = session, evals
         self._last: pytest.Item | None = None
         self._neighbour: pytest.Item | None = None
         self._retries = Retries(settings.retries)
         self._watcher = Watcher(settings, config.rootpath)
-        self._redactor = Redactor.of(config)
-        self._phases = Phases(config, self._redactor, self._retries)
         config.add_cleanup(self._watcher.close)
-        config.pluginmanager.register(self._phases, RUNNER)
+        self._redactor, debugging = Redactor.of(config), is_debugging(config)
+        self.timeouts = Timeouts(session, None if debugging else settings.timeout, in_worker)
+        self._phases = Phases(config, self._retries, self.timeouts)
+        plugins.register(self._phases, RUNNER)
+        if not debugging and (settings.timeout or hasattr(config.hook, "pytest_timeout_set_timer")):
+            plugins.register(self.timeouts)
         # A diff of two long texts takes seconds, and only a debugger would show it.
-        unwanted = [] if is_debugging(config) else [config.pluginmanager.get_plugin("assertion")]
-        self._protocol = config.pluginmanager.subset_hook_caller(
-            "pytest_runtest_protocol", filter(None, unwanted)
-        )
-
-    def limit_time(self, *, expendable: bool) -> None:
-        seconds = self._evals.settings.timeout
-        wanted = seconds or hasattr(self._config.hook, "pytest_timeout_set_timer")
-        if wanted and not is_debugging(self._config) and not self._phases.timeouts:
-            self._phases.timeouts = Timeouts(self.session, seconds, expendable=expendable)
-            self._config.pluginmanager.register(self._phases.timeouts)
-
-    def limited(self) -> AbstractContextManager[None]:
-        """The timeout, for work on wider fixtures that is part of no trial."""
-        return self._phases.limited(Limit())
+        unwanted = [] if debugging else filter(None, [plugins.get_plugin("assertion")])
+        self._protocol = plugins.subset_hook_caller("pytest_runtest_protocol", unwanted)
 
     def warm_up(self) -> None:
         """Do once, before forking, what would cost each worker's first trial time and memory."""
@@ -83,41 +66,28 @@ class Runner:
             item.own_markers = list(collected.own_markers)
         return item
 
-    def prepare(self, job: Job) -> pytest.Item:
-        """The job's item, with whatever the last item set up and this one does not share undone."""
-        item: pytest.Item = self.item_for(job)
-        item.stash[_JOB] = job
-        first = self._last and SLOT not in self._last.stash and SLOT in item.stash
-        if first and self._evals.has_wide_fixtures:
+    def run(self, job: Job) -> None:
+        """Run a trial or an ordinary test on this thread, and log it."""
+        item, last = self.item_for(job), self._last
+        if last and job.key and SLOT not in last.stash and self._evals.has_wide_fixtures:
             # An ordinary test may have set them up, from an `arm` or `seed` of the user's own.
             self.tear_down()
-        elif self._last and self._last.parent is not item.parent:
+        elif last and last.parent is not item.parent:
             self.tear_down(item)
-        return item
-
-    def run(self, item: Any) -> None:
-        """Run a prepared item on this thread."""
-        if SLOT not in item.stash:
-            self._stand_beside(item)
+        if not job.key:
             self._last = item
-            self._config.hook.pytest_runtest_protocol(item=item, nextitem=self._neighbour)
+            item.config.hook.pytest_runtest_protocol(item=item, nextitem=self._stand_beside(item))
             return
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
-        trial = self.begin(item, item.stash[_JOB])
-        del item.stash[_JOB]
+        trial = self.begin(item, job)
         self.attempt(trial)
         self.end(trial)
-
-    def share_process(self) -> None:
-        """From now on, attempts run on several threads at once."""
-        self._redactor.shares_process = True
 
     def begin(self, item: pytest.Function, job: Job) -> RunningTrial:
         self._stand_beside(item)
         self._last, slot = item, item.stash[SLOT]
-        hidden = slot.template.task.is_hidden(self._evals.settings.holdout)
         calls = self._watcher.trial(slot.key, fresh_seed=job.fresh_seed is not None)
-        return RunningTrial(item, slot, job, hidden, calls)
+        return RunningTrial(item, job, self._evals.settings, calls)
 
     def attempt(self, trial: RunningTrial) -> None:
         """Run the trial, and again for as long as a passing fault ends it."""
@@ -125,44 +95,37 @@ class Runner:
 
     def end(self, trial: RunningTrial) -> None:
         """Put the finished trial on one report of its last attempt, and let the others pass."""
-        ending = trial.last.ending
-        logged = trial.last.reports or reports.made_up(trial.item.nodeid, trial.item.location)
+        item, ending, redactor = trial.item, trial.last.ending, self._redactor
+        logged = trial.last.reports or reports.made_up(item.nodeid, item.location)
         deciding = logged[-2]
         for report in logged:
             reports.set_status(report, "passed")
             report.keywords = deciding.keywords  # pytest keeps every report, so one copy is enough
-        self._redactor.reports(logged, hidden=trial.hidden)
-        frames = "" if trial.hidden or not ending.frames else self._redactor.text(ending.frames)
-        ended = reports.Ended(self._redactor.trial(trial.result()), frames)
+        redactor.reports(logged, hidden=trial.hidden)
+        frames = "" if trial.hidden or not ending.frames else redactor.text(ending.frames)
+        ended = reports.Ended(redactor.trial(trial.result()), frames)
         reports.carry(deciding, ended, hidden=trial.hidden)
-        reports.log_all(trial.item.ihook, logged)
+        reports.log_test(item.ihook, logged, started=True)
         if ending.stops_run:
             self.session.shouldstop = ending.stops_run
 
-    def give_up(self, trial: RunningTrial, timeout: BaseException) -> None:
-        """End the attempt of a trial whose thread is stuck."""
-        self._redactor.notice_secrets()
-        trial.last.endings.append(ending_of(timeout, "call", self._config, trial.last.judge))
-
     def tear_down(self, nextitem: pytest.Item | None = None) -> None:
         """Finish the wider fixtures. An error there belongs to no trial, and fails as usual."""
-        if self._last and (failure := private.tear_down(self._last, nextitem, self.limited())):
+        if not (last := self._last):
+            return
+        within = self.timeouts.limited(Limit()) if SLOT in last.stash else nullcontext()
+        if failure := private.tear_down(last, nextitem, within):
             text = self._redactor.text(str(failure.getrepr(style="short")))
-            report = reports.new_report(self._last.nodeid, "teardown", text, self._last.location)
-            self._config.hook.pytest_runtest_logreport(report=report)
+            reports.log_failed_teardown(last, text)
 
-    def _stand_beside(self, item: pytest.Item) -> None:
+    def _stand_beside(self, item: pytest.Item) -> pytest.Item:
         if not self._neighbour or self._neighbour.parent is not item.parent:
             assert item.parent
             self._neighbour = _Neighbour.from_parent(item.parent, name="next")
+        return self._neighbour
 
     def _attempt_once(self, trial: RunningTrial) -> BaseException | None:
-        item, slot = trial.item, trial.slot
-        key, judge = slot.key._replace(arm=slot.given_arm), Judging(partial(_watched, trial))
-        attempt = Attempt(
-            TrialRecorder(key, self._evals.settings, judge), judge, Limit(trial.give_up)
-        )
-        trial.attempts.append(attempt)
+        item, attempt = trial.item, trial.new_attempt()
         item.stash[RECORDER], item.stash[LIMIT] = attempt.recorder, attempt.limit
         self._phases.running[item.nodeid] = trial
         token = CURRENT.set(trial)
@@ -173,10 +136,3 @@ class Runner:
             CURRENT.reset(token)
             del self._phases.running[item.nodeid], item.stash[RECORDER], item.stash[LIMIT]
         return attempt.ending.fault
-
-
-@contextmanager
-def _watched(trial: RunningTrial) -> Iterator[None]:
-    """Around a judge's work."""
-    with graders.watching(), trial.calls.judging():
-        yield

@@ -1,12 +1,15 @@
-"""Threads that can be interrupted while they wait."""
+"""Threads that can be interrupted while they wait, and that keep no process from ending."""
 
 from __future__ import annotations
 
 import contextvars
+import os
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any
+from contextlib import suppress
+from typing import Any, NoReturn
 
 from pytest_convergence.plugin import private
 
@@ -38,3 +41,25 @@ def interrupt(thread: int, error: type[BaseException]) -> None:
     private.raise_in_thread(thread, error)
     if waker := _wakers.get(thread):
         waker.set()
+
+
+def exit_despite_threads(status: int, seconds: float) -> None:
+    """Python waits for every thread before it exits, and one of a timed-out trial may never end."""
+    exiting = threading.Event()
+
+    def end() -> None:
+        exiting.wait()
+        threading.Event().wait(seconds)
+        others = set(threading.enumerate()) - {threading.main_thread()}
+        if not all(thread.daemon for thread in others):
+            flush_and_exit(status)
+
+    private.before_threads_are_joined(exiting.set)
+    spawn(end)
+
+
+def flush_and_exit(status: int) -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(Exception):
+            stream.flush()
+    os._exit(status)

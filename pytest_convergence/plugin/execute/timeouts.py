@@ -9,14 +9,13 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import pytest
 
-from pytest_convergence.plugin.execute.threads import interrupt
+from pytest_convergence.plugin.execute.threads import exit_despite_threads, interrupt, spawn
 from pytest_convergence.text import number
 
 if TYPE_CHECKING:
@@ -31,14 +30,14 @@ class TrialTimeout(pytest.fail.Exception):  # type: ignore[misc,name-defined]
     """Not an `Exception`, so that an eval's own error handling does not swallow it."""
 
 
-@dataclass
 class Limit:
     """What a timeout needs to know of one attempt."""
 
-    # Called, from another thread, where the attempt's own thread cannot be interrupted.
-    give_up: Callable[[TrialTimeout], None] | None = None
-    processes: list[Started] = field(default_factory=list)
-    marked: tuple[float, float] | None = None  # by pytest-timeout: the deadline, and its seconds
+    def __init__(self, give_up: Callable[[TrialTimeout], None] | None = None) -> None:
+        # Called, from another thread, where the attempt's own thread cannot be interrupted.
+        self.give_up = give_up
+        self.processes: list[Started] = []
+        self.marked: tuple[float, float] | None = None  # pytest-timeout's deadline, and its seconds
 
 
 LIMIT = pytest.StashKey[Limit]()
@@ -56,12 +55,11 @@ def can_interrupt() -> bool:
 class Timeouts:
     """Gives each phase of a trial the limit, so that loading a model does not use up the call's."""
 
-    def __init__(self, session: pytest.Session, seconds: float | None, *, expendable: bool) -> None:
+    def __init__(self, session: pytest.Session, seconds: float | None, in_worker: bool) -> None:
         self._session, self._seconds = session, seconds
-        self._expendable = expendable  # a worker, which can be replaced
-        self._patch: pytest.MonkeyPatch | None = None
+        self._in_worker = in_worker  # which can be ended and replaced
         self._on_main_thread: Limit | None = None
-        self._first = threading.Lock()
+        self._first, self._is_watching = threading.Lock(), False
         self._has_expired = False
 
     @pytest.hookimpl(wrapper=True, trylast=True)
@@ -79,7 +77,7 @@ class Timeouts:
         if LIMIT not in item.stash:
             return None
         limit = item.stash[LIMIT]
-        if settings.method == "thread" and not self._expendable and not limit.give_up:
+        if settings.method == "thread" and not self._in_worker and not limit.give_up:
             return None  # only ending the whole run stops what the user expects to be stuck
         if settings.disable_debugger_detection or not sys.modules["pytest_timeout"].is_debugging():
             limit.marked = time.monotonic() + settings.timeout, settings.timeout
@@ -115,17 +113,33 @@ class Timeouts:
         if not allowed:
             yield
             return
+        from pytest_convergence.plugin.execute import processes
+
+        with self._first:
+            if not self._is_watching:
+                processes.watch(self._session.config, self._processes)
+                self._is_watching = True
         seconds, stated = min(allowed)
         expired = False
 
         def expire() -> TrialTimeout:
             nonlocal expired
-            expired, limit.marked = True, None
-            self._clean_up(limit)
+            expired, limit.marked, self._has_expired = True, None, True
+            processes.kill(limit.processes)
             return TrialTimeout(timeout_message(stated))
 
         try:
-            with self._owning(limit), self._alarm(seconds, expire, limit):
+            with ExitStack() as armed:
+                armed.callback(_CURRENT.reset, _CURRENT.set(limit))
+                if limit.give_up:
+                    armed.enter_context(_interrupt_thread_after(seconds, expire, limit.give_up))
+                else:
+                    self._on_main_thread = limit
+                    armed.callback(setattr, self, "_on_main_thread", None)
+                    if self._in_worker:
+                        armed.enter_context(_exit_after(seconds + GRACE_SECONDS))
+                    if can_interrupt():
+                        armed.enter_context(_signal_after(seconds, expire))
                 yield
         except (KeyboardInterrupt, pytest.exit.Exception):
             raise
@@ -136,52 +150,14 @@ class Timeouts:
         if expired:
             raise expire()
 
-    def _alarm(
-        self, seconds: float, expire: Callable[[], TrialTimeout], limit: Limit
-    ) -> AbstractContextManager[object]:
-        if limit.give_up:
-            return _interrupt_thread_after(seconds, expire, limit.give_up)
-        alarms = ExitStack()
-        if self._expendable:
-            alarms.enter_context(_exit_after(seconds + GRACE_SECONDS))
-        if can_interrupt():
-            alarms.enter_context(_signal_after(seconds, expire))
-        return alarms
-
-    @contextmanager
-    def _owning(self, limit: Limit) -> Iterator[None]:
-        """Let the processes that are started meanwhile be those of `limit`."""
-        from pytest_convergence.plugin.execute.processes import watch
-
-        with self._first:
-            if not self._patch:
-                self._patch = pytest.MonkeyPatch()
-                self._session.config.add_cleanup(self._patch.undo)
-                watch(self._patch, self._processes)
-        token = _CURRENT.set(limit)
-        if not limit.give_up:
-            self._on_main_thread = limit
-        try:
-            yield
-        finally:
-            _CURRENT.reset(token)
-            if not limit.give_up:
-                self._on_main_thread = None
+    def pytest_unconfigure(self) -> None:
+        if self._has_expired:
+            exit_despite_threads(int(self._session.exitstatus), GRACE_SECONDS)
 
     def _processes(self) -> list[Started] | None:
         # A thread that the trial started does not inherit its context.
         limit = _CURRENT.get(self._on_main_thread)
         return limit.processes if limit else None
-
-    def _clean_up(self, limit: Limit) -> None:
-        from pytest_convergence.plugin.execute.processes import exit_despite_threads, kill
-
-        kill(limit.processes)
-        if not self._has_expired:
-            self._has_expired, session = True, self._session
-            session.config.add_cleanup(
-                lambda: exit_despite_threads(lambda: int(session.exitstatus), GRACE_SECONDS)
-            )
 
 
 @contextmanager
@@ -226,7 +202,7 @@ def _interrupt_thread_after(
         if not over.wait(GRACE_SECONDS):
             give_up(timeout)
 
-    threading.Thread(target=watch, name="timeout", daemon=True).start()
+    spawn(watch)
     try:
         yield
     finally:

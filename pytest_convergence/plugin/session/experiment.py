@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import os
 from collections.abc import Generator
 from tempfile import TemporaryDirectory
@@ -16,12 +15,15 @@ from pytest_convergence.model.run import Against, Failure
 from pytest_convergence.plugin import private, reports
 from pytest_convergence.plugin.collect.catalog import Catalog
 from pytest_convergence.plugin.collect.evals import Evals
-from pytest_convergence.plugin.configuration import as_usage_error
+from pytest_convergence.plugin.configuration import as_usage_error, is_debugging
 from pytest_convergence.plugin.coordinator import Coordinator
+from pytest_convergence.plugin.execute.timeouts import can_interrupt
 from pytest_convergence.plugin.launch import Launch
+from pytest_convergence.plugin.session.exits import guard_exit_code
 from pytest_convergence.plugin.session.notices import BudgetWatch, announce
+from pytest_convergence.plugin.session.serial import SerialRun
 from pytest_convergence.plugin.session.terminal import Progress, Terminal
-from pytest_convergence.plugin.session.verdict import Verdict, give_verdict
+from pytest_convergence.plugin.session.verdict import give_verdict
 from pytest_convergence.redaction.secrets import Secrets
 from pytest_convergence.text import clip, counted, encodable, one_line
 
@@ -37,16 +39,14 @@ class Experiment:
         self.terminal = Terminal(self.config)
         self.coordinator: Coordinator | None = None
         self.hint: str | None = None
+        self._summary: list[str] = []  # empty until there is a verdict
         self._found_no_eval = False
-        self._budget: BudgetWatch | None = None
-        self._collection_errors = 0
-        self._errors: dict[str, tuple[str, str, str]] = {}
-        self._progress: Progress | None = None
-        self._verdict: Verdict | None = None
-        self._ordinary = 0
+        self._budget = BudgetWatch(self.terminal)
+        self._progress = Progress(self.config)
+        self._collection_errors = self._ordinary = 0
+        self._errors: dict[str, tuple[str, str]] = {}  # by its frames: a trial's id and message
         self._selection_problem = _chosen_by_failures(self.config)
-        # Undoes a local run's freeze. Added early, it comes after pytest's last collections.
-        self.config.add_cleanup(gc.unfreeze)
+        guard_exit_code(self.config, self._earned_exit_code)
         variables = {
             "CONVERGENCE_RUN": os.urandom(8).hex(),
             "CONVERGENCE_OUT": str(self.config.rootpath / evals.settings.out),
@@ -70,14 +70,9 @@ class Experiment:
         with as_usage_error(), Launch.of(self.config).opening_own_files():
             coordinator = self.coordinator = Coordinator(self.evals, catalog, against)
             announce(coordinator, self.terminal)
-        if self.evals.settings.budget is not None:
-            self._budget = BudgetWatch(self.terminal)
         if self._selection_problem:
             self.terminal.warn(f"No verdict will be given, because {self._selection_problem}.")
-        if self.terminal.is_live():
-            width = self.config.get_terminal_writer().fullwidth
-            self._progress = Progress(coordinator, width)
-            self.config.pluginmanager.register(self._progress)
+        self._progress.start(coordinator)
         self._ordinary = catalog.slots.count(None)
         self.count_tests()
         return coordinator
@@ -93,15 +88,30 @@ class Experiment:
             trials = coordinator.ended + coordinator.planner.remaining
             self.session.testscollected = self._ordinary + trials
 
+    @pytest.hookimpl(trylast=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
-        self.session = session
+        """Choose where the trials run."""
+        self.session, config, settings = session, self.config, self.evals.settings
+        # Without an alarm, as on Windows, only a worker can be stopped.
+        must_stop = settings.timeout and not can_interrupt()
+        wants_workers = must_stop or max(settings.jobs, settings.overlap) > 1
+        if config.pluginmanager.has_plugin("dsession"):
+            if settings.overlap > 1:
+                self.terminal.warn("Under -n the trials do not overlap. Drop -n to let them.")
+        elif config.option.convergence_against or (wants_workers and not is_debugging(config)):
+            from pytest_convergence.plugin.session.parallel import ParallelRun
+
+            with as_usage_error():
+                config.pluginmanager.register(ParallelRun(self))
+        else:
+            config.pluginmanager.register(SerialRun(self))
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         self._collection_errors += report.failed
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
     def pytest_xdist_setupnodes(self) -> None:
-        from pytest_convergence.plugin.workers.xdist_scheduler import Scheduler
+        from pytest_convergence.plugin.workers.xdist import Scheduler
 
         self.config.pluginmanager.register(Scheduler(self))
 
@@ -111,7 +121,7 @@ class Experiment:
         try:
             done = yield
         except pytest.UsageError:
-            self._stop_progress()
+            self._progress.stop()
             raise
         except BaseException as error:
             self._finish(_cut_by(error))
@@ -132,11 +142,10 @@ class Experiment:
         with as_usage_error():
             self.coordinator.finish(trial)
         self.count_tests()
-        if self._budget:
+        if self.evals.settings.budget is not None:
             self._budget.note(trial)
         if ended.frames and len(self._errors) < _MAX_ERRORS_SHOWN:
-            error = report.nodeid, ended.frames, trial.message or ""
-            self._errors.setdefault(ended.frames, error)
+            self._errors.setdefault(ended.frames, (report.nodeid, trial.message or ""))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self, report: pytest.TestReport) -> Any:
@@ -145,12 +154,11 @@ class Experiment:
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if self._errors:
             terminalreporter.section("where trials errored", red=True)
-            self.terminal.show_errors(self._errors.values())
-        if self._verdict:
+            for frames, (nodeid, message) in self._errors.items():
+                self.terminal.show_error(nodeid, frames, message)
+        if self._summary:
             terminalreporter.section("convergence")
-            color = self.config.get_terminal_writer().hasmarkup
-            self.terminal.write(self._verdict.lines(color=color))
-            self.terminal.write(filter(None, [self.hint]))
+            self.terminal.write([*self._summary, *filter(None, [self.hint])])
         elif self._found_no_eval:
             self.terminal.warn(
                 "--arms found no eval. Mark a test with @pytest.mark.convergence, and check that "
@@ -161,27 +169,24 @@ class Experiment:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         # `pytest.exit(returncode=0)` in an eval would otherwise pass a run that it cut short.
         if session.exitstatus == pytest.ExitCode.OK:
-            if self._verdict and self._verdict.blocks:
-                session.exitstatus = pytest.ExitCode.TESTS_FAILED
-            elif not self._verdict:
-                session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
+            code = self._earned_exit_code()
+            session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED if code is None else code
+
+    def _earned_exit_code(self) -> pytest.ExitCode | None:
+        if not self._summary:
+            return None
+        return pytest.ExitCode.TESTS_FAILED if self.session.testsfailed else pytest.ExitCode.OK
 
     def _finish(self, cut: str | None) -> None:
-        self._stop_progress()
+        self._progress.stop()
         if not self.coordinator:
             return
         if self._collection_errors:
             cut = cut or "some tests could not be collected"
         with as_usage_error():
             self.coordinator.close(cut or self._selection_problem)
-            verdict = self._verdict = give_verdict(self.coordinator.folder, self.config)
-        self.session.testscollected += len(verdict.gates)
-        reports.log_gates(self.config, verdict.gates, shadow=verdict.shadow)
-
-    def _stop_progress(self) -> None:
-        if self._progress:
-            self._progress.erase()
-            self.config.pluginmanager.unregister(self._progress)
+            folder, color = self.coordinator.folder, self.terminal.has_color
+            self._summary = give_verdict(folder, self.session, color=color)
 
 
 def _failure(report: pytest.TestReport) -> Failure:

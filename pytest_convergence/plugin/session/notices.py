@@ -1,14 +1,24 @@
-"""What a run says while it can still save the user's money."""
+"""What a run says while it can still save the user's money or time."""
 
 from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
 
 from pytest_convergence.assessment import plan_warnings
 from pytest_convergence.model.trials import Trial
 from pytest_convergence.plugin.coordinator import Coordinator
+from pytest_convergence.plugin.execute.obstacles import obstacles_by_task
 from pytest_convergence.plugin.session.terminal import Terminal
-from pytest_convergence.text import counted, dollars, listed
+from pytest_convergence.text import counted, dollars, duration, listed, percent
 
 _FIRST_TRIALS = 4
+_WAITING_SHARE, _WAITING_SECONDS = 0.75, 2.0
 
 
 def announce(coordinator: Coordinator, terminal: Terminal) -> None:
@@ -67,3 +77,38 @@ class BudgetWatch:
             f"The first {_FIRST_TRIALS} trials showed no cost, so --budget will not stop this "
             "run. No model call was seen: record the cost with `trial.record(cost_usd=...)`."
         )
+
+
+class Stopwatch:
+    """Tells a run that waited from one that computed."""
+
+    def __init__(self) -> None:
+        self._started, self._busy = time.monotonic(), _busy_seconds()
+
+    def waiting_hint(
+        self, items: Iterable[pytest.Item], trials: int, workers: Iterable[int] = ()
+    ) -> str | None:
+        wall = time.monotonic() - self._started
+        if trials < 2 or wall < _WAITING_SECONDS:
+            return None
+        waited = wall + self._busy - _busy_seconds() - sum(map(_busy_seconds, workers))
+        if waited < max(_WAITING_SECONDS, _WAITING_SHARE * wall):
+            return None
+        option, most = ("--jobs", 16) if obstacles_by_task(items) else ("--overlap", 32)
+        return (
+            f"The trials spent {percent(round(waited / wall, 2))} of their {duration(wall)} "
+            f"waiting. {option} {min(trials, most)} runs that many at once."
+        )
+
+
+def _busy_seconds(worker: int | None = None) -> float:
+    """The time spent on a processor or, where Linux tells it, in the queue for one."""
+    seconds = 0.0 if worker else sum(os.times()[:4])
+    if worker:
+        import psutil  # which a run without workers need not load
+
+        with suppress(psutil.Error):
+            seconds = sum(psutil.Process(worker).cpu_times()[:4])
+    with suppress(OSError, IndexError, ValueError):
+        seconds += int(Path(f"/proc/{worker or 'self'}/schedstat").read_text().split()[1]) / 1e9
+    return seconds

@@ -4,101 +4,113 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-import pytest
-
 from pytest_convergence.plugin.collect.catalog import Catalog, Job
-from pytest_convergence.plugin.collect.evals import Evals
-from pytest_convergence.plugin.collect.slots import SLOT
 from pytest_convergence.plugin.coordinator import Coordinator
-from pytest_convergence.plugin.execute.obstacles import obstacle
+from pytest_convergence.plugin.execute.obstacles import obstacles_by_task
 from pytest_convergence.plugin.execute.runner import Runner
-from pytest_convergence.plugin.session.terminal import Stopwatch, Terminal
-from pytest_convergence.plugin.workers.forking import forking_is_on, why_not_fork
+from pytest_convergence.plugin.session.notices import Stopwatch
+from pytest_convergence.plugin.session.serial import SerialRun
+from pytest_convergence.plugin.workers.forking import Forker, forking_is_on, why_not_fork
 from pytest_convergence.plugin.workers.pool import Group, Pool
-from pytest_convergence.plugin.workers.processes import Keeper
+from pytest_convergence.plugin.workers.processes import Keeper, Process
 from pytest_convergence.plugin.workers.server import Server
-from pytest_convergence.plugin.workers.starting import Command, Forker, Spawner
+from pytest_convergence.plugin.workers.starting import Command, Spawner, forked
 from pytest_convergence.text import counted
 
 if TYPE_CHECKING:
     from pytest_convergence.plugin.against.control import Control
+    from pytest_convergence.plugin.session.experiment import Experiment
 
 _NEEDED_AT_THE_END = ("conclude", "report.formats", "report.html.page", "report.terminal")
 _MOST_FORKED, _MOST_SPAWNED = 64, 8  # workers that --overlap starts unasked
 
 
-class Parallel:
-    def __init__(self, session: pytest.Session, evals: Evals, terminal: Terminal) -> None:
-        self._session, self._evals, self._terminal = session, evals, terminal
-        config, settings = session.config, evals.settings
-        self._keeper = Keeper()
-        self._spawner = Spawner(config, Command.of(config), self._keeper)
-        self.control: Control | None = None
-        config.add_cleanup(self.close)
+class ParallelRun(SerialRun):
+    """Made before collection, so that workers which take long to start do so meanwhile."""
+
+    has_workers = True
+
+    def __init__(self, experiment: Experiment) -> None:
+        super().__init__(experiment)
+        config, settings = self.evals.config, self.evals.settings
+        self._keeper, self._spawner = Keeper.of(config), Spawner(config, Command.of(config))
+        self._control: Control | None = None
+        config.add_cleanup(self._close)
         if config.option.convergence_against is not None:
             from pytest_convergence.plugin.against.control import Control
 
-            self.control = Control(evals, self._keeper, terminal.tell)
+            self._control = Control(self.evals, self._keeper, self.terminal.tell)
         if not forking_is_on():
-            arms = len(evals.arms) - bool(self.control or config.option.convergence_baseline)
+            arms = len(self.evals.arms) - bool(self._control or config.option.convergence_baseline)
             needed = max(arms, 1) if settings.overlap > 1 else settings.jobs
             self._spawner.start_early(min(needed, os.cpu_count() or 1))
 
-    def run(
-        self, coordinator: Coordinator, catalog: Catalog, runner: Runner, check: Callable[[], None]
-    ) -> str | None:
-        """Run the plan, and return any hint on speed. `check` raises if the run is to stop."""
-        settings, arms = self._evals.settings, self._evals.arms
-        size = settings.jobs
-        if size == 1:  # for the trials that cannot overlap
-            size = min(settings.overlap, _MOST_FORKED if forking_is_on() else _MOST_SPAWNED)
-        apart = dict.fromkeys(arms, Group(self._starter(catalog, runner), size))
-        if self.control:
-            apart[arms[0]] = Group(self.control.spawner, size)
-        together = {a: Group(g.starter, 1, settings.overlap, apart=g) for a, g in apart.items()}
-        overlapping = self._overlapping_tasks() if settings.overlap > 1 else set()
+    def run(self, catalog: Catalog) -> None:
+        try:
+            if not (self._control and catalog.tasks):
+                super().run(catalog)
+                return
+            catalog, against = self._control.settle(catalog)
+            coordinator = self.experiment.begin(catalog, against)
+            assert coordinator
+            self._control.attach(coordinator)
+            self.run_items(catalog, coordinator)
+            self._control.conclude(coordinator)
+        finally:
+            self._close()
 
-        def group_for(job: Job) -> Group:
-            task, arm, _ = job.collected
-            return (together if task in overlapping else apart)[arm]
-
-        limit = max(settings.jobs, settings.overlap)
-        stopwatch = Stopwatch()
-        with Pool(self._session, coordinator, group_for, limit) as pool:
-            pool.start()
+    def run_trials(self, catalog: Catalog, coordinator: Coordinator, runner: Runner) -> None:
+        runner.tear_down()
+        self.terminal.mix_files()
+        limit = max(self.evals.settings.jobs, self.evals.settings.overlap)
+        group_for, stopwatch = self._groups(self._starter(catalog, runner)), Stopwatch()
+        with Pool(self.session, coordinator, group_for, limit) as pool:
+            pool.fill()
             for name in _NEEDED_AT_THE_END:  # while there is nothing to do but wait
                 import_module(f"pytest_convergence.{name}")
-            while pool.step():
-                check()
-            hint = stopwatch.waiting_hint(self._session.items, coordinator.ended, pool.pids)
-        check()
-        return hint if limit == 1 else None
+            while pool.fill():
+                pool.receive()
+                self.raise_if_stopped()
+            if limit == 1:
+                pids = [worker.process.pid for worker in pool.workers]
+                hint = stopwatch.waiting_hint(self.session.items, coordinator.ended, pids)
+                self.experiment.hint = hint
 
-    def close(self) -> None:
-        self._spawner.close()
-        if self.control:
-            self.control.close()
-        self._keeper.close()
+    def _starter(self, catalog: Catalog, runner: Runner) -> Callable[[], Process]:
+        config = self.evals.config
+        if not (unsafe := why_not_fork(config)):
+            return partial(forked, Forker(config, Server(runner, catalog).serve), self._keeper)
+        if forking_is_on():
+            self.terminal.tell(f"Each worker starts as a new pytest, because {unsafe}.")
+        self._spawner.expect(catalog)
+        return self._spawner.start
 
-    def _overlapping_tasks(self) -> set[str]:
-        slotted = (item for item in self._session.items if isinstance(item, pytest.Function))
-        items = {item.stash[SLOT].key.task: item for item in slotted if SLOT in item.stash}
-        obstacles = {task: found for task, item in items.items() if (found := obstacle(item))}
-        if obstacles:
-            self._terminal.tell(
-                f"{counted(len(obstacles), 'task')} cannot overlap because of "
-                f"{' and '.join(list(dict.fromkeys(obstacles.values()))[:3])}, so each such trial "
+    def _groups(self, start: Callable[[], Process]) -> Callable[[Job], Group]:
+        """A trial shares its arm's one process where it can, and else has one to itself."""
+        settings, arms = self.evals.settings, self.evals.arms
+        size = settings.jobs
+        if size == 1:
+            size = min(settings.overlap, _MOST_FORKED if forking_is_on() else _MOST_SPAWNED)
+        apart = dict.fromkeys(arms, Group(start, size))
+        if self._control:
+            apart[arms[0]] = Group(self._control.spawner.start, size)
+        if settings.overlap == 1:
+            return lambda job: apart[job.collected.arm]
+        if unfit := obstacles_by_task(self.session.items):
+            self.terminal.tell(
+                f"{counted(len(unfit), 'task')} cannot overlap because of "
+                f"{' and '.join(list(dict.fromkeys(unfit.values()))[:3])}, so each such trial "
                 "has a process to itself, as under --jobs."
             )
-        return items.keys() - obstacles.keys()
+        together = {arm: Group(g.start, 1, settings.overlap, apart=g) for arm, g in apart.items()}
+        return lambda job: (apart if job.collected.task in unfit else together)[job.collected.arm]
 
-    def _starter(self, catalog: Catalog, runner: Runner) -> Forker | Spawner:
-        if not (unsafe := why_not_fork(self._session.config)):
-            return Forker(Server(self._session, runner, catalog), self._keeper)
-        if forking_is_on():
-            self._terminal.tell(f"Each worker starts as a new pytest, because {unsafe}.")
-        self._spawner.expect(catalog)
-        return self._spawner
+    def _close(self) -> None:
+        self._spawner.close()
+        if self._control:
+            self._control.close()
+        self._keeper.close()

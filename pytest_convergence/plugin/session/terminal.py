@@ -1,4 +1,4 @@
-"""What the plugin itself writes to the terminal: notices, live progress and the summary."""
+"""What the plugin itself writes to the terminal: its sentences, and the live progress."""
 
 from __future__ import annotations
 
@@ -6,21 +6,16 @@ import os
 import sys
 import time
 from collections.abc import Generator, Iterable
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
-import psutil
 import pytest
 
 from pytest_convergence.plugin.configuration import is_debugging
 from pytest_convergence.plugin.coordinator import Coordinator
-from pytest_convergence.plugin.execute.obstacles import hint_option
 from pytest_convergence.report.escape import terminal_line, terminal_text
-from pytest_convergence.text import dollars, duration, percent
+from pytest_convergence.text import dollars, duration
 
-_WAITING_SHARE = 0.75
-_WAITING_SECONDS = 2.0
+_ERASE_BELOW = "\x1b[J"
 
 
 class Terminal:
@@ -31,6 +26,10 @@ class Terminal:
     def reporter(self) -> Any:
         """pytest's terminal reporter, or None where it is switched off."""
         return self._config.pluginmanager.get_plugin("terminalreporter")
+
+    @property
+    def has_color(self) -> bool:
+        return bool(self.reporter) and self._config.get_terminal_writer().hasmarkup
 
     def write(self, lines: Iterable[str], **markup: bool) -> None:
         """Write lines that are already inert, in whatever encoding the terminal has."""
@@ -49,42 +48,44 @@ class Terminal:
     def tell(self, sentence: str) -> None:
         self.write([terminal_line(f"convergence: {sentence}")])
 
-    def show_errors(self, errors: Iterable[tuple[str, str, str]]) -> None:
-        """Show where trials errored, given each one's node id, frames and message."""
-        for nodeid, frames, message in errors:
-            self.write([terminal_line(f"ERRORED {nodeid}")], red=True, bold=True)
-            self.write([*terminal_text(frames).splitlines(), terminal_line(message), ""])
+    def show_error(self, nodeid: str, frames: str, message: str) -> None:
+        self.write([terminal_line(f"ERRORED {nodeid}")], red=True, bold=True)
+        self.write([*terminal_text(frames).splitlines(), terminal_line(message), ""])
 
     def mix_files(self) -> None:
         """Trials from several files alternate, and each change of file would start a line."""
         if self.reporter:
             self.reporter.showfspath = False
 
-    def is_live(self) -> bool:
-        captures = self._config.getoption("capture", "no") != "no"
-        interactive = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
-        return bool(self.reporter) and captures and interactive and not is_debugging(self._config)
-
 
 class Progress:
-    """A status line that stays just below whatever pytest is writing."""
+    """On a terminal, a status line that stays just below whatever pytest is writing."""
 
-    def __init__(self, coordinator: Coordinator, width: int) -> None:
-        self._coordinator, self._width = coordinator, width
-        self._started = time.monotonic()
-        self._stream = sys.stdout
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+
+    def start(self, coordinator: Coordinator) -> None:
+        config = self._config
+        captures = config.getoption("capture", "no") != "no" and not is_debugging(config)
+        interactive = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
+        if captures and interactive and config.pluginmanager.has_plugin("terminalreporter"):
+            self._coordinator, self._width = coordinator, config.get_terminal_writer().fullwidth
+            self._started, self._stream = time.monotonic(), sys.stdout
+            config.pluginmanager.register(self)
+
+    def stop(self) -> None:
+        if self._config.pluginmanager.is_registered(self):
+            self._config.pluginmanager.unregister(self)
+            self._write(_ERASE_BELOW)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_logreport(self) -> Generator[None]:
-        self.erase()
+        self._write(_ERASE_BELOW)
         yield
         # Go down a row, scrolling if need be, write there, and return to the same column.
         self._write(f"\x1bD\x1b7\r{self._status()[: self._width - 1]}\x1b8\x1b[A")
 
     pytest_runtest_logstart = pytest_runtest_logfinish = pytest_runtest_logreport
-
-    def erase(self) -> None:
-        self._write("\x1b[J")
 
     def _write(self, text: str) -> None:
         self._stream.write(text)
@@ -97,35 +98,6 @@ class Progress:
         if spent is not None:
             parts.append(f"{dollars(spent)} spent")
         if ended and left:
-            parts.append(
-                f"about {duration(left * (time.monotonic() - self._started) / ended)} left"
-            )
+            each = (time.monotonic() - self._started) / ended
+            parts.append(f"about {duration(left * each)} left")
         return ", ".join(parts)
-
-
-class Stopwatch:
-    """Tells a run that waited from one that computed."""
-
-    def __init__(self) -> None:
-        self._wall, self._cpu = time.monotonic(), _cpu_seconds(os.getpid())
-
-    def waiting_hint(
-        self, items: Iterable[pytest.Item], trials: int, workers: Iterable[int] = ()
-    ) -> str | None:
-        wall = time.monotonic() - self._wall
-        waited = wall + self._cpu - sum(map(_cpu_seconds, (os.getpid(), *workers)))
-        if trials < 2 or waited < _WAITING_SECONDS or waited < _WAITING_SHARE * wall:
-            return None
-        return (
-            f"The trials spent {percent(round(waited / wall, 2))} of their {duration(wall)} "
-            f"waiting. {hint_option(items, trials)} runs that many at once."
-        )
-
-
-def _cpu_seconds(pid: int) -> float:
-    """The time spent on a processor or, where Linux tells it, in the queue for one."""
-    seconds = 0.0
-    with suppress(OSError, IndexError, ValueError, psutil.Error):
-        seconds += sum(psutil.Process(pid).cpu_times()[:4])
-        seconds += int(Path(f"/proc/{pid}/schedstat").read_text().split()[1]) / 1e9
-    return seconds

@@ -1,60 +1,53 @@
-"""The end of a run of pytest: its gates, and the lines that sum it up."""
+"""The end of a run of pytest: its gates as tests, and the lines that sum it up."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import pytest
 
-from pytest_convergence.model.result import Finding, Gate, Result
-from pytest_convergence.report.escape import terminal_line
+from pytest_convergence.model.result import Finding, Gate
+from pytest_convergence.plugin import private, reports
+from pytest_convergence.report.escape import terminal_line, terminal_text
 from pytest_convergence.store.folder import RunFolder, writing_to
-from pytest_convergence.text import counted, listed, quoted
+from pytest_convergence.text import counted, listed, one_line, quoted
 
 
-@dataclass(frozen=True, kw_only=True)
-class Verdict:
-    gates: Sequence[Gate]
-    shadow: bool
-    reports: Path
-    result: Result | None = None  # a shard has none
-    annotations: Sequence[str] = ()
-
-    @property
-    def blocks(self) -> bool:
-        return not self.shadow and any(not gate.passed and gate.blocking for gate in self.gates)
-
-    def lines(self, *, color: bool) -> list[str]:
-        if self.result is None:
-            return [terminal_line(f"{self.gates[0].reason} It is saved in {quoted(self.reports)}.")]
-        from pytest_convergence.report.terminal import summary_lines
-
-        return [*summary_lines(self.result, color=color, reports=self.reports), *self.annotations]
-
-
-def give_verdict(folder: RunFolder, config: pytest.Config) -> Verdict:
-    out, here = folder.path.parent.parent, config.invocation_params.dir
+def give_verdict(folder: RunFolder, session: pytest.Session, *, color: bool) -> list[str]:
+    """Gate the run, log each gate as a test, and return the summary."""
+    config, out = session.config, folder.path.parent.parent
+    here = config.invocation_params.dir
     shown = out.relative_to(here) if out.is_relative_to(here) else out
-    shadow = folder.settings.shadow
     if folder.run.shard:
         with writing_to(out):
             folder.show_as_newest()
-        return Verdict(gates=[_shard_gate(folder, *folder.run.shard)], shadow=shadow, reports=shown)
+        gate = _shard_gate(folder, *folder.run.shard)
+        _log_gates(session, [gate], shadow=folder.settings.shadow)
+        return [terminal_line(f"{gate.reason} It is saved in {quoted(shown)}.")]
 
     from pytest_convergence.conclude import conclude
     from pytest_convergence.github.actions import announce
+    from pytest_convergence.report.terminal import summary_lines
 
     result = conclude(folder, root=config.rootpath, hooks=config.hook)
-    return Verdict(
-        gates=result.gates,
-        shadow=shadow,
-        reports=shown,
-        result=result,
-        annotations=announce(result, out),
-    )
+    _log_gates(session, result.gates, shadow=folder.settings.shadow)
+    return [*summary_lines(result, color=color, reports=shown), *announce(result, out)]
+
+
+def _log_gates(session: pytest.Session, gates: Sequence[Gate], *, shadow: bool) -> None:
+    session.testscollected += len(gates)
+    for gate in gates:
+        blocks = not gate.passed and gate.blocking and not shadow
+        nodeid = reports.GATE_PREFIX + terminal_text(one_line(gate.name))
+        setup, call, teardown = reports.made_up(nodeid)
+        call.user_properties.append(("reason", gate.reason))
+        if blocks:  # the run's summary gives the reason, so pytest only names the gate
+            private.fail_quietly(call, terminal_text(gate.reason))
+        elif not gate.passed:
+            why = "in shadow" if shadow else "but another candidate was promoted"
+            reports.set_status(call, reports.WAIVED, f"failed, {why}. {gate.reason}")
+        reports.log_test(session.config.hook, [setup, call, teardown])
 
 
 def _shard_gate(folder: RunFolder, index: int, count: int) -> Gate:

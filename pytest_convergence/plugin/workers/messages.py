@@ -1,47 +1,38 @@
-"""What a worker and its parent say to each other, whether it was forked or spawned."""
+"""What a worker and its parent say to each other, whether it was forked or spawned.
+
+The parent sends a role, then jobs, and then None. The worker answers each job, and the None, with
+its `News`. A spawned worker first says what it has `Collected`.
+"""
 
 from __future__ import annotations
 
 import json
-import warnings
-from multiprocessing.connection import Connection
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import Any, Literal
+from warnings import WarningMessage
 
 import msgspec
 import pytest
 
 from pytest_convergence.model.trials import TrialKey
+from pytest_convergence.plugin import reports
 from pytest_convergence.plugin.collect.catalog import Catalog
 
-if TYPE_CHECKING:
-    Channel = Connection[Any, Any]
-else:
-    Channel = Connection
-
-T = TypeVar("T")
+Channel = Any  # one end of a `multiprocessing.Pipe`, whose class differs on Windows
+Role = Literal["serial", "overlap", "fork"]  # "fork": only makes workers, as copies of itself
 
 
 class Collected(msgspec.Struct, frozen=True, kw_only=True):
-    """The first word of a spawned worker."""
-
     catalog: Catalog
     errors: dict[str, str]  # by the file or folder that could not be collected
     can_fork: bool
 
 
-class Role(msgspec.Struct, frozen=True):
-    """The first word to a worker. Jobs follow, and then None."""
-
-    kind: Literal["serial", "overlap", "fork"]  # "fork": only makes workers, as copies of itself
-    temporary: str | None = None
-
-
-def send(channel: Channel, message: object) -> None:
-    channel.send_bytes(msgspec.json.encode(message))
-
-
-def receive(channel: Channel, kind: type[T]) -> T:
-    return msgspec.json.decode(channel.recv_bytes(), type=kind)
+class News(msgspec.Struct):
+    reports: list[str] = []  # as JSON, since a test can put any object on its report
+    warnings: list[tuple[str, str, str, str, int]] = []
+    done: TrialKey | None = None
+    stop: str | None = None  # why the run must not go on
+    is_last: bool = False  # the worker has finished its fixtures
 
 
 class Outbox:
@@ -49,53 +40,42 @@ class Outbox:
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
-        self.events: list[tuple[str, Any]] = []
+        self.news = News()
 
-    def send(self, parent: Channel) -> None:
-        events, self.events = self.events, []
-        parent.send_bytes(json.dumps(events, default=str, skipkeys=True).encode())
+    def send(self, parent: Channel, **facts: Any) -> None:
+        news, self.news = self.news, News()
+        parent.send(msgspec.structs.replace(news, **facts))
 
-    def pytest_runtest_logstart(self, nodeid: str, location: object) -> None:
-        self.events.append(("start", (nodeid, location)))
+    def pytest_runtest_logstart(self) -> None:
+        """The parent calls this hook and the next itself, around a trial's reports."""
 
-    def pytest_runtest_logfinish(self, nodeid: str, location: object) -> None:
-        self.events.append(("finish", (nodeid, location)))
+    pytest_runtest_logfinish = pytest_runtest_logstart
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         data = self._config.hook.pytest_report_to_serializable(config=self._config, report=report)
-        self.events.append(("report", data))
+        self.news.reports.append(json.dumps(data, default=str, skipkeys=True))
 
-    def pytest_warning_recorded(
-        self, warning_message: warnings.WarningMessage, nodeid: str
-    ) -> None:
-        warning, kind = warning_message, warning_message.category
-        where = warning.filename, warning.lineno
-        self.events.append(("warning", (nodeid, str(warning.message), kind.__name__, *where)))
+    def pytest_warning_recorded(self, warning_message: WarningMessage, nodeid: str) -> None:
+        text, kind = str(warning_message.message), warning_message.category.__name__
+        place = warning_message.filename, warning_message.lineno
+        self.news.warnings.append((nodeid, text, kind, *place))
 
 
-def replay(session: pytest.Session, message: bytes, *, stopping: bool = False) -> TrialKey | None:
-    """In the parent: call the hooks that an outbox's message stands for. Returns the job done."""
-    config, done = session.config, None
-    for kind, data in json.loads(message):
-        if kind == "start":
-            config.hook.pytest_runtest_logstart(nodeid=data[0], location=tuple(data[1]))
-        elif kind == "finish":
-            config.hook.pytest_runtest_logfinish(nodeid=data[0], location=tuple(data[1]))
-        elif kind == "report":
-            for name in ("location", "longrepr"):  # pytest insists on tuples
-                data[name] = tuple(data[name]) if isinstance(data[name], list) else data[name]
-            report = config.hook.pytest_report_from_serializable(config=config, data=data)
+def replay(config: pytest.Config, news: News) -> None:
+    """In the parent: call the hooks whose calls the worker's outbox took."""
+    received = [_report(config, json.loads(text)) for text in news.reports]
+    if news.done:
+        reports.log_test(config.hook, received)
+    else:
+        for report in received:
             config.hook.pytest_runtest_logreport(report=report)
-        elif kind == "warning":
-            nodeid, text, name, file, line = data
-            category = type(name, (Warning,), {})
-            warning = warnings.WarningMessage(category(text), category, file, line)
-            details = {"when": "runtest", "nodeid": nodeid, "location": None}
-            config.hook.pytest_warning_recorded.call_historic(
-                kwargs={"warning_message": warning, **details}
-            )
-        elif kind == "done":
-            done = TrialKey(*data)
-        elif not stopping:
-            session.shouldstop = data
-    return done
+    for nodeid, text, kind, file, line in news.warnings:
+        category = type(kind, (Warning,), {})
+        reports.log_warning(config, nodeid, WarningMessage(category(text), category, file, line))
+
+
+def _report(config: pytest.Config, data: dict[str, Any]) -> Any:
+    for name in ("location", "longrepr"):  # pytest insists on tuples
+        if isinstance(data[name], list):
+            data[name] = tuple(data[name])
+    return config.hook.pytest_report_from_serializable(config=config, data=data)

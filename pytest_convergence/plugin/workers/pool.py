@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from multiprocessing.connection import wait
 
@@ -14,24 +14,22 @@ import pytest
 
 from pytest_convergence.model.run import Failure
 from pytest_convergence.model.trials import TrialKey
-from pytest_convergence.plugin import private
 from pytest_convergence.plugin.collect.catalog import Job
 from pytest_convergence.plugin.coordinator import Coordinator
 from pytest_convergence.plugin.workers.backoff import Backoff
-from pytest_convergence.plugin.workers.messages import Role, replay, send
-from pytest_convergence.plugin.workers.processes import Process
-from pytest_convergence.plugin.workers.starting import EXIT_SECONDS, Forker, Spawner
+from pytest_convergence.plugin.workers.messages import News, replay
+from pytest_convergence.plugin.workers.processes import EXIT_SECONDS, POLL_SECONDS, Process
 
-_POLL_SECONDS = 0.5
 _CLEANUP_SECONDS = 3.0  # for fixtures to finish after an interrupt
-_SPARE_FILES = 64
+# Each worker takes a descriptor, and Windows can wait on 63 handles.
+_MOST_WORKERS = os.sysconf("SC_OPEN_MAX") - 64 if hasattr(os, "sysconf") else 60
 
 
 @dataclass(eq=False)
 class Group:
     """Workers that are alike: up to `size` of them, each with `capacity` trials in flight."""
 
-    starter: Forker | Spawner
+    start: Callable[[], Process]
     size: int
     capacity: int = 1
     apart: Group | None = None  # runs one at a time the trials that were in a worker that died
@@ -43,7 +41,6 @@ class Group:
 class _Worker:
     process: Process
     group: Group
-    role: Role
     jobs: dict[TrialKey | None, tuple[Job, float]] = field(default_factory=dict)  # with their start
     has_finished: bool = False  # its fixtures
 
@@ -60,10 +57,8 @@ class Pool:
     ) -> None:
         self._session, self._coordinator, self._group_for = session, coordinator, group_for
         self._limit = limit
-        self._temporary = private.temporary_folder(session.config)
-        self._workers: dict[object, _Worker] = {}  # by channel
+        self.workers: list[_Worker] = []
         self._backoff = Backoff()
-        self._in_flight = self._started = 0
         self._checked = time.monotonic()
 
     def __enter__(self) -> Pool:
@@ -73,128 +68,99 @@ class Pool:
         try:
             self._dismiss(interrupt=failure is not None)
         finally:
-            for worker in list(self._workers.values()):
+            for worker in list(self.workers):
                 self._remove(worker)
 
-    @property
-    def pids(self) -> list[int]:
-        return [worker.process.pid for worker in self._workers.values()]
-
-    def start(self) -> None:
-        """Start what can be started."""
-        resting = sum(map(self._is_resting, self._workers.values()))
+    def fill(self) -> bool:
+        """Start what can be started. False once nothing is in flight, and so all is done."""
+        coordinator, resting = self._coordinator, sum(map(self._is_resting, self.workers))
         # Workers are forked in one go: each keeps a copy of what the parent writes before the next.
-        while self._in_flight < max(1, self._limit - resting) and (job := self._coordinator.take()):
-            self._in_flight += 1
+        while coordinator.in_flight < max(1, self._limit - resting) and (job := coordinator.take()):
             group = self._group_for(job)
             group.waiting.append(job)
             self._hand_out(group)
+        return coordinator.in_flight > 0
 
-    def step(self) -> bool:
-        """Start more trials, and take in what has ended. False once all is done."""
-        self.start()
-        if not self._in_flight:
-            return False
-        for worker in self._ready():
-            self._receive(worker)
+    def receive(self) -> None:
+        """Wait briefly for the workers, and take in what has ended."""
+        for worker in self._speaking():
+            if news := self._read(worker):
+                if news.stop:
+                    self._session.shouldstop = news.stop
+            else:
+                self._bury(worker)
             self._hand_out(worker.group)
-        return True
 
     def _hand_out(self, group: Group) -> None:
-        while group.waiting and (worker := self._worker_with_room(group)):
-            job = group.waiting.popleft()
-            worker.jobs[job.key] = job, time.monotonic()
-            self._send(worker, job)
-
-    def _worker_with_room(self, group: Group) -> _Worker | None:
-        for worker in group.workers:
-            if len(worker.jobs) < group.capacity and not self._is_resting(worker):
-                return worker
-        has_files = not group.workers or len(self._workers) < _most_workers()
-        return self._start(group) if len(group.workers) < group.size and has_files else None
+        while group.waiting:
+            with_room = (each for each in group.workers if len(each.jobs) < group.capacity)
+            free = [each for each in with_room if not self._is_resting(each)]
+            has_files = not group.workers or len(self.workers) < _MOST_WORKERS
+            may_grow = has_files and len(group.workers) < group.size
+            if worker := next((each for each in free if each.process.is_ready), None):
+                job = group.waiting.popleft()
+                worker.jobs[job.key] = job, time.monotonic()
+                worker.process.send(job)
+            elif may_grow and len(group.waiting) > len(free) * group.capacity:
+                worker = _Worker(group.start(), group)
+                group.workers.append(worker)
+                self.workers.append(worker)
+                worker.process.send("overlap" if group.capacity > 1 else "serial")
+            else:
+                return
 
     def _is_resting(self, worker: _Worker) -> bool:
         return self._backoff.is_resting(worker, worker.group.workers)
 
-    def _start(self, group: Group) -> _Worker:
-        self._started += 1
-        temporary = str(self._temporary / f"worker{self._started}") if self._temporary else None
-        role = Role("overlap" if group.capacity > 1 else "serial", temporary)
-        worker = _Worker(group.starter.start(), group, role)
-        group.workers.append(worker)
-        self._workers[worker.process.channel] = worker
-        self._send(worker, role)
-        return worker
-
-    def _send(self, worker: _Worker, message: Role | Job | None) -> None:
-        if not worker.process.is_collecting:  # or each could wait for the other to read
-            with suppress(OSError):  # its death shows when it is next read
-                send(worker.process.channel, message)
-
-    def _ready(self) -> Iterator[_Worker]:
-        """The workers that have spoken or died."""
-        channels = [worker.process.channel for worker in self._workers.values()]
-        ready = set(wait(channels, _POLL_SECONDS))
-        if time.monotonic() - self._checked > _POLL_SECONDS:
+    def _speaking(self) -> list[_Worker]:
+        """The workers that have a message, or have died."""
+        ready = set(wait([worker.process.channel for worker in self.workers], POLL_SECONDS))
+        if time.monotonic() - self._checked > POLL_SECONDS:
             self._checked = time.monotonic()
-            ready |= {each for each in channels if self._workers[each].process.has_exited()}
-        return (self._workers[each] for each in channels if each in ready)
+            ready |= {each.process.channel for each in self.workers if each.process.has_exited()}
+        return [worker for worker in self.workers if worker.process.channel in ready]
 
-    def _receive(self, worker: _Worker) -> None:
-        if worker.process.is_collecting:
-            assert isinstance(worker.group.starter, Spawner)
-            worker.group.starter.greet(worker.process)
-            self._send(worker, worker.role)
-            for job, _ in list(worker.jobs.values()):
-                worker.jobs[job.key] = job, time.monotonic()
-                self._send(worker, job)
-        elif message := worker.process.read():
-            if key := replay(self._session, message):
-                del worker.jobs[key]
-                self._in_flight -= 1
-                self._backoff.note(worker, errored=key in self._coordinator.errored)
-        else:
-            cause, apart = self._remove(worker), worker.group.apart
-            if apart and len(worker.jobs) > 1:  # it is not known which of them is to blame
-                apart.waiting.extend(job for job, _ in worker.jobs.values())
-                self._hand_out(apart)
-                return
-            for job, since in worker.jobs.values():
-                self._in_flight -= 1
-                nodeid = self._session.items[job.index].nodeid
-                self._coordinator.lose(job, nodeid, time.monotonic() - since, cause)
+    def _read(self, worker: _Worker) -> News | None:
+        """Take in the worker's next message. None if it has died."""
+        news: News | None = worker.process.read()
+        if news:
+            replay(self._session.config, news)
+            worker.has_finished = news.is_last
+            if news.done:
+                del worker.jobs[news.done]
+                self._backoff.note(worker, errored=news.done in self._coordinator.errored)
+        return news
+
+    def _bury(self, worker: _Worker) -> None:
+        cause, apart = self._remove(worker), worker.group.apart
+        if apart and len(worker.jobs) > 1:  # it is not known which of them is to blame
+            apart.waiting.extend(job for job, _ in worker.jobs.values())
+            self._hand_out(apart)
+            return
+        for job, since in worker.jobs.values():
+            self._coordinator.lose(job, self._session.items[job.index].nodeid, since, cause)
 
     def _dismiss(self, *, interrupt: bool) -> None:
         """Let the workers tear down their fixtures, and take in what they still have to say."""
-        deadline = time.monotonic() + _CLEANUP_SECONDS if interrupt else float("inf")
-        for worker in list(self._workers.values()):
-            if worker.process.is_collecting:
+        deadline = time.monotonic() + (_CLEANUP_SECONDS if interrupt else math.inf)
+        for worker in list(self.workers):
+            if not worker.process.is_ready:
                 self._remove(worker)
                 continue
-            if worker.jobs:
+            if worker.jobs and not worker.has_finished:
                 worker.process.interrupt()
-            self._send(worker, None)
-        while time.monotonic() < deadline and not all(
-            worker.has_finished for worker in self._workers.values()
-        ):
-            for worker in self._ready():
-                if message := worker.process.read():
-                    worker.has_finished = not replay(self._session, message, stopping=True)
+            worker.process.send(None)
+        while time.monotonic() < deadline and not all(w.has_finished for w in self.workers):
+            for worker in self._speaking():
+                if self._read(worker):
                     continue
                 cause = self._remove(worker)
                 if not worker.has_finished and not interrupt:
                     what = f"It died while it finished its fixtures: {cause}"
                     self._coordinator.fail(Failure(kind="teardown", name="a worker", message=what))
-        for worker in list(self._workers.values()):
-            self._remove(worker)
 
     def _remove(self, worker: _Worker) -> str:
         """End the worker, and say how it ended."""
-        del self._workers[worker.process.channel]
+        self.workers.remove(worker)
         worker.group.workers.remove(worker)
         return worker.process.end(EXIT_SECONDS if worker.has_finished else 0)
-
-
-def _most_workers() -> int:
-    """Each takes a descriptor. Windows can wait on 63 handles."""
-    return os.sysconf("SC_OPEN_MAX") - _SPARE_FILES if hasattr(os, "sysconf") else 60

@@ -8,15 +8,18 @@ import subprocess
 import sys
 from contextlib import suppress
 from functools import cached_property
-from typing import IO
+from multiprocessing.connection import Pipe
+from typing import Any
 
 import psutil
+import pytest
 
 from pytest_convergence.plugin.workers.messages import Channel
 
-_KEEP = "import os, signal; os.read(0, 1); os.killpg(0, signal.SIGKILL)"
+EXIT_SECONDS = 5.0  # for a spawned worker's last hooks and `atexit` handlers
+POLL_SECONDS = 0.5
 _REAPING_SECONDS = 2.0
-_LOG_BYTES = 20_000
+_KEEP = "import os, signal; os.read(0, 1); os.killpg(0, signal.SIGKILL)"
 
 
 class Keeper:
@@ -29,13 +32,19 @@ class Keeper:
     def __init__(self) -> None:
         self.channels: list[Channel] = []  # the parent's ends, which a forked worker must close
 
+    @classmethod
+    def of(cls, config: pytest.Config) -> Keeper:
+        return config.stash.setdefault(_KEEPER, cls())
+
+    def pipe(self) -> tuple[Channel, Channel]:
+        """The parent's end, and the other."""
+        ours, theirs = Pipe()
+        self.channels.append(ours)
+        return ours, theirs
+
     @cached_property
     def group(self) -> int:
-        from multiprocessing.connection import Pipe
-
-        watched, lifeline = Pipe(duplex=False)
-        self.channels.append(lifeline)
-        with watched:
+        with self.pipe()[1] as watched:
             self._process = subprocess.Popen(
                 [sys.executable, "-I", "-S", "-c", _KEEP],
                 stdin=watched.fileno(),
@@ -54,30 +63,34 @@ class Keeper:
             channel.close()
 
 
-class Process:
-    """A worker, and the channel to it. A spawned one has a `log` of what its pytest printed."""
+_KEEPER = pytest.StashKey[Keeper]()
 
-    def __init__(
-        self, process: psutil.Process, channel: Channel, log: IO[bytes] | None = None
-    ) -> None:
-        self._process, self.channel, self._log = process, channel, log
-        self.printed = ""  # the log's end, once it has ended
-        self.pid = process.pid
-        self.is_collecting = log is not None
+
+class Process:
+    """A worker, and the channel to it."""
+
+    is_ready = True  # for jobs
+
+    def __init__(self, process: psutil.Process, channel: Channel) -> None:
+        self._process, self.channel, self.pid = process, channel, process.pid
 
     def has_exited(self) -> bool:
         with suppress(psutil.NoSuchProcess):
             return self._process.status() == psutil.STATUS_ZOMBIE
         return True
 
-    def read(self) -> bytes | None:
+    def send(self, message: object) -> None:
+        with suppress(OSError):  # its death shows when it is next read
+            self.channel.send(message)
+
+    def read(self) -> Any:
         """Its next message, or None if it has died."""
         with suppress(EOFError, OSError):
             # A process that it forked keeps the channel of a dead worker open.
-            while not self.channel.poll(0.5):
+            while not self.channel.poll(POLL_SECONDS):
                 if self.has_exited():
                     return None
-            return self.channel.recv_bytes()
+            return self.channel.recv()
         return None
 
     def interrupt(self) -> None:
@@ -85,15 +98,13 @@ class Process:
             with suppress(psutil.NoSuchProcess):
                 self._process.send_signal(signal.SIGINT)
 
-    def end(self, patience: float = 0) -> str:
+    def end(self, patience: float) -> str:
         """End the worker once it has had so many seconds to leave, and say how it ended."""
         self.channel.close()
         code = self._wait(patience)
-        if self._log and not self._log.closed:
-            with self._log as log:
-                log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_BYTES))
-                self.printed = log.read().decode(errors="replace")
-        return _described(code)
+        if code is None:  # it was not our child
+            return "its connection was lost"
+        return f"exit code {code}" if code >= 0 else f"signal {-code}, {signal.strsignal(-code)}"
 
     def _wait(self, patience: float) -> int | None:
         for seconds in (patience, _REAPING_SECONDS):
@@ -103,9 +114,3 @@ class Process:
                 for each in (*self._process.children(recursive=True), self._process):
                     each.kill()
         return None
-
-
-def _described(code: int | None) -> str:
-    if code is None:  # it was not our child
-        return "its connection was lost"
-    return f"exit code {code}" if code >= 0 else f"signal {-int(code)}, {signal.strsignal(-code)}"

@@ -2,124 +2,112 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import signal
 import sys
-import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
+from multiprocessing import connection, reduction
 from pathlib import Path
-from typing import NoReturn
 
-import msgspec
 import pytest
 
 from pytest_convergence.commits import graders, servers
 from pytest_convergence.plugin import private
-from pytest_convergence.plugin.collect.catalog import Catalog, Job
+from pytest_convergence.plugin.collect.catalog import Catalog, Job, catalog_of
+from pytest_convergence.plugin.collect.evals import Evals
 from pytest_convergence.plugin.execute.runner import Runner
-from pytest_convergence.plugin.workers import forking
-from pytest_convergence.plugin.workers.messages import Channel, Outbox, Role, receive
+from pytest_convergence.plugin.workers.forking import Forker, why_not_fork
+from pytest_convergence.plugin.workers.messages import Channel, Collected, News, Outbox, Role
 
 
 class Server:
     """Made once before forking, so that each worker starts with little left to do."""
 
-    def __init__(self, session: pytest.Session, runner: Runner, catalog: Catalog) -> None:
-        self._session, self._runner = session, runner
+    def __init__(self, runner: Runner, catalog: Catalog) -> None:
+        self._runner, self._config = runner, runner.session.config
         self._indices = catalog.indices()
-        self._files = forking.files_to_reopen(session.config)
-        self._outbox = Outbox(session.config)
-        self._divert = private.diversion(session.config, self._outbox)
-        runner.limit_time(expendable=True)
+        self._outbox = Outbox(self._config)
+        self._divert = private.diversion(self._config, self._outbox)
         runner.warm_up()
 
-    def serve(self, parent: Channel, role: Role) -> None:
-        """Run jobs until there are no more, and finish their fixtures."""
+    def serve(self, parent: Channel) -> None:
+        """Take the role that the parent gives, and keep it until the parent has no more to do."""
+        role: Role = parent.recv()
+        if role == "fork":
+            self._fork_on_request(parent)
+            return
         signal.signal(signal.SIGINT, signal.default_int_handler)
         self._divert()
-        option = self._session.config.option
+        option, outbox = self._config.option, self._outbox
         if option.convergence_against is not None:
             folder = Path(os.environ[graders.VARIABLE])
             servers.note_connections(folder, is_control=option.convergence_in_commit)
-        outbox = self._outbox
-        outbox.events = []  # pytest told it of the warnings so far
+        outbox.news = News()  # pytest told it of the warnings so far
         try:
             self._run_jobs(parent, role)
         except (pytest.exit.Exception, KeyboardInterrupt) as error:
-            outbox.events = [("stop", str(error) or "a trial was interrupted")]
+            outbox.news = News(stop=str(error) or "a trial was interrupted")
         finally:
             signal.signal(signal.SIGINT, signal.SIG_IGN)
             self._runner.tear_down()
-        outbox.send(parent)
-
-    def fork(self, parent: Channel, group: int, others: Iterable[Channel] = ()) -> int:
-        """Start a worker, and return its process id. `others` are not for it to hold open."""
-        if not (pid := forking.fork()):
-            self._live_as_fork(parent, group, others)
-        return pid
-
-    def _live_as_fork(self, parent: Channel, group: int, others: Iterable[Channel]) -> NoReturn:
-        """It never returns into pytest's exit, which is the parent's."""
-        status = 1
-        try:
-            os.setpgid(0, group)
-            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            for channel in others:
-                channel.close()
-            for fd in self._files:
-                forking.reopen(fd)
-            _reseed()
-            role = receive(parent, Role)
-            temporary = Path(role.temporary) if role.temporary else None
-            private.detach_from_parent(self._session.config, temporary)
-            self.serve(parent, role)
-            _save_coverage()
-            status = 0
-        except (KeyboardInterrupt, ConnectionError, EOFError):
-            pass
-        except BaseException:
-            traceback.print_exc()
-        finally:
-            for stream in (sys.stdout, sys.stderr):
-                with suppress(Exception):
-                    stream.flush()
-            os._exit(status)
+        outbox.send(parent, is_last=True)
 
     def _run_jobs(self, parent: Channel, role: Role) -> None:
-        session, runner, outbox = self._session, self._runner, self._outbox
-
         def done(job: Job) -> None:
-            outbox.events.append(("done", job.key))
-            if reason := session.shouldfail or session.shouldstop:
-                outbox.events.append(("stop", reason))
-            outbox.send(parent)
+            reason = self._runner.session.shouldfail or self._runner.session.shouldstop
+            self._outbox.send(parent, done=job.key, stop=reason)
 
-        if role.kind == "overlap":
+        if role == "overlap":
             from pytest_convergence.plugin.execute.overlap import run_overlapping
 
-            run_overlapping(runner, self._jobs(parent), done)
+            run_overlapping(self._runner, self._jobs(parent), done)
             return
         for job in self._jobs(parent):
-            runner.run(runner.prepare(job))
+            self._runner.run(job)
             done(job)
 
     def _jobs(self, parent: Channel) -> Iterator[Job]:
-        decode = msgspec.json.Decoder(Job | None).decode
         with suppress(EOFError, OSError):  # the parent is gone
-            while job := decode(parent.recv_bytes()):
+            while job := parent.recv():
                 yield job._replace(index=self._indices[job.collected])
 
+    def _fork_on_request(self, parent: Channel) -> None:
+        """Each request is the channel that the new worker is to use."""
+        forker = Forker(self._config, self.serve)
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that ended workers need no reaping
+        try:
+            while True:
+                with connection.Connection(reduction.recv_handle(parent)) as channel:
+                    parent.send(forker.fork(channel, os.getpgrp(), [parent]))
+        finally:
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
 
-def _reseed() -> None:
-    """Python reseeds `random` after a fork. These would repeat one stream in every worker."""
-    for name in ("numpy.random", "torch"):
-        if module := sys.modules.get(name):
-            module.seed()
 
+class SpawnedWorker:
+    """The plugin of a fresh pytest that the parent started: say what was collected, and serve."""
 
-def _save_coverage() -> None:
-    module = sys.modules.get("coverage")
-    if measuring := module and module.Coverage.current():
-        measuring.stop()
-        measuring.save()
+    def __init__(self, evals: Evals, handle: int) -> None:
+        self._evals = evals
+        self._parent = getattr(connection, "PipeConnection", connection.Connection)(handle)
+        self._errors: dict[str, str] = {}
+        if sys.platform != "win32":
+            os.set_inheritable(handle, False)
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self._errors[report.nodeid] = report.longreprtext
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        if session.config.getoption("capture", "no") == "no":
+            os.dup2(1, 2)  # from here on, what is printed is the evals', and is shown
+            sys.stdout = sys.__stdout__
+        catalog, can_fork = catalog_of(session.items, self._evals), not why_not_fork(session.config)
+        with suppress(EOFError, ConnectionError):  # it is not needed, or no longer
+            self._parent.send(Collected(catalog=catalog, errors=self._errors, can_fork=can_fork))
+            server = Server(Runner(session, self._evals, in_worker=True), catalog)
+            gc.freeze()
+            server.serve(self._parent)
+        return True

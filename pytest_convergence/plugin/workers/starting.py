@@ -8,14 +8,13 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from multiprocessing import reduction
-from multiprocessing.connection import Pipe
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import psutil
 import pytest
 
@@ -25,10 +24,9 @@ from pytest_convergence.plugin import private
 from pytest_convergence.plugin.collect.catalog import Catalog
 from pytest_convergence.plugin.launch import Launch
 from pytest_convergence.plugin.options import PREFIX
-from pytest_convergence.plugin.workers.forking import forking_is_on
-from pytest_convergence.plugin.workers.messages import Collected, Role, receive, send
-from pytest_convergence.plugin.workers.processes import Keeper, Process
-from pytest_convergence.plugin.workers.server import Server
+from pytest_convergence.plugin.workers.forking import Forker, forking_is_on
+from pytest_convergence.plugin.workers.messages import Collected, News
+from pytest_convergence.plugin.workers.processes import EXIT_SECONDS, Keeper, Process
 from pytest_convergence.redaction.secrets import Secrets
 from pytest_convergence.report.escape import terminal_text
 from pytest_convergence.text import listed
@@ -40,21 +38,13 @@ _BOOT = (
     "import os; sys.stdout = open(os.dup(2), 'w', 1, 'utf-8', 'replace'); "
     "import pytest; sys.exit(pytest.main())"
 )
-_LOG_LINES = 15
-EXIT_SECONDS = 5.0  # for a spawned worker's last hooks and `atexit` handlers
+_LOG_LINES, _LOG_BYTES = 15, 20_000
 
 
-class Forker:
-    def __init__(self, server: Server, keeper: Keeper) -> None:
-        self._server, self._keeper = server, keeper
-
-    def start(self) -> Process:
-        group = self._keeper.group
-        ours, theirs = Pipe()
-        self._keeper.channels.append(ours)
-        with theirs:
-            pid = self._server.fork(theirs, group, self._keeper.channels)
-        return Process(psutil.Process(pid), ours)
+def forked(forker: Forker, keeper: Keeper) -> Process:
+    ours, theirs = keeper.pipe()
+    with theirs:
+        return Process(psutil.Process(forker.fork(theirs, keeper.group, keeper.channels)), ours)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,18 +87,74 @@ class NotStarted(InputError):
         self.output = output
 
 
+class _Spawned(Process):
+    """A fresh pytest. It is refused if it lacks one of the `expected` tasks."""
+
+    is_ready = False
+
+    def __init__(self, config: pytest.Config, command: Command, expected: set[Task]) -> None:
+        name, environment = f"spawned-{os.urandom(4).hex()}", dict(command.environment)
+        ours, theirs = Keeper.of(config).pipe()
+        options = [f"{PREFIX}worker={theirs.fileno()}", "--color=no", "--maxfail=0"]
+        if temporary := private.temporary_folder(config):
+            options.append(f"--basetemp={temporary / name}")
+        if config.getoption("cov_source", None):  # pytest-cov combines these files in the parent
+            environment["COVERAGE_FILE"] = f"{environment.get('COVERAGE_FILE', '.coverage')}.{name}"
+        arguments = command.adding(*options).arguments
+        self._expected = expected
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 - it is closed after collection
+        config.add_cleanup(self._log.close)
+        with theirs:
+            process = psutil.Popen(
+                [command.python, "-c", _BOOT, json.dumps(command.path), *arguments],
+                cwd=command.cwd,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=None if config.getoption("capture", "no") == "no" else self._log,
+                stderr=self._log,
+                **_passing(theirs.fileno(), Keeper.of(config)),
+            )
+        super().__init__(process, ours)
+
+    def read(self) -> Any:
+        """Its first message only makes it ready."""
+        if self.is_ready:
+            return super().read()
+        if (message := super().read()) is None:
+            ending = self.end(EXIT_SECONDS)
+            self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _LOG_BYTES))
+            raise NotStarted(self._log.read().decode(errors="replace") or ending)
+        self._log.close()
+        self.collected: Collected = message
+        self.is_ready = True
+        if lacking := sorted(task.name for task in self._expected - set(message.catalog.tasks)):
+            if message.errors:
+                raise NotStarted(next(iter(message.errors.values())))
+            raise InputError(
+                f"The workers collected different tasks: {listed(lacking)}. Keep chance and time "
+                "out of the parameters."
+            )
+        return News()
+
+
+def _passing(handle: int, keeper: Keeper) -> dict[str, Any]:
+    if sys.platform == "win32":
+        os.set_handle_inheritable(handle, True)
+        return {"startupinfo": subprocess.STARTUPINFO(lpAttributeList={"handle_list": [handle]})}
+    return {"pass_fds": [handle], "preexec_fn": partial(os.setpgid, 0, keeper.group)}
+
+
 class Spawner:
     """Starts fresh pytests. Where the first can be forked, the workers are copies of that one."""
 
-    def __init__(self, config: pytest.Config, command: Command, keeper: Keeper) -> None:
-        self._config, self._command, self._keeper = config, command, keeper
-        self._spare: list[Process] = []
-        self._origin: Process | None = None
-        self._expected: set[Task] = set()
+    def __init__(self, config: pytest.Config, command: Command, _: object = None) -> None:
+        self._config, self._expected = config, set[Task]()
+        self._spawn = partial(_Spawned, config, command, self._expected)
+        self._spare: list[_Spawned] = []
 
     def expect(self, catalog: Catalog) -> None:
         """Refuse any worker from now on that lacks one of these tasks."""
-        self._expected = set(catalog.tasks)
+        self._expected.update(catalog.tasks)
 
     def start_early(self, count: int) -> None:
         """Let workers import the project while this process does."""
@@ -120,76 +166,26 @@ class Spawner:
         """What the first worker found."""
         if not self._spare:
             self.start_early(1)
-        return self.greet(self._spare[0])
-
-    def greet(self, process: Process) -> Collected:
-        """Wait until the worker has collected its tests."""
-        if (message := process.read()) is None:
-            ending = process.end(EXIT_SECONDS)
-            raise NotStarted(process.printed or ending)
-        process.is_collecting = False
-        collected = msgspec.json.decode(message, type=Collected)
-        if lacking := sorted(t.name for t in self._expected - set(collected.catalog.tasks)):
-            if collected.errors:
-                raise NotStarted(next(iter(collected.errors.values())))
-            raise InputError(
-                f"The workers collected different tasks: {listed(lacking)}. Keep chance and time "
-                "out of the parameters."
-            )
-        return collected
+        self._spare[0].read()
+        return self._spare[0].collected
 
     def start(self) -> Process:
         if not forking_is_on() or not self.collected.can_fork:
             return self._spare.pop(0) if self._spare else self._spawn()
-        ours, theirs = Pipe()
-        self._keeper.channels.append(ours)
-        try:
-            if self._origin is None:
-                self._origin = self._spare[0]
-                send(self._origin.channel, Role("fork"))
-            with theirs:
-                reduction.send_handle(self._origin.channel, theirs.fileno(), 0)
-            return Process(psutil.Process(receive(self._origin.channel, int)), ours)
-        except (EOFError, OSError, psutil.NoSuchProcess):
-            return self._spawn()
+        ours, theirs = Keeper.of(self._config).pipe()
+        with theirs, suppress(EOFError, OSError, psutil.NoSuchProcess):
+            reduction.send_handle(self._origin.channel, theirs.fileno(), 0)
+            return Process(psutil.Process(self._origin.channel.recv()), ours)
+        return self._spawn()  # the origin has died
 
     def close(self) -> None:
         for process in self._spare:
             process.channel.close()
         for process in self._spare:
-            process.end(0 if process.is_collecting else EXIT_SECONDS)
+            process.end(EXIT_SECONDS if process.is_ready else 0)
         self._spare = []
 
-    def _spawn(self) -> Process:
-        config, command = self._config, self._command
-        name, environment = f"spawned-{os.urandom(4).hex()}", dict(command.environment)
-        ours, theirs = Pipe()
-        self._keeper.channels.append(ours)
-        options = [f"{PREFIX}worker={theirs.fileno()}", "--color=no", "--maxfail=0"]
-        if temporary := private.temporary_folder(config):
-            options.append(f"--basetemp={temporary / name}")
-        if config.pluginmanager.has_plugin("_cov"):  # the parent's report combines these files
-            data = environment.get("COVERAGE_FILE", ".coverage")
-            environment["COVERAGE_FILE"] = f"{data}.{name}"
-        arguments = command.adding(*options).arguments
-        shown = config.getoption("capture", "no") == "no"
-        log = tempfile.TemporaryFile()  # noqa: SIM115 - it closes with the process
-        with theirs:
-            process = psutil.Popen(
-                [command.python, "-c", _BOOT, json.dumps(command.path), *arguments],
-                cwd=command.cwd,
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=None if shown else log,
-                stderr=log,
-                **self._passing(theirs.fileno()),
-            )
-        return Process(process, ours, log)
-
-    def _passing(self, handle: int) -> dict[str, Any]:
-        if sys.platform == "win32":
-            os.set_handle_inheritable(handle, True)
-            return {
-                "startupinfo": subprocess.STARTUPINFO(lpAttributeList={"handle_list": [handle]})
-            }
-        return {"pass_fds": [handle], "preexec_fn": partial(os.setpgid, 0, self._keeper.group)}
+    @cached_property
+    def _origin(self) -> Process:
+        self._spare[0].send("fork")
+        return self._spare[0]

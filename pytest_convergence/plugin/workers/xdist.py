@@ -1,41 +1,73 @@
-"""In xdist's controller: a scheduler that takes its trials from the planner, one at a time."""
+"""A run under xdist: a scheduler that takes its trials from the planner, and the workers' loop."""
 
 from __future__ import annotations
 
 import time
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import pytest
 
 from pytest_convergence.plugin import private
-from pytest_convergence.plugin.collect.catalog import Catalog, Job
-from pytest_convergence.plugin.coordinator import Coordinator
+from pytest_convergence.plugin.collect.catalog import Catalog, Job, catalog_of
+from pytest_convergence.plugin.collect.evals import Evals
+from pytest_convergence.plugin.execute.runner import Runner
 from pytest_convergence.plugin.workers.backoff import Backoff
-from pytest_convergence.plugin.workers.xdist_worker import CHANNEL, COMMAND
 from pytest_convergence.text import listed
 
+if TYPE_CHECKING:
+    from pytest_convergence.plugin.session.experiment import Experiment
+
 Node = Any  # xdist's handle on a worker
+_CHANNEL, _COMMAND = "convergence_channel", "convergence_run"
 
 
-class Host(Protocol):
-    """The run, which can begin only once a worker has said what there is to run."""
+class XdistWorker:
+    """Tells the controller what was collected, and runs what it sends."""
 
-    config: pytest.Config
-    coordinator: Coordinator | None
+    def __init__(self, evals: Evals) -> None:
+        self._evals = evals
 
-    def begin(self, catalog: Catalog) -> object: ...
+    # Before xdist announces the collection, so that the controller never waits for the catalog.
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        config: Any = session.config
+        catalog = catalog_of(session.items, self._evals)
+        config.workerinput[_CHANNEL].send(msgspec.json.encode(catalog))
 
-    def count_tests(self) -> None: ...
+    # xdist's own loop holds each item back until it has the next, which may depend on this one.
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        indices = {item.nodeid: index for index, item in enumerate(session.items)}
+        self._link = private.XdistLink(session)
+        runner = Runner(session, self._evals, in_worker=True)
+        for command, arguments in self._link.commands:
+            if command != _COMMAND:
+                break
+            job = msgspec.json.decode(arguments["job"], type=Job)
+            try:
+                runner.run(job._replace(index=indices[arguments["nodeid"]]))
+            except pytest.exit.Exception as error:
+                session.shouldstop = str(error) or "pytest.exit"
+            if session.shouldfail or session.shouldstop:
+                break
+            self._link.done(job.index)
+        runner.tear_down()
+        return True
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        self._link.report_for(item)
+        return (yield)
 
 
 class Scheduler:
-    """Fits xdist's `Scheduling` protocol."""
+    """Fits xdist's `Scheduling` protocol. The run begins once a worker has said what to run."""
 
-    def __init__(self, experiment: Host) -> None:
+    def __init__(self, experiment: Experiment) -> None:
         self._experiment, self._config = experiment, experiment.config
         self._catalog: Catalog | None = None
         self._ids: Sequence[str] = ()
@@ -52,7 +84,7 @@ class Scheduler:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Node) -> None:
-        node.workerinput[CHANNEL] = node.gateway.newchannel()
+        node.workerinput[_CHANNEL] = node.gateway.newchannel()
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
     def pytest_xdist_make_scheduler(self) -> Scheduler:
@@ -74,7 +106,7 @@ class Scheduler:
     def add_node_collection(
         self, node: Node, collection: Sequence[str], groups: Sequence[str | None] | None = None
     ) -> None:
-        catalog = msgspec.json.decode(node.workerinput[CHANNEL].receive(), type=Catalog)
+        catalog = msgspec.json.decode(node.workerinput[_CHANNEL].receive(), type=Catalog)
         if self._catalog is None:
             self._catalog, self._ids = catalog, collection
             self._groups = _groups(self._config.getoption("dist"), collection, groups)
@@ -121,10 +153,9 @@ class Scheduler:
         self._waiting[None].extend(self._waiting.pop(node, ()))
         job, since = self._running.pop(node, (None, 0.0))
         crashed = job and self._ids[job.index]
-        coordinator = self._experiment.coordinator
-        if job and crashed and coordinator and self._catalog and self._catalog.slots[job.index]:
+        if job and job.key and (coordinator := self._experiment.coordinator):
             private.forgive_crash(self._config)
-            coordinator.lose(job, crashed, time.monotonic() - since, "its connection was lost")
+            coordinator.lose(job, self._ids[job.index], since, "its connection was lost")
             crashed = None
         if self.collection_is_completed:
             self.schedule()
@@ -153,7 +184,7 @@ class Scheduler:
     def _start(self, node: Node, job: Job) -> None:
         self._running[node] = job, time.monotonic()
         with suppress(OSError):  # xdist is about to report its death
-            node.sendcommand(COMMAND, nodeid=self._ids[job.index], job=msgspec.json.encode(job))
+            node.sendcommand(_COMMAND, nodeid=self._ids[job.index], job=msgspec.json.encode(job))
 
     def _next_for_anyone(self) -> Job | None:
         if self._waiting[None]:
