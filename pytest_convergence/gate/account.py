@@ -3,40 +3,38 @@
 from __future__ import annotations
 
 import copy
-import dataclasses
 import math
 from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from pytest_convergence.gate import integrity
 from pytest_convergence.gate.pairs import Pairs
-from pytest_convergence.gate.table import ERRORED, MISSED, PASSED, VOID, Metric, TrialTable
+from pytest_convergence.gate.table import ERRORED, PASSED, VOID, Metric, TrialTable
 from pytest_convergence.model.metrics import built_in
 from pytest_convergence.model.run import Run
 from pytest_convergence.model.trials import Trial
 from pytest_convergence.stats import Flags, Floats, Ints
 
+_ABSENT_TRIAL = Trial(task="", arm="", seed=0, passed=False, outcome="void")
+
 
 class Lack(IntEnum):
     """Why a trial has no value. The arms' losses are compared kind by kind."""
 
-    ERRORED = 0
-    OUTAGE = 1  # void through a provider's fault
-    VOID = 2
-    UNMEASURED = 3  # its judge failed, or nothing recorded the value
-    ABSENT = 4
+    NONE = 0
+    ERRORED = 1
+    OUTAGE = 2  # void through a provider's fault
+    VOID = 3
+    UNMEASURED = 4  # its judge failed, or nothing recorded the value
+    ABSENT = 5
 
 
 class WorstCase(NamedTuple):
     pairs: Pairs  # of a table in which the values are filled in
     rows: Ints  # where they were
-
-
-class _Lacks(NamedTuple):
-    pairs: Ints
-    kinds: Ints
 
 
 def worst_case(pairs: Pairs, run: Run, *, promoting: bool = False) -> WorstCase | None:
@@ -45,46 +43,45 @@ def worst_case(pairs: Pairs, run: Run, *, promoting: bool = False) -> WorstCase 
     None where nothing is beyond it. A promotion gets no benefit of the doubt: its allowance is
     only what the control lost, and the control's own excess gets the best value.
     """
-    table = pairs.table
-    metrics = [
-        table.metrics[name]
-        for name in integrity.required_metrics(table)
-        if name in table.metrics and not built_in(name).conditional
-    ]
     if not len(pairs):
         return None
-    whole = _with_absent(pairs, run)
-    values, changed = {}, []
-    for metric in metrics:
-        own = whole.table.metrics[metric.name]
+    pairs = _with_absent(pairs, run)
+    table, metrics, changed = pairs.table, {}, []
+    for metric in always_expected(table):
+        values = metric.values
         if promoting:
-            own = _without_harness_errors(own, whole.table)
-        if not np.isnan(own.values).any():
+            # Another tool's harness error counts as a miss, but hides what the arm would score.
+            values = np.where(_transient(table, ERRORED), np.nan, values)
+        if not np.isnan(values).any():
             continue
-        worst, best = _extremes(own, table)
-        filled = own.values.copy()
-        lacks, excuses = (
-            _one_sided(whole, own, side, len(table.trials))
-            for side in (whole.candidate, whole.control)
-        )
-        fills = [(whole.candidate, whole.control, lacks, excuses.kinds, worst)]
+        metrics[metric.name] = metric = replace(metric, values=values.copy())
+        worst, best = _extremes(metric, table)
+        before, after = (_lacks(pairs, metric, side) for side in (pairs.control, pairs.candidate))
+        damage = np.abs(values[pairs.control] - worst)
+        changed.append(pairs.candidate[_unexcused(after, before, damage, slack=not promoting)])
+        metric.values[changed[-1]] = worst
         if promoting:
-            ran = excuses.kinds != Lack.ABSENT  # a new task is no loss of the control's
-            excuses = _Lacks(excuses.pairs[ran], excuses.kinds[ran])
-            fills.append((whole.control, whole.candidate, excuses, lacks.kinds, best))
-        for rows, partners, (found, kinds), others, value in fills:
-            damage = np.abs(own.values[partners[found]] - value)
-            counted = _beyond_allowance(kinds, others, damage, not promoting)
-            if len(found) == 1 and _may_be_chance(whole.table, metric, rows[found[0]], kinds[0]):
-                counted = counted[:0]
-            changed.append(rows[found[counted]])
-            filled[changed[-1]] = value
-        values[metric.name] = dataclasses.replace(own, values=filled)
+            before[before == Lack.ABSENT] = Lack.NONE  # a new task is no loss of the control's
+            damage = np.abs(values[pairs.candidate] - best)
+            changed.append(pairs.control[_unexcused(before, after, damage, slack=False)])
+            metric.values[changed[-1]] = best
+        elif metric.name == "passed" and np.count_nonzero(after) == 1:
+            # That a critical task was skipped or left out is not put down to chance.
+            lost = np.isin(after, (Lack.VOID, Lack.ABSENT)) & ~np.isin(after, before[before > 0])
+            changed.append(pairs.candidate[lost & table.critical[pairs.task]])
+            metric.values[changed[-1]] = worst
     if not any(map(len, changed)):
         return None
-    result = copy.copy(whole.table)
-    result.metrics = whole.table.metrics | values
-    return WorstCase(Pairs(result, whole.control, whole.candidate), np.unique(np.hstack(changed)))
+    filled = copy.copy(table)
+    filled.metrics = table.metrics | metrics
+    rows = np.unique(np.hstack(changed))
+    return WorstCase(Pairs(filled, pairs.arms, pairs.control, pairs.candidate), rows)
+
+
+def always_expected(table: TrialTable) -> list[Metric]:
+    """The metrics that every trial must measure."""
+    names = (name for name in integrity.required_metrics(table) if not built_in(name).conditional)
+    return [table.metrics[name] for name in names if name in table.metrics]
 
 
 def allowance(lost_in_control: int) -> int:
@@ -98,44 +95,25 @@ def allowance(lost_in_control: int) -> int:
 
 def live(pairs: Pairs) -> Flags:
     """The pairs in which both arms really called their provider. Stored answers never fail."""
-    replayed = pairs.table.replayed
-    both: Flags = ~(replayed[pairs.control] | replayed[pairs.candidate])
-    return both
+    return ~pairs.either(pairs.table.replayed)
 
 
 def comparable(pairs: Pairs) -> Pairs:
     """Without the outages that only one arm was exposed to."""
-    table, kept = pairs.table, live(pairs)
-    if kept.all():
-        return pairs
-    outage = np.zeros(len(table.trials), dtype=bool)
-    void = np.flatnonzero(table.outcome == VOID)
-    outage[void] = [table.trials[row].transient for row in void.tolist()]
-    return pairs.where(kept | ~(outage[pairs.control] | outage[pairs.candidate]))
+    kept = live(pairs)
+    return pairs if kept.all() else pairs.where(kept | ~pairs.either(_transient(pairs.table, VOID)))
 
 
-def served_once(pairs: Pairs) -> Flags:
-    """The pairs in which one set of model calls served both arms, with one result."""
-    table = pairs.table
-    free = np.array(
-        [
-            bool(calls and calls.shared and not calls.sent)
-            for t in table.trials
-            for calls in [t.call_counts]
-        ],
-        dtype=bool,
-    )
-    values = table.metrics[table.primary].values
-    same = values[pairs.control] == values[pairs.candidate]
-    # A stored control is free whatever the candidate asked.
-    once: Flags = same & (free[pairs.candidate] | (free & ~table.replayed)[pairs.control])
-    return once
+def _transient(table: TrialTable, outcome: int) -> Flags:
+    """The rows that ended so through a fault outside the system."""
+    found: Flags = table.outcome == outcome
+    found[found] = [table.trials[row].transient for row in np.flatnonzero(found).tolist()]
+    return found
 
 
 def _with_absent(pairs: Pairs, run: Run) -> Pairs:
     """With an empty row as the partner of each trial that has none."""
-    table = pairs.table
-    arms = table.trials[pairs.control[0]].arm, table.trials[pairs.candidate[0]].arm
+    table, arms = pairs.table, pairs.arms
     if run.stop or all(len(table.rows[arm]) == len(pairs) for arm in arms):
         return pairs
     expected = ~integrity.unmatched(table, run)
@@ -143,79 +121,62 @@ def _with_absent(pairs: Pairs, run: Run) -> Pairs:
     for arm, paired in zip(arms, (pairs.control, pairs.candidate), strict=True):
         rows = np.setdiff1d(table.rows[arm], paired, assume_unique=True)
         # An arm that was given fewer seeds than the other lacks nothing.
-        lone.append(
-            rows[expected[table.task[rows]] & np.isin(table.seed[rows], table.seed[paired])]
-        )
+        at_shared_seed = np.isin(table.seed[rows], table.seed[paired])
+        lone.append(rows[expected[table.task[rows]] & at_shared_seed])
     sources = np.hstack(lone)
-    added = np.split(len(table.trials) + np.arange(len(sources)), [len(lone[0])])
+    more = 0, len(sources)
 
     wider = copy.copy(table)
-    wider.task = np.append(table.task, table.task[sources])
-    wider.seed = np.append(table.seed, table.seed[sources])
-    wider.outcome = np.append(table.outcome, np.full(len(sources), PASSED, dtype=np.int8))
-    wider.replayed = np.append(table.replayed, np.zeros(len(sources), dtype=bool))
-    wider.trials = table.trials + [
-        Trial(task=table.trials[row].task, arm=arm, seed=0, passed=False, outcome="void")
-        for arm, rows in zip(arms[::-1], lone, strict=True)
-        for row in rows.tolist()
-    ]
+    wider.trials = table.trials + [_ABSENT_TRIAL] * len(sources)
+    wider.task, wider.seed = (np.append(each, each[sources]) for each in (table.task, table.seed))
+    wider.outcome = np.pad(table.outcome, more, constant_values=PASSED)
+    wider.replayed = np.pad(table.replayed, more)
     wider.metrics = {
-        name: dataclasses.replace(m, values=np.append(m.values, np.full(len(sources), np.nan)))
-        for name, m in table.metrics.items()
+        name: replace(metric, values=np.pad(metric.values, more, constant_values=np.nan))
+        for name, metric in table.metrics.items()
     }
     wider.rows = dict(table.rows)
+    added = np.split(len(table.trials) + np.arange(len(sources)), [len(lone[0])])
     for arm, rows in zip(arms[::-1], added, strict=True):
         rows = np.append(table.rows[arm], rows)
         wider.rows[arm] = rows[np.argsort(wider.task[rows], kind="stable")]
     control = np.hstack([pairs.control, lone[0], added[1]])
-    order = np.argsort(wider.task[control], kind="stable")
-    return Pairs(wider, control[order], np.hstack([pairs.candidate, added[0], lone[1]])[order])
-
-
-def _without_harness_errors(metric: Metric, table: TrialTable) -> Metric:
-    """An error of another tool's harness counts as a miss, but hides what the arm would score."""
-    errored = np.flatnonzero(table.outcome == ERRORED).tolist()
-    values = metric.values.copy()
-    values[[row for row in errored if table.trials[row].transient]] = np.nan
-    return dataclasses.replace(metric, values=values)
-
-
-def _one_sided(pairs: Pairs, metric: Metric, side: Ints, real: int) -> _Lacks:
-    """The pairs in which this side alone lacks the value. Rows from `real` on are absent trials."""
-    table, unknown = pairs.table, np.isnan(metric.values)
-    found = np.flatnonzero(unknown[side] & (unknown[pairs.control] != unknown[pairs.candidate]))
-    rows = side[found]
-    kinds = np.array(
-        [Lack.ABSENT if row >= real else _lack(table.trials[row]) for row in rows.tolist()],
-        dtype=np.intp,
+    candidate = np.hstack([pairs.candidate, added[0], lone[1]])
+    return Pairs(wider, arms, control, candidate).where(
+        np.argsort(wider.task[control], kind="stable")
     )
-    counts = live(pairs)[found] | ((kinds != Lack.OUTAGE) & (metric.name != "latency_ms"))
+
+
+def _lacks(pairs: Pairs, metric: Metric, side: Ints) -> Ints:
+    """For each pair, why this side alone lacks the value, if it does."""
+    table, unknown = pairs.table, np.isnan(metric.values)
+    alone = unknown[side] & (unknown[pairs.control] != unknown[pairs.candidate])
     if metric.binary and metric.sign < 0 and metric.name != table.primary:
         # A trial that failed already counts against its arm, and is no sign of a rare harm.
-        counts &= ~np.isin(table.outcome[rows], (MISSED, ERRORED, VOID))
-    return _Lacks(found[counts], kinds[counts])
-
-
-def _may_be_chance(table: TrialTable, metric: Metric, row: int, kind: int) -> bool:
-    """One lost trial blocks nothing, unless a critical task was skipped or left out."""
-    critical = metric.name == "passed" and table.critical[table.task[row]]
-    return not (critical and kind in (Lack.VOID, Lack.ABSENT))
+        alone &= table.outcome[side] == PASSED
+    kinds = np.zeros(len(pairs), dtype=np.intp)
+    kinds[alone] = [_lack(table.trials[row]) for row in side[alone].tolist()]
+    # Only a live call can meet an outage, or be timed.
+    kinds[~live(pairs) & ((kinds == Lack.OUTAGE) | (metric.name == "latency_ms"))] = Lack.NONE
+    return kinds
 
 
 def _lack(trial: Trial) -> Lack:
+    if trial is _ABSENT_TRIAL:
+        return Lack.ABSENT
     if trial.outcome == "void" and not trial.judge_failed:
         return Lack.OUTAGE if trial.transient else Lack.VOID
     return Lack.ERRORED if trial.outcome == "errored" else Lack.UNMEASURED
 
 
-def _beyond_allowance(kinds: Ints, others: Ints, damage: Floats, slack: bool) -> Ints:
-    """Which of these lacks count. Those that matter least are the ones excused."""
+def _unexcused(lacks: Ints, others: Ints, damage: Floats, *, slack: bool) -> Ints:
+    """The pairs whose lack counts. Those that matter least are the ones excused."""
     counted = [np.zeros(0, dtype=np.intp)]
-    for kind in Lack:
-        own, lost = np.flatnonzero(kinds == kind), int((others == kind).sum())
-        counted.append(
-            own[np.argsort(damage[own], kind="stable")][allowance(lost) if slack else lost :]
-        )
+    if np.count_nonzero(lacks) > 1:  # one chance outage blocks nothing
+        for kind in filter(None, Lack):
+            own, lost = np.flatnonzero(lacks == kind), int((others == kind).sum())
+            own = own[np.argsort(damage[own], kind="stable")]
+            counted.append(own[allowance(lost) if slack else lost :])
     return np.hstack(counted)
 
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from pytest_convergence.model.trials import Trial
 from pytest_convergence.stats import Floats, Ints
@@ -17,8 +17,7 @@ _YES, _NO = "true", "false"
 _SPELLINGS = {"true": _YES, "1": _YES, "yes": _YES, "false": _NO, "0": _NO, "no": _NO}
 
 
-@dataclass(frozen=True)
-class Classes:
+class Classes(Struct, frozen=True):
     """The labels of the table's rows."""
 
     scored: tuple[str, ...]  # the positive class of two, or else all that are expected

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from pytest_convergence.gate import account, integrity, levels, preference
+from pytest_convergence.gate import account, integrity, levels
 from pytest_convergence.gate.confirmation import Confirmer, judge_confirmation
 from pytest_convergence.gate.data import ArmData, RunData
-from pytest_convergence.gate.estimates import TIE, estimate, scale
+from pytest_convergence.gate.estimates import TIE, estimate
 from pytest_convergence.gate.margin import MarginTests, margins
 from pytest_convergence.gate.pairs import Measured, Pairs
 from pytest_convergence.gate.promotion import Evidence, holm_levels, weigh
@@ -42,7 +42,7 @@ class Contrast(ArmData):
 
     @property
     def primary(self) -> Metric:
-        return self.table.metrics[self.table.primary]
+        return self.table.primary_metric
 
     @cached_property
     def shown(self) -> Pairs:
@@ -53,19 +53,27 @@ class Contrast(ArmData):
     def measured(self) -> dict[str, Measured]:
         return {name: self.shown.measured(metric) for name, metric in self.table.metrics.items()}
 
+    @property
+    def on_primary(self) -> Measured:
+        return self.measured[self.table.primary]
+
     @cached_property
     def slices(self) -> dict[str, Measured]:
         members = {name: self.shown.of_tasks(tasks) for name, tasks in self.table.slices.items()}
-        return {name: pairs.measured(self.primary) for name, pairs in members.items() if len(pairs)}
+        return {name: pairs.primary for name, pairs in members.items() if len(pairs)}
 
     @cached_property
     def primary_estimate(self) -> Estimate:
-        return estimate(self.measured[self.primary.name], self.primary)
+        return estimate(self.on_primary)
 
     @cached_property
     def margins(self) -> dict[str, float]:
         """The loss that is tolerated in each metric that has a margin, as a share of its range."""
         return self.original.margins if self.original else margins(self.data.with_further_seeds)
+
+    @property
+    def has_margin(self) -> bool:
+        return self.table.primary in self.margins
 
     @cached_property
     def margin_tests(self) -> MarginTests:
@@ -80,13 +88,12 @@ class Contrast(ArmData):
     @cached_property
     def suite_worse(self) -> bool:
         """Whether the planned seeds show a loss in the primary metric, of any size."""
-        test = self.measured[self.primary.name].suite_test
-        return test.toward(-self.primary.sign) <= self.regression_level
+        return self.on_primary.p_worse <= self.regression_level
 
     @property
     def confirms(self) -> bool:
         """Suspects are not rerun once the suite as a whole has decided."""
-        decided = self.worse if self.primary.name in self.margins else self.suite_worse
+        decided = self.worse if self.has_margin else self.suite_worse
         return self.settings.confirms and not decided
 
     def confirmer_with(self, fresh: Iterable[Trial]) -> Confirmer:
@@ -96,7 +103,7 @@ class Contrast(ArmData):
             self.run,
             alpha=levels.CONFIRMATION / self.candidates,
             better=self.evidence.better,
-            tolerant=self.primary.name in self.margins,
+            tolerant=self.has_margin,
         )
 
     @cached_property
@@ -109,7 +116,7 @@ class Contrast(ArmData):
 
     @cached_property
     def worse(self) -> bool:
-        if self.primary.name not in self.margins:
+        if not self.has_margin:
             return self.suite_worse or bool(self.confirmation and self.confirmation.worse)
         own = [found for found in self.margin_findings if found.subject == self.primary.name]
         return any(f.kind == "beyond_margin" or (f.fails and self.suite_worse) for f in own)
@@ -118,22 +125,11 @@ class Contrast(ArmData):
     def problems(self) -> list[Finding]:
         if self.original:
             return self.original.problems
-        table, run = self.table, self.run
-        found = [
-            *integrity.run_problems(table, run),
-            *integrity.unmatched_problems(table, run),
-            *integrity.arm_problems(table, self.control, integrity.unmatched(table, run)),
-            *integrity.arm_problems(table, self.arm),
-            *integrity.other_judge(self.data.judges[self.control], self.data.judges[self.arm], run),
-            *preference.problems(self.pairs),
-        ]
-        found = found or list(integrity.pairing_problems(self.pairs, self.control, self.arm, run))
+        found = integrity.comparison_problems(self.pairs, self.run, self.data.judges)
         if found or not self.worse:
-            found = [*integrity.out_of_budget(run), *found]
+            found = [*integrity.out_of_budget(self.run), *found]
         if not found and not self.worse and self.confirmation:
-            found = [
-                finding for finding in self.confirmation.findings if finding.kind == "unsettled"
-            ]
+            return [each for each in self.confirmation.findings if each.kind == "unsettled"]
         return found
 
     @cached_property
@@ -146,11 +142,8 @@ class Contrast(ArmData):
             return "better"
         if self.suite_worse:
             return "tie"  # within its margin
-        interval = self.primary_estimate.ci
-        width = interval and TIE * scale(self.measured[self.primary.name], self.primary)
-        if interval and width is not None and -width <= interval[0] and interval[1] <= width:
-            return "tie"
-        return "inconclusive"
+        interval, width = self.primary_estimate.ci, TIE * self.on_primary.scale
+        return "tie" if interval and max(map(abs, interval)) <= width else "inconclusive"
 
     @cached_property
     def lacking(self) -> account.WorstCase | None:
@@ -171,17 +164,11 @@ def contrasts_of(data: RunData) -> list[Contrast]:
     table, (control, *candidates) = data.table, data.run.arms
     pairs = {name: Pairs.of(table, control, name) for name in candidates}
     evidence = weigh(table, pairs, data.run)
-    primary = table.metrics[table.primary]
     level = dict.fromkeys(candidates, levels.REGRESSION)
     if len(candidates) > 1:
         shown = {n: each.visible() if evidence[n].withheld else each for n, each in pairs.items()}
-        level = holm_levels(
-            {
-                n: each.measured(primary).suite_test.toward(-primary.sign)
-                for n, each in shown.items()
-            },
-            levels.REGRESSION,
-        )
+        p_values = {name: each.primary.p_worse for name, each in shown.items()}
+        level = holm_levels(p_values, levels.REGRESSION)
     return [
         Contrast(
             data=data,

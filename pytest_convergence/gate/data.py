@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from pytest_convergence.gate import integrity
-from pytest_convergence.gate.own_signals import all_signals
+from pytest_convergence.gate.own_signals import add_own_signals
 from pytest_convergence.gate.table import TrialTable
 from pytest_convergence.model.result import Finding, Signal
 from pytest_convergence.model.run import Run
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.model.trials import Loader, Trial, as_is
+from pytest_convergence.signals import measure_signals
 
 if TYPE_CHECKING:
     import pluggy
@@ -62,7 +63,11 @@ class RunData:
 
     @cached_property
     def signals(self) -> dict[str, dict[str, Signal]]:
-        return all_signals(self.table, self.load, self.hooks)
+        table = self.table
+        arms = {arm: table.trials_of(arm) for arm in table.rows}
+        signals = measure_signals(arms, table.settings, load=self.load, label=table.names.label)
+        add_own_signals(signals, arms, table.settings, self.load, self.hooks)
+        return signals
 
     @cached_property
     def by_arm(self) -> dict[str, list[Trial]]:
@@ -72,14 +77,9 @@ class RunData:
         return found
 
     @cached_property
-    def naming(self) -> dict[str, list[Trial]]:
-        """Each arm's trials that name a model or a judge."""
-        return {arm: [t for t in own if t.model or t.judge] for arm, own in self.by_arm.items()}
-
-    @cached_property
     def judges(self) -> dict[str, set[str]]:
         """The names that each arm recorded."""
-        return {arm: {t.judge for t in own if t.judge} for arm, own in self.naming.items()}
+        return {arm: {t.judge for t in own if t.judge} for arm, own in self.by_arm.items()}
 
     @cached_property
     def with_further_seeds(self) -> TrialTable:
@@ -113,11 +113,7 @@ class ArmData:
     @cached_property
     def problems(self) -> list[Finding]:
         """Why the run cannot be trusted."""
-        return [
-            *integrity.out_of_budget(self.run),
-            *integrity.run_problems(self.table, self.run),
-            *integrity.arm_problems(self.table, self.arm),
-        ]
+        return integrity.lone_problems(self.table, self.arm, self.run)
 
 
 def _rechecks(fresh: Sequence[Trial], arms: int, seeds: int) -> list[Trial]:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
-from msgspec.structs import replace
 
+from pytest_convergence.gate.estimates import preference_tally
 from pytest_convergence.gate.findings import about_tasks, commonest_cause
 from pytest_convergence.gate.pairs import Pairs, comparable_seeds
 from pytest_convergence.gate.table import ERRORED, PASSED, VOID, TrialTable
@@ -16,11 +16,34 @@ from pytest_convergence.model.run import Run
 from pytest_convergence.model.settings import MetricRule
 from pytest_convergence.stats import Flags, Ints
 
-MAX_UNPAIRED = 0.1
-MAX_UNMATCHED = 0.5
+_MOST_UNPAIRED = 0.1
+_MOST_UNMATCHED = 0.5
+_MOST_FLIPPED = 0.5  # of the pairs whose outputs differ
 
 
-def run_problems(table: TrialTable, run: Run) -> Iterator[Finding]:
+def lone_problems(table: TrialTable, arm: str, run: Run) -> list[Finding]:
+    """Those that show without a control."""
+    return [*out_of_budget(run), *_run_problems(table, run), *arm_problems(table, arm)]
+
+
+def comparison_problems(pairs: Pairs, run: Run, judges: Mapping[str, set[str]]) -> list[Finding]:
+    """All but a spent budget, which does not matter once a loss is shown."""
+    table, (control, candidate) = pairs.table, pairs.arms
+    found, new = list(_run_problems(table, run)), unmatched(table, run)
+    if new.sum() > _MOST_UNMATCHED * len(new):
+        found.append(about_tasks("mostly_unmatched", table, np.flatnonzero(new), total=len(new)))
+    found += [*arm_problems(table, control, excused=new), *arm_problems(table, candidate)]
+    # Arms that ran apart may have met different judges, and a kinder one is no gain.
+    apart = run.baseline or run.against or run.source == "compare"
+    if apart and judges[control] and judges[candidate] and judges[control] != judges[candidate]:
+        found.append(Finding(kind="other_judge"))
+    # A judge that chooses by position makes every pair a tie, which would pass for "no worse".
+    if (tally := preference_tally(pairs)) and tally.flipped > _MOST_FLIPPED * tally.differing:
+        found.append(Finding(kind="judge_by_position", count=tally.flipped, total=tally.differing))
+    return found or list(_pairing_problems(pairs, run))
+
+
+def _run_problems(table: TrialTable, run: Run) -> Iterator[Finding]:
     received = len(table.trials)
     if run.cut:
         yield Finding(kind="cut", detail=run.cut)
@@ -33,7 +56,7 @@ def run_problems(table: TrialTable, run: Run) -> Iterator[Finding]:
         return
     if (table.outcome >= ERRORED).all():
         return  # each arm's own problem names the cause
-    primary = table.metrics[table.primary]
+    primary = table.primary_metric
     # Nor is failing more cheaply or more quickly a gain.
     needs_passes = table.primary == "passed" or built_in(table.primary).usage
     if needs_passes and not (table.outcome == PASSED).any():
@@ -69,9 +92,9 @@ def arm_problems(table: TrialTable, arm: str, excused: Flags | None = None) -> I
             detail=commonest_cause(table, lost),
         )
         return
-    unjudged = table.critical & ~_marked(table, table.task[rows[table.outcome[rows] != VOID]])
+    unjudged = table.critical & ~table.marked(table.task[rows[table.outcome[rows] != VOID]])
     if len(tasks := np.flatnonzero(unjudged if excused is None else unjudged & ~excused)):
-        yield replace(about_tasks("critical_unjudged", table, tasks), arm=arm)
+        yield about_tasks("critical_unjudged", table, tasks, arm=arm)
     for name in required_metrics(table):
         if name not in table.metrics or np.isnan(table.metrics[name].values[rows]).all():
             yield Finding(kind="metric_missing", arm=arm, subject=name)
@@ -81,58 +104,36 @@ def most_lost(trials: int, max_error_rate: float) -> float:
     return max(1, max_error_rate * trials + 1e-9)
 
 
-def unmatched_problems(table: TrialTable, run: Run) -> Iterator[Finding]:
-    tasks = np.flatnonzero(unmatched(table, run))
-    if len(tasks) > MAX_UNMATCHED * len(table.tasks):
-        yield replace(about_tasks("mostly_unmatched", table, tasks), total=len(table.tasks))
-
-
-def other_judge(before: set[str], after: set[str], run: Run) -> Iterator[Finding]:
-    """Arms that ran apart may have met different judges, and a kinder one is no gain."""
-    apart = run.baseline or run.against or run.source == "compare"
-    if apart and before and after and before != after:
-        yield Finding(kind="other_judge")
-
-
-def pairing_problems(pairs: Pairs, control: str, candidate: str, run: Run) -> Iterator[Finding]:
-    table = pairs.table
-    left, right = table.rows[control], table.rows[candidate]
-    unpaired, expected = unpaired_tasks(pairs, control, candidate, run)
-    if not len(pairs.measured(table.metrics[table.primary]).pairs):
+def _pairing_problems(pairs: Pairs, run: Run) -> Iterator[Finding]:
+    table, limit = pairs.table, _MOST_UNPAIRED
+    unpaired, expected = unpaired_tasks(pairs, run)
+    if not len(pairs.primary.pairs):
         yield Finding(kind="no_common_task")
-    elif len(unpaired) > MAX_UNPAIRED * expected + 1e-9:
-        found = about_tasks("unpaired_tasks", table, unpaired)
-        yield replace(found, total=expected, threshold=MAX_UNPAIRED)
+    elif len(unpaired) > limit * expected + 1e-9:
+        yield about_tasks("unpaired_tasks", table, unpaired, total=expected, threshold=limit)
     elif not run.stop:
         # An arm can also lose seeds rather than whole tasks.
-        left_seeds, right_seeds = comparable_seeds(table, left, right)
-        paired = _marked(table, pairs.task)
+        arms, paired = [table.rows[arm] for arm in pairs.arms], table.marked(pairs.task)
+        seeds = comparable_seeds(table, *arms)
         wanted = max(
-            int((paired[table.task[rows]] & np.isin(seeds, others)).sum())
-            for rows, seeds, others in (
-                (left, left_seeds, right_seeds),
-                (right, right_seeds, left_seeds),
-            )
+            int((paired[table.task[rows]] & np.isin(own, others)).sum())
+            for rows, own, others in zip(arms, seeds, seeds[::-1], strict=True)
         )
-        if (count := wanted - len(pairs)) > max(1, MAX_UNPAIRED * wanted):
-            yield Finding(kind="unpaired_seeds", count=count, total=wanted, threshold=MAX_UNPAIRED)
+        if (count := wanted - len(pairs)) > max(1, limit * wanted):
+            yield Finding(kind="unpaired_seeds", count=count, total=wanted, threshold=limit)
 
 
-def unpaired_tasks(pairs: Pairs, control: str, candidate: str, run: Run) -> tuple[Ints, int]:
+def unpaired_tasks(pairs: Pairs, run: Run) -> tuple[Ints, int]:
     """The tasks that have no usable pair, and how many tasks should have one."""
     table = pairs.table
-    expected = _marked(table, table.task[np.append(table.rows[control], table.rows[candidate])])
-    expected &= ~unmatched(table, run)
-    if run.stop:
-        expected &= _marked(table, pairs.task)
-    usable = _marked(table, pairs.measured(table.metrics[table.primary]).pairs.task)
-    return np.flatnonzero(expected & ~usable), int(expected.sum())
+    ran = pairs.task if run.stop else table.task[np.hstack([table.rows[a] for a in pairs.arms])]
+    expected = table.marked(ran) & ~unmatched(table, run)
+    return np.flatnonzero(expected & ~table.marked(pairs.primary.pairs.task)), int(expected.sum())
 
 
 def unmatched(table: TrialTable, run: Run) -> Flags:
     """The tasks that the control is known not to have."""
-    indices = [table.task_index[name] for name in run.unmatched if name in table.task_index]
-    return _marked(table, np.array(indices, dtype=np.intp))
+    return table.marked([table.task_index[t] for t in run.unmatched if t in table.task_index])
 
 
 def required_metrics(table: TrialTable) -> list[str]:
@@ -141,9 +142,3 @@ def required_metrics(table: TrialTable) -> list[str]:
     gating = [name for name in table.metrics if settings.gates_on(name)]
     ruled = [n for n, rule in settings.metrics.items() if rule != MetricRule(range=rule.range)]
     return list(dict.fromkeys(gating + ruled))
-
-
-def _marked(table: TrialTable, tasks: Ints) -> Flags:
-    marked = np.zeros(len(table.tasks), dtype=bool)
-    marked[tasks] = True
-    return marked

@@ -1,4 +1,4 @@
-"""The built-in signals of each arm, joined by those that users add through the hook."""
+"""The signals that users add through the hook."""
 
 from __future__ import annotations
 
@@ -10,12 +10,10 @@ import msgspec
 
 from pytest_convergence.errors import InputError
 from pytest_convergence.gate.preflight import check_signal_names
-from pytest_convergence.gate.table import TrialTable
 from pytest_convergence.model.result import Signal
-from pytest_convergence.model.rows import plain
 from pytest_convergence.model.settings import Settings, checked
 from pytest_convergence.model.trials import Loader, Trial
-from pytest_convergence.signals import measure_signals
+from pytest_convergence.model.values import plain
 from pytest_convergence.text import quoted
 
 if TYPE_CHECKING:
@@ -34,16 +32,6 @@ class _WholeTrials(Sequence[Trial]):
     def __getitem__(self, index: Any) -> Any:
         found = self._trials[index]
         return _WholeTrials(found, self._load) if isinstance(index, slice) else self._load(found)
-
-
-def all_signals(
-    table: TrialTable, load: Loader, hooks: pluggy.HookRelay | None
-) -> dict[str, dict[str, Signal]]:
-    settings = table.settings
-    arms = {arm: table.trials_of(arm) for arm in table.rows}
-    signals = measure_signals(arms, settings, load=load, label=table.label_of)
-    add_own_signals(signals, arms, settings, load, hooks)
-    return signals
 
 
 def add_own_signals(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,6 +11,7 @@ import numpy as np
 from pytest_convergence.gate.table import Metric, TrialTable, grouped_means
 from pytest_convergence.stats import Flags, Floats, Ints
 from pytest_convergence.stats.classification import Predictions, swap_test
+from pytest_convergence.stats.rates import noise_floor
 from pytest_convergence.stats.signflip import SignFlip, sign_flip
 
 
@@ -18,6 +20,7 @@ class Pairs:
     """The table's rows that share a task and a seed, void ones included, in order of task."""
 
     table: TrialTable
+    arms: tuple[str, str]
     control: Ints
     candidate: Ints
 
@@ -32,7 +35,7 @@ class Pairs:
             assume_unique=True,
             return_indices=True,
         )
-        return cls(table, left[in_left], right[in_right])
+        return cls(table, (control, candidate), left[in_left], right[in_right])
 
     def __len__(self) -> int:
         return len(self.control)
@@ -52,8 +55,12 @@ class Pairs:
         seeds, seed = np.unique(self.table.seed[self.control], return_inverse=True)
         return np.unique(self.units * len(seeds) + seed, return_inverse=True)[1]
 
+    def either(self, rows: Flags) -> Flags:
+        """For each pair, whether either of its rows is marked."""
+        return rows[self.control] | rows[self.candidate]
+
     def where(self, chosen: Flags | Ints) -> Pairs:
-        return Pairs(self.table, self.control[chosen], self.candidate[chosen])
+        return Pairs(self.table, self.arms, self.control[chosen], self.candidate[chosen])
 
     def of_tasks(self, tasks: Ints) -> Pairs:
         """The pairs of these tasks, in time proportional to their number."""
@@ -63,40 +70,46 @@ class Pairs:
         return self.where(offsets + np.arange(len(offsets)))
 
     def visible(self) -> Pairs:
-        return self.where(~self.table.heldout[self.task])
+        return self.where(~self.table.heldout[self.task]) if self.table.heldout.any() else self
 
     def heldout(self) -> Pairs:
         return self.where(self.table.heldout[self.task])
 
+    @property
+    def primary(self) -> Measured:
+        return self.measured(self.table.primary_metric)
+
     def measured(self, metric: Metric) -> Measured:
+        values = metric.values
         if not metric.whole:
-            return self.between(
-                _at(metric.values, self.control), _at(metric.values, self.candidate)
-            )
+            return self.between(_at(values, self.control), _at(values, self.candidate), metric)
         pairs = self.where(metric.known(self.candidate, self.task))
         pairs = pairs.where(metric.known(pairs.control, pairs.task))
         sides = pairs.control, pairs.candidate
         if not metric.classes or not len(pairs):
-            return MeasuredByTask(pairs, *(metric.of(rows, pairs.task) for rows in sides))
+            return Measured(pairs, metric, *(metric.of(rows, pairs.task) for rows in sides))
         before, after = (
-            metric.classes.predictions(metric.name, rows, pairs.task, metric.values[rows])
+            metric.classes.predictions(metric.name, rows, pairs.task, values[rows])
             for rows in sides
         )
-        return MeasuredClasses(pairs, before.pseudo_values(), after.pseudo_values(), before, after)
+        return MeasuredClasses(
+            pairs, metric, before.pseudo_values(), after.pseudo_values(), before, after
+        )
 
-    def between(self, control: Floats, candidate: Floats) -> Measured:
+    def between(self, control: Floats, candidate: Floats, metric: Metric) -> Measured:
         """These values, one for each pair, without the pairs in which either is unknown."""
         known = ~(np.isnan(control) | np.isnan(candidate))
         if known.all():
-            return Measured(self, control, candidate)
-        return Measured(self.where(known), control[known], candidate[known])
+            return Measured(self, metric, control, candidate)
+        return Measured(self.where(known), metric, control[known], candidate[known])
 
 
 @dataclass(frozen=True)
 class Measured:
-    """One value in each arm, for each pair."""
+    """A metric's value in each arm, for each pair."""
 
     pairs: Pairs
+    metric: Metric
     control: Floats
     candidate: Floats
 
@@ -106,18 +119,33 @@ class Measured:
         tasks, control = grouped_means(self.pairs.task, self.control)
         return tasks, control, grouped_means(self.pairs.task, self.candidate)[1]
 
-    @property
-    def own_by_task(self) -> tuple[Ints, Floats, Floats]:
-        """As `by_task`, in figures that mean something for one task."""
-        return self.by_task
-
     @cached_property
     def task_differences(self) -> Floats:
-        return _difference(*self.own_by_task[1:])
+        return _difference(*self.by_task[1:])
 
     @cached_property
     def delta(self) -> float:
         return float(_difference(*(np.mean(side, keepdims=True) for side in self.by_task[1:]))[0])
+
+    @property
+    def gain(self) -> float:
+        return self.metric.sign * self.delta
+
+    @property
+    def scale(self) -> float:
+        """What a hundred points are: the metric's range, or else the control's mean."""
+        if self.metric.bounds or not len(self.pairs):
+            return self.metric.span
+        # Of the sizes: rewards of both signs can cancel, and any noise would then be a huge change.
+        return float(np.abs(self.by_task[1]).mean()) or self.metric.span
+
+    @property
+    def noise_floor(self) -> float:
+        """The standard error of the control's mean."""
+        control, units = self.by_task[1], len(self.by_unit[0])
+        if self.metric.rate:
+            return noise_floor(float(control.mean()), units)
+        return float(control.std(ddof=1)) / math.sqrt(units) if len(control) > 1 else 0.0
 
     @cached_property
     def by_unit(self) -> tuple[Floats, Floats]:
@@ -138,7 +166,8 @@ class Measured:
     def suite_test(self) -> SignFlip:
         """Did this very suite change, beyond rerun noise?"""
         table = self.pairs.table
-        if len(self.control) == len(self.task_differences) and not table.clustered:
+        # Under pass^k every pair holds its task's value, so the seeds are no further evidence.
+        if self.metric.k or (len(self.control) == len(self.by_task[0]) and not table.clustered):
             return self.task_test
         if not table.clustered:
             return sign_flip(_difference(self.control, self.candidate))
@@ -148,13 +177,13 @@ class Measured:
     def promotion_test(self) -> SignFlip:
         return self.suite_test if self.pairs.table.settings.scope == "suite" else self.task_test
 
+    @property
+    def p_better(self) -> float:
+        return self.promotion_test.toward(self.metric.sign)
 
-class MeasuredByTask(Measured):
-    """Every pair holds its task's value, so the seeds are no further evidence."""
-
-    @cached_property
-    def suite_test(self) -> SignFlip:
-        return self.task_test
+    @property
+    def p_worse(self) -> float:
+        return self.suite_test.toward(-self.metric.sign)
 
 
 @dataclass(frozen=True)
@@ -165,16 +194,16 @@ class MeasuredClasses(Measured):
     after: Predictions
 
     @cached_property
-    def own_by_task(self) -> tuple[Ints, Floats, Floats]:
-        """The share of right answers, since a task has no F1 of its own."""
-        correct = self.pairs.table.metrics[self.before.measure].values
-        return self.pairs.between(
-            correct[self.pairs.control], correct[self.pairs.candidate]
-        ).by_task
+    def task_differences(self) -> Floats:
+        """In the share of right answers, since a task has no F1 of its own."""
+        pairs, right = self.pairs, self.metric.values
+        return pairs.between(
+            right[pairs.control], right[pairs.candidate], self.metric
+        ).task_differences
 
     @cached_property
     def by_unit(self) -> tuple[Floats, Floats]:
-        return Measured(self.pairs, self.control, self.candidate).by_unit
+        return Measured(self.pairs, self.metric, self.control, self.candidate).by_unit
 
     @cached_property
     def task_test(self) -> SignFlip:

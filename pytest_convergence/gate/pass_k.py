@@ -6,11 +6,9 @@ import re
 
 import numpy as np
 
-from pytest_convergence.errors import InputError
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.stats import Floats, Ints
 from pytest_convergence.stats.rates import pass_k
-from pytest_convergence.text import counted, quoted
 
 
 def named_in(settings: Settings) -> dict[str, int | None]:
@@ -18,16 +16,6 @@ def named_in(settings: Settings) -> dict[str, int | None]:
     names = filter(None, [settings.primary, *settings.metrics])
     found = filter(None, (re.fullmatch(r"pass\^([1-9]\d{0,8}|k)", name) for name in names))
     return {each[0]: None if each[1] == "k" else int(each[1]) for each in found}
-
-
-def check_seeds(settings: Settings) -> None:
-    """Refuse a plan that could not measure it."""
-    for name, k in named_in(settings).items():
-        if k and k > settings.seeds:
-            raise InputError(
-                f"{quoted(name)} needs {counted(k, 'seed')}, and the run has {settings.seeds}. "
-                f"Run with --seeds {k}."
-            )
 
 
 def chances(passed: Floats, tasks: Ints, k: int) -> Floats:

@@ -6,14 +6,14 @@ import math
 from collections.abc import Collection, Sequence
 
 from pytest_convergence.errors import InputError
-from pytest_convergence.gate import levels
+from pytest_convergence.gate import levels, pass_k
 from pytest_convergence.model.metrics import built_in
 from pytest_convergence.model.result import Finding
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.model.trials import Task
 from pytest_convergence.signals import SIGNALS
 from pytest_convergence.stats.signflip import fewest_units
-from pytest_convergence.text import quoted, suggestion
+from pytest_convergence.text import counted, quoted, suggestion
 
 
 def check_signal_names(settings: Settings, own: Collection[str] = ()) -> None:
@@ -24,8 +24,14 @@ def check_signal_names(settings: Settings, own: Collection[str] = ()) -> None:
             raise InputError(f"The settings name an unknown signal, {quoted(name)}. {hint}")
 
 
-def check_margins(settings: Settings) -> None:
-    """Refuse a margin on an amount that is known beforehand to have no range."""
+def check_plan(settings: Settings) -> None:
+    """Refuse a pass^k that needs more seeds, and a margin on an amount that has no range."""
+    for name, k in pass_k.named_in(settings).items():
+        if k and k > settings.seeds:
+            raise InputError(
+                f"{quoted(name)} needs {counted(k, 'seed')}, and the run has {settings.seeds}. "
+                f"Run with --seeds {k}."
+            )
     named = [name for name, rule in settings.metrics.items() if rule.margin]
     for name in [*named, *([settings.primary] if settings.margin and settings.primary else [])]:
         if built_in(name).usage and not settings.declared_range(name):

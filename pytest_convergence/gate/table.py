@@ -1,48 +1,37 @@
-"""A run's trials as columns, in one fixed order, so that no figure depends on how they arrived."""
+"""A run's columns with its metrics: their values, directions and ranges, and which is primary."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import get_args
+from collections.abc import Iterator, Sequence
 
 import numpy as np
+from msgspec import Struct
 
-from pytest_convergence.errors import InputError
 from pytest_convergence.gate import pass_k
 from pytest_convergence.gate.classes import Classes
 from pytest_convergence.gate.columns import Columns
-from pytest_convergence.gate.labels import labeller
-from pytest_convergence.model.metrics import BUILT_IN_FLAGS, FIELD_METRICS
+from pytest_convergence.model.metrics import built_in
 from pytest_convergence.model.settings import Settings, check_limits, check_range
-from pytest_convergence.model.trials import Outcome, Trial, is_heldout
-from pytest_convergence.redaction.result import HIDDEN_LABEL as HIDDEN_LABEL
+from pytest_convergence.model.trials import Trial
+from pytest_convergence.redaction.task_names import HIDDEN_LABEL as HIDDEN_LABEL
 from pytest_convergence.signals import score_range
 from pytest_convergence.stats import Flags, Floats, Ints
 from pytest_convergence.stats.classification import MEASURES
-from pytest_convergence.text import quoted
 
-OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
-PASSED, MISSED, ERRORED, VOID = range(4)
-MAX_ARMS = 200
-MAX_METRICS = 200
-MAX_SLICES = 5_000
-MAX_CLASSES = 1_000  # beyond which labels are taken for free text, unless the settings ask for F1
+PASSED, MISSED, ERRORED, VOID = range(4)  # in the order of `Outcome`
 EVEN = 0.5  # the preference for the control, and in a tie
+_MOST_CLASSES = 1_000  # beyond which labels are taken for free text, unless the settings ask for F1
 
 
-@dataclass(frozen=True)
-class Metric:
+class Metric(Struct, frozen=True):
     name: str
     values: Floats  # by row; NaN where not measured, and in void trials
-    sign: int  # 1 where higher is better, -1 where lower is, else 0
-    rate: bool  # recorded as a boolean
-    binary: bool  # only ever 0 or 1
-    bounds: tuple[float, float] | None
-    span: float  # of its bounds, or else of its values
-    worst: float
+    sign: int = 1  # 1 where higher is better, -1 where lower is, else 0
+    rate: bool = False  # recorded as a boolean
+    binary: bool = False  # only ever 0 or 1
+    bounds: tuple[float, float] | None = (0.0, 1.0)
+    span: float = 1  # of its bounds, or else of its values
+    worst: float = 0
     k: int = 0  # of pass^k, whose `values` say which trials passed
     classes: Classes | None = None  # of precision, recall or F1, whose `values` say which are right
 
@@ -64,67 +53,36 @@ class Metric:
         return pass_k.chances(values, tasks, self.k) if self.k else values
 
 
-class TrialTable:
-    """Rows are trials, sorted by arm, task and seed. Tasks are numbered in order of name."""
-
+class TrialTable(Columns):
     def __init__(self, trials: Sequence[Trial], arms: Sequence[str], settings: Settings) -> None:
-        _refuse_over(len(arms), MAX_ARMS, "arms")
-        self.settings = settings
-        arm_index = {name: index for index, name in enumerate(arms)}
-
-        read = Columns(trials, arm_index, OUTCOMES)
-        self.tasks, task = read.numbered_tasks()
-        self.slices = _slices(read.slices, read.pop("slice"), task)
-        arm, seed = read.pop("arm"), read.pop("seed")
-        order = np.lexsort((seed, task, arm))
-        arm, self.task, self.seed = arm[order], task[order], seed[order]
-        self.trials: list[Trial] = [trials[row] for row in order.data]
-        self._refuse_duplicates(arm)
-        starts = np.searchsorted(arm, np.arange(len(arms) + 1))
-        self.rows: dict[str, Ints] = {
-            name: np.arange(starts[index], starts[index + 1]) for name, index in arm_index.items()
-        }
-        self.outcome, self.replayed, self.retried = (
-            read.pop(name)[order] for name in ("outcome", "replayed", "retries")
-        )
-
-        self._describe_tasks([t for t in trials if t.critical or t.heldout or t.cluster])
-        self._short = labeller(self.tasks)
-        columns, booleans = {}, {"passed", *BUILT_IN_FLAGS}
-        for name, values, boolean in _metric_columns(trials, read):
-            columns[name] = values[order]
-            columns[name][self.outcome == VOID] = np.nan
-            booleans |= {name} if boolean else set()
-        if "latency_ms" in columns and not self.replayed.all():
-            columns["latency_ms"][self.replayed] = np.nan  # timed on another day
-        self.prefers = self._even_out_control(columns.get("preference"))
-        default = "preference" if self.prefers else "score" if "score" in columns else "passed"
+        super().__init__(trials, arms, settings.holdout)
+        self.settings, recorded = settings, self.recorded
+        for values in recorded.values():
+            values[self.outcome == VOID] = np.nan
+        if "latency_ms" in recorded and not self.replayed.all():
+            recorded["latency_ms"][self.replayed] = np.nan  # timed on another day
+        self.prefers = self._even_out_control(recorded.get("preference"))
+        default = "preference" if self.prefers else "score" if "score" in recorded else "passed"
         self.primary = settings.primary or ("passed" if (self.outcome == MISSED).any() else default)
-        derived = {m.name: m for m in self._derived(columns) if m.name not in columns}
-        self.metrics = {
-            name: derived.get(name) or self._metric(name, columns.get(name), name in booleans)
-            for name in dict.fromkeys([self.primary, "passed", *columns, *derived])
+        derived = {
+            m.name: m for m in (*self._pass_k(), *self._of_classes()) if m.name not in recorded
         }
+        self.metrics = {
+            name: derived.get(name) or self._metric(name)
+            for name in dict.fromkeys([self.primary, "passed", *recorded, *derived])
+        }
+        for name, metric in self.metrics.items():
+            if metric.rate or metric.whole:
+                check_limits(name, settings.rule(name), (0, 1))
 
-    @cached_property
-    def task_index(self) -> dict[str, int]:
-        return {name: index for index, name in enumerate(self.tasks)}
+    @property
+    def primary_metric(self) -> Metric:
+        return self.metrics[self.primary]
 
     @property
     def per_trial(self) -> Metric:
         """The primary metric, or the pass rate where that is no figure of one trial."""
-        primary = self.metrics[self.primary]
-        return self.metrics["passed"] if primary.whole else primary
-
-    def label(self, task: int) -> str:
-        return HIDDEN_LABEL if self.heldout[task] else self._short(self.tasks[task])
-
-    def label_of(self, name: str) -> str:
-        return self.label(self.task_index[name])
-
-    def trials_of(self, arm: str) -> list[Trial]:
-        rows = self.rows[arm]
-        return self.trials[rows[0] : rows[-1] + 1] if len(rows) else []
+        return self.metrics["passed" if self.primary_metric.whole else self.primary]
 
     def task_means(self, rows: Ints, metric: str) -> tuple[Ints, Floats]:
         """The tasks that measured this metric in these rows, and each one's mean."""
@@ -150,67 +108,33 @@ class TrialTable:
         preference[rows[self.outcome[rows] != VOID]] = EVEN
         return True
 
-    def _derived(self, columns: Mapping[str, Floats]) -> Iterator[Metric]:
-        """Each pass^k that the settings name, and the measures of recorded classes."""
+    def _pass_k(self) -> Iterator[Metric]:
+        """Each one that the settings name. It is unknown in an arm with under k seeds."""
         for name, k in pass_k.named_in(self.settings).items():
             planned = np.array([trial.purpose != "margin" for trial in self.trials], dtype=bool)
-            seeds = [
-                int(np.bincount(self.task[r[planned[r]]]).max(initial=0))
-                for r in self.rows.values()
-            ]
-            k, values = k or max(1, min(seeds)), columns.get("passed", np.zeros(0)).copy()
-            for rows, most in zip(self.rows.values(), seeds, strict=True):
+            arms = self.rows.values()
+            seeds = [int(np.bincount(self.task[own[planned[own]]]).max(initial=0)) for own in arms]
+            k, values = k or max(1, min(seeds)), self.recorded.get("passed", np.zeros(0)).copy()
+            for rows, most in zip(arms, seeds, strict=True):
                 values[rows if most < k else []] = np.nan
-            check_limits(name, self.settings.rule(name), (0, 1))
-            yield Metric(name, values, 1, True, False, (0.0, 1.0), span=1, worst=0, k=k)
-        classes = Classes.of(self.trials, self.task)
-        for name in MEASURES if classes else ():
-            named = name == self.settings.primary or name in self.settings.metrics
-            if classes and name not in columns and (named or len(classes.scored) <= MAX_CLASSES):
-                check_limits(name, self.settings.rule(name), (0, 1))
-                values = np.where(self.outcome == VOID, np.nan, classes.correct)
-                yield Metric(name, values, 1, False, False, (0.0, 1.0), 1, 0, classes=classes)
+            yield Metric(name, values, rate=True, k=k)
 
-    def _refuse_duplicates(self, arm: Ints) -> None:
-        same = (np.diff(arm) == 0) & (np.diff(self.task) == 0) & (np.diff(self.seed) == 0)
-        if same.any():
-            task, name, seed = self.trials[int(same.argmax())].key
-            raise InputError(
-                f"Task {quoted(task)} occurs twice in arm {quoted(name)} with seed {seed}. "
-                "Give each repetition its own `seed`, or remove the copy."
-            )
+    def _of_classes(self) -> Iterator[Metric]:
+        if classes := Classes.of(self.trials, self.task):
+            named = (self.settings.primary, *self.settings.metrics)
+            values = np.where(self.outcome == VOID, np.nan, classes.correct)
+            for name in MEASURES:
+                if name in named or len(classes.scored) <= _MOST_CLASSES:
+                    yield Metric(name, values, classes=classes)
 
-    def _describe_tasks(self, trials: Sequence[Trial]) -> None:
-        self.critical: Flags = np.zeros(len(self.tasks), dtype=bool)
-        self.heldout: Flags = np.zeros(len(self.tasks), dtype=bool)
-        self.critical[[self.task_index[t.task] for t in trials if t.critical]] = True
-        self.heldout[[self.task_index[t.task] for t in trials if t.heldout]] = True
-
-        # Sorted, so that a task which rows put in two clusters always lands in the same one.
-        clusters = dict(sorted({(t.task, t.cluster) for t in trials if t.cluster}))
-        self.clustered = bool(clusters)
-        self.unit: Ints = np.arange(len(self.tasks))
-        first: dict[str, int] = {}
-        for name, cluster in clusters.items():
-            self.unit[self.task_index[name]] = first.setdefault(cluster, self.task_index[name])
-        if share := self.settings.holdout:
-            self.heldout |= np.array(
-                [
-                    is_heldout(name, cluster=clusters.get(name), pinned=False, holdout=share)
-                    for name in self.tasks
-                ],
-                dtype=bool,
-            )
-
-    def _metric(self, name: str, values: Floats | None, rate: bool) -> Metric:
-        values = np.full(len(self.task), np.nan) if values is None else values
+    def _metric(self, name: str) -> Metric:
+        values = self.recorded[name] if name in self.recorded else np.full(len(self.task), np.nan)
         unknown = np.isnan(values)
         known = values[~unknown] if unknown.any() else values
         least, most = (float(known.min()), float(known.max())) if len(known) else (0.0, 0.0)
+        rate = name == "passed" or built_in(name).flag or name in self.booleans
         judged = name == "preference" and self.prefers
         bounds = (0.0, 1.0) if rate or judged else self.settings.declared_range(name)
-        if rate:
-            check_limits(name, self.settings.rule(name), (0, 1))
         if len(known):
             check_range(name, least, self.settings)
             check_range(name, most, self.settings)
@@ -227,48 +151,10 @@ class TrialTable:
         return Metric(name, values, sign, rate, binary, bounds, high - low, worst)
 
 
-def distinct(ordered: Ints) -> Ints:
-    """The distinct values of sorted numbers, many times faster than `np.unique`."""
-    return np.compress(np.diff(ordered, prepend=-1), ordered)
-
-
 def grouped_means(groups: Ints, values: Floats) -> tuple[Ints, Floats]:
     """The mean of each run of equal group numbers."""
-    starts = np.flatnonzero(np.diff(groups, prepend=-1))
-    if len(starts) == len(groups):
+    bounds = np.flatnonzero(np.concatenate([[True], groups[1:] != groups[:-1], [True]]))
+    starts = bounds[:-1]
+    if len(starts) >= len(groups):
         return groups, values
-    return groups[starts], np.add.reduceat(values, starts) / np.diff(starts, append=len(groups))
-
-
-def _slices(combinations: Iterable[tuple[str, ...]], code: Ints, task: Ints) -> dict[str, Ints]:
-    """The tasks of each slice. Rows repeat a few combinations of slices, which `code` numbers."""
-    groups = np.split(task[np.argsort(code, kind="stable")], np.cumsum(np.bincount(code)))
-    members = defaultdict(list)
-    for names, tasks in zip(combinations, groups, strict=False):
-        for name in names:
-            members[name].append(tasks)
-    _refuse_over(len(members), MAX_SLICES, "slices")
-    return {name: distinct(np.sort(np.concatenate(members[name]))) for name in sorted(members)}
-
-
-def _metric_columns(trials: Sequence[Trial], read: Columns) -> Iterator[tuple[str, Floats, bool]]:
-    """Each metric that was recorded, its values, and whether they were all booleans."""
-    for name in FIELD_METRICS:
-        values = read.pop(name)
-        if not np.isnan(values).all():
-            yield name, values, False
-    blank: dict[str, bool | float] = {}
-    mappings = [trial.metrics or blank for trial in trials]
-    own = sorted(set().union(*mappings))
-    _refuse_over(len(own), MAX_METRICS, "metrics")
-    for name in own:
-        recorded = [metrics.get(name) for metrics in mappings]
-        yield name, np.array(recorded, dtype=float), set(map(type, recorded)) <= {bool, type(None)}
-
-
-def _refuse_over(found: int, limit: int, what: str) -> None:
-    if found > limit:
-        raise InputError(
-            f"The run has {found:,} {what}, and the limit is {limit:,}. "
-            f"Check that ids were not taken for {what}, or split the run."
-        )
+    return groups[starts], np.add.reduceat(values, starts) / (bounds[1:] - starts)

@@ -1,11 +1,8 @@
-"""Name the tasks of a result as they may be shown: briefly, and the held-out ones not at all."""
+"""Give the tasks of a result their labels, and take out all that would name a held-out one."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Container, Iterable
-from dataclasses import dataclass
-from functools import cached_property
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -19,42 +16,11 @@ from pytest_convergence.model.result import (
     Result,
 )
 from pytest_convergence.model.run import Failure, Run
-from pytest_convergence.text import quoted
+from pytest_convergence.redaction.task_names import TaskNames
 
-HIDDEN_LABEL = "a held-out task"
 _ID = re.compile(r"\[.*]", re.DOTALL)
-_QUOTED = re.compile("`[^`]*`")
 _EXCEPTION = re.compile(r"[\w.]+(Error|Exception)\b")
 WithFindings = TypeVar("WithFindings", Gate, Comparison, Confirmation, MarginOutcome, Result)
-
-
-@dataclass(frozen=True)
-class TaskNames:
-    short: Callable[[str], str]
-    hidden: Collection[str]
-    known: Container[str]  # the run's tasks, where any is held out
-
-    def is_hidden(self, name: str) -> bool:
-        """A task that did not run may have been held out, wherever others are."""
-        return bool(self.hidden) and (name in self.hidden or name not in self.known)
-
-    def labels(self, names: Iterable[str]) -> tuple[str, ...]:
-        return tuple(HIDDEN_LABEL if self.is_hidden(name) else self.short(name) for name in names)
-
-    def in_full(self, names: Iterable[str]) -> tuple[str, ...]:
-        return tuple(HIDDEN_LABEL if self.is_hidden(name) else name for name in names)
-
-    def in_sentence(self, text: str) -> str:
-        """One of our own sentences, which quote what they name."""
-        if not self.hidden:
-            return text
-        return _QUOTED.sub(
-            lambda found: HIDDEN_LABEL if found[0] in self._quoted else found[0], text
-        )
-
-    @cached_property
-    def _quoted(self) -> set[str]:
-        return {quoted(each) for name in self.hidden for each in (name, self.short(name))}
 
 
 def redact(result: Result, names: TaskNames) -> Result:

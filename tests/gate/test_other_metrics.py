@@ -9,7 +9,7 @@ from scipy import stats
 from sklearn.metrics import f1_score, precision_recall_fscore_support
 
 from pytest_convergence import InputError, compare
-from pytest_convergence.gate.pass_k import check_seeds
+from pytest_convergence.gate.preflight import check_plan
 from pytest_convergence.model.settings import Settings
 from tests.support import rows_of
 
@@ -164,7 +164,7 @@ def test_pass_k_needs_k_seeds():
     rows = rows_of(dict.fromkeys("ab", lambda task, seed: True), seeds=2)
     assert ("metric_missing", "pass^3") in failing(compare(rows, primary="pass^3", gate="none"))
     with pytest.raises(InputError, match="--seeds 4"):
-        check_seeds(Settings(primary="pass^4"))
+        check_plan(Settings(primary="pass^4"))
 
 
 def test_a_margin_on_pass_k_takes_k_seeds_as_one_try():

@@ -1,4 +1,4 @@
-"""The rules. Each is one module, and one line here."""
+"""The rules, in the order of their gates. A new one is a subclass of `Rule`, and a line here."""
 
 from collections.abc import Iterator
 
@@ -7,9 +7,8 @@ from pytest_convergence.gate.rules.base import Rule
 from pytest_convergence.gate.rules.guardrails import Guardrails
 from pytest_convergence.gate.rules.harm import Harm
 from pytest_convergence.gate.rules.limits import Critical, Limits
-from pytest_convergence.gate.rules.margin import Margin
+from pytest_convergence.gate.rules.loss import Margin, MaxDrop, Regression
 from pytest_convergence.gate.rules.promotion import Promotion
-from pytest_convergence.gate.rules.regression import MaxDrop, Regression
 from pytest_convergence.gate.rules.signals import Signals
 from pytest_convergence.gate.rules.verified import Failures, Verified
 from pytest_convergence.model.result import Gate

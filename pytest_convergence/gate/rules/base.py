@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import ClassVar
+from typing import ClassVar, TypeGuard
 
 import numpy as np
 from msgspec.structs import replace
@@ -24,8 +24,7 @@ class Rule:
     checks_worst_case: ClassVar[bool] = False  # it must also hold for values that are lacking
 
     def applies(self, arm: ArmData) -> bool:
-        """By default, to a candidate that is gated and whose run can be trusted."""
-        return isinstance(arm, Contrast) and arm.settings.gate != "none" and not arm.problems
+        return is_gated(arm)
 
     def check(self, contrast: Contrast) -> Iterable[Finding]:
         return self.check_alone(contrast)
@@ -54,6 +53,11 @@ class Rule:
             if worst and lacking and (failed := _failing(self.check(worst))):
                 findings = [in_worst_case(failed, lacking)]
         yield gate(self.kind, arm.arm, findings)
+
+
+def is_gated(arm: ArmData) -> TypeGuard[Contrast]:
+    """Whether it is a candidate that is held to its control, in a run that can be trusted."""
+    return isinstance(arm, Contrast) and arm.settings.gate != "none" and not arm.problems
 
 
 def gate(kind: str, arm: str, findings: Iterable[Finding]) -> Gate:

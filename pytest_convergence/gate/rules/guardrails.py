@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
 
 from pytest_convergence.gate import account, levels
 from pytest_convergence.gate.comparison import Contrast
-from pytest_convergence.gate.estimates import scale
 from pytest_convergence.gate.findings import about_change, about_tasks, commonest_cause
 from pytest_convergence.gate.forecast import UNKNOWN, Clearance, Forecaster
-from pytest_convergence.gate.integrity import required_metrics
 from pytest_convergence.gate.pairs import Measured, Pairs
 from pytest_convergence.gate.rules.base import Rule
 from pytest_convergence.gate.table import ERRORED, PASSED, VOID, Metric
-from pytest_convergence.model.metrics import built_in
 from pytest_convergence.model.result import Finding
 from pytest_convergence.stats import Flags
 from pytest_convergence.stats.multiple import holm
@@ -27,20 +22,6 @@ _LOST_TASKS = 2
 _LOST_TRIALS = 4
 _LOST_SEEDS = 3
 _BY_CHANCE = 0.002  # tasks that may be expected to lose all their seeds, for one to count
-
-
-class _Member(NamedTuple):
-    kind: str
-    subject: str
-    measured: Measured
-    metric: Metric
-
-
-class _Fault(NamedTuple):
-    kind: str
-    subject: str
-    pairs: Pairs  # in which it is compared
-    rows: Flags  # that have it
 
 
 class Guardrails(Rule):
@@ -54,11 +35,11 @@ class Guardrails(Rule):
         # the level. That depends on their count alone, not their signs (Tarone, 1990).
         alpha = self.level / contrast.candidates
         fewest = fewest_units(alpha)
-        members = [m for m in _members(contrast) if m.measured.suite_test.deciding >= fewest]
-        adjusted = holm([m.measured.suite_test.toward(-m.metric.sign) for m in members])
+        members = [each for each in _members(contrast) if each[2].suite_test.deciding >= fewest]
+        adjusted = holm([measured.p_worse for _, _, measured in members])
         for p, index in sorted((p, index) for index, p in enumerate(adjusted) if p <= alpha):
-            kind, subject, measured, metric = members[index]
-            yield about_change(kind, measured, metric, subject=subject, p_value=p, level=alpha)
+            kind, subject, measured = members[index]
+            yield about_change(kind, measured, subject=subject, p_value=p, level=alpha)
         if not contrast.original:
             yield from _never_finished(account.comparable(contrast.pairs))
 
@@ -94,7 +75,7 @@ class Guardrails(Rule):
         """The level, shared among the slices that are sure to take a share of it."""
         contrast = ahead.contrast
         alpha = self.level / contrast.candidates
-        measured = contrast.pairs.measured(contrast.primary)
+        measured = contrast.pairs.primary
         differing = (measured.control != measured.candidate).sum() / max(len(measured.pairs), 1)
         members = sum(
             bool(differing * size.units * contrast.settings.seeds >= 2 * fewest_units(alpha))
@@ -107,49 +88,39 @@ def _other_metrics(contrast: Contrast) -> list[Metric]:
     return [
         metric
         for name, metric in contrast.table.metrics.items()
-        if metric is not contrast.primary
-        and contrast.settings.gates_on(name)
-        and name not in contrast.margins
+        if contrast.settings.gates_on(name)
+        and name not in (contrast.table.primary, *contrast.margins)
     ]
 
 
-def _members(contrast: Contrast) -> Iterator[_Member]:
-    primary = contrast.primary
+def _members(contrast: Contrast) -> Iterator[tuple[str, str, Measured]]:
+    """What is tested, each with the kind and the subject of its finding."""
     for metric in _other_metrics(contrast):
-        yield _Member("metric_worse", metric.name, contrast.measured[metric.name], metric)
-    margin = contrast.margins.get(primary.name)
+        yield "metric_worse", metric.name, contrast.measured[metric.name]
+    margin = contrast.margins.get(contrast.table.primary)
     for name, measured in contrast.slices.items():
         # A loss that the whole suite may have is no fault in a part of it.
-        if margin is None or (
-            len(measured.pairs) and abs(measured.delta) > margin * scale(measured, primary)
-        ):
-            yield _Member("slice_worse", name, measured, primary)
-    if contrast.original:
-        return
-    share = Metric("", primary.values, -1, True, True, (0, 1), 1, 1)
-    for kind, subject, pairs, rows in _faults(contrast.shown):
+        if not margin or (len(measured.pairs) and abs(measured.delta) > margin * measured.scale):
+            yield "slice_worse", name, measured
+    for kind, subject, pairs, rows in () if contrast.original else _faults(contrast.shown):
         if rows.any():
-            shares = pairs.between(
-                rows[pairs.control].astype(float), rows[pairs.candidate].astype(float)
-            )
-            yield _Member(kind, subject, shares, share)
+            yield kind, subject, pairs.measured(Metric(subject, rows.astype(float), sign=-1, rate=True))
 
 
-def _faults(pairs: Pairs) -> Iterator[_Fault]:
+def _faults(pairs: Pairs) -> Iterator[tuple[str, str, Pairs, Flags]]:
+    """Each kind of fault, its subject, the pairs that it is compared in, and the rows with it."""
     table = pairs.table
-    unknown = np.isnan(table.metrics[table.primary].values)
-    yield _Fault("more_lost", "", account.comparable(pairs), unknown)
-    yield _Fault("more_errors", "", pairs, table.outcome == ERRORED)
+    yield "more_lost", "", account.comparable(pairs), np.isnan(table.primary_metric.values)
+    yield "more_errors", "", pairs, table.outcome == ERRORED
     if table.retried.any():
-        yield _Fault("more_retries", "", pairs.where(account.live(pairs)), table.retried)
+        yield "more_retries", "", pairs.where(account.live(pairs)), table.retried
     # A judge that fails on the worst answers must not make the rest look good.
-    for name in required_metrics(table):
-        if name in table.metrics and name != table.primary and not built_in(name).conditional:
-            unknown = np.isnan(table.metrics[name].values) & (table.outcome == PASSED)
-            if unknown.any():
-                both = (table.outcome[pairs.control] | table.outcome[pairs.candidate]) == PASSED
-                both &= account.live(pairs) | (name != "latency_ms")
-                yield _Fault("more_unmeasured", name, pairs.where(both), unknown)
+    for metric in account.always_expected(table):
+        unknown = np.isnan(metric.values) & (table.outcome == PASSED)
+        if metric.name != table.primary and unknown.any():
+            both_passed = ~pairs.either(table.outcome != PASSED)
+            compared = both_passed & (account.live(pairs) | (metric.name != "latency_ms"))
+            yield "more_unmeasured", metric.name, pairs.where(compared), unknown
 
 
 def _never_finished(pairs: Pairs) -> Iterator[Finding]:
@@ -177,5 +148,5 @@ def _never_finished(pairs: Pairs) -> Iterator[Finding]:
     seeds = np.bincount(own.task, table.outcome[own.candidate] == VOID).max(initial=0)
     rate = (1 + strays + len(rows) - len(own)) / (2 * len(pairs) + 1)
     if several or (seeds >= _LOST_SEEDS and len(finished) * rate**seeds <= _BY_CHANCE):
-        found = about_tasks("never_finished", table, tasks)
-        yield replace(found, detail=commonest_cause(table, own.candidate))
+        cause = commonest_cause(table, own.candidate)
+        yield about_tasks("never_finished", table, tasks, detail=cause)

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import numpy as np
-from msgspec.structs import replace
 
 from pytest_convergence.gate.comparison import Contrast
 from pytest_convergence.gate.data import ArmData
 from pytest_convergence.gate.findings import about_tasks
 from pytest_convergence.gate.forecast import UNKNOWN, Clearance, Forecaster
-from pytest_convergence.gate.rules.base import Rule
+from pytest_convergence.gate.rules.base import Rule, is_gated
 from pytest_convergence.gate.table import VOID, Metric, TrialTable
 from pytest_convergence.model.result import Finding
 from pytest_convergence.stats import Ints
@@ -26,24 +25,29 @@ class Harm(Rule):
     checks_worst_case = True
 
     def applies(self, arm: ArmData) -> bool:
-        return bool(_harmful(arm.table)) and super().applies(arm)
+        return bool(_harmful(arm.table)) and is_gated(arm)
 
     def check(self, contrast: Contrast) -> Iterator[Finding]:
         table = contrast.table
         for metric in _harmful(table):
-            rows = _events(table, metric, contrast.candidate)
+            rows = _events(table, metric, contrast.arm)
             if len(rows) >= _EVENTS and not len(_events(table, metric, contrast.control)):
-                found = about_tasks("new_harm", table, np.unique(table.task[rows]))
-                yield replace(found, subject=metric.name, observed=len(rows), threshold=_EVENTS)
+                tasks = np.unique(table.task[rows])
+                yield about_tasks(
+                    "new_harm",
+                    table,
+                    tasks,
+                    subject=metric.name,
+                    observed=len(rows),
+                    threshold=_EVENTS,
+                )
 
     def forecast(self, ahead: Forecaster) -> Iterator[Clearance]:
         contrast, table = ahead.contrast, ahead.contrast.table
         planned = ahead.population.whole.tasks * table.settings.seeds
         early = len(contrast.pairs) < _HARMLESS_SHARE * planned
         for metric in _harmful(table):
-            before, after = (
-                len(_events(table, metric, a)) for a in (contrast.control, contrast.arm)
-            )
+            before, after = (len(_events(table, metric, arm)) for arm in contrast.pairs.arms)
             if not before and (early or after):
                 yield UNKNOWN
 

@@ -10,7 +10,7 @@ from pytest_convergence.gate.comparison import Contrast
 from pytest_convergence.gate.data import ArmData
 from pytest_convergence.gate.findings import about_change, about_tasks
 from pytest_convergence.gate.forecast import Clearance, Forecaster
-from pytest_convergence.gate.rules.base import Rule
+from pytest_convergence.gate.rules.base import Rule, is_gated
 from pytest_convergence.gate.table import ERRORED, MISSED, PASSED, Metric, TrialTable
 from pytest_convergence.model.metrics import built_in
 from pytest_convergence.model.result import Finding
@@ -24,12 +24,9 @@ class Limits(Rule):
     checks_worst_case = True
 
     def applies(self, arm: ArmData) -> bool:
-        compared = super().applies(arm)
-        return any(
-            rule.max is not None
-            or rule.min is not None
-            or (compared and rule.max_increase is not None)
-            for rule in arm.settings.metrics.values()
+        rules = arm.settings.metrics.values()
+        return any((rule.max, rule.min) != (None, None) for rule in rules) or (
+            is_gated(arm) and any(rule.max_increase is not None for rule in rules)
         )
 
     def check_alone(self, arm: ArmData) -> Iterator[Finding]:
@@ -50,14 +47,14 @@ class Limits(Rule):
 
     def check(self, contrast: Contrast) -> Iterator[Finding]:
         yield from self.check_alone(contrast)
-        for name, rule in contrast.settings.metrics.items() if super().applies(contrast) else ():
+        for name, rule in contrast.settings.metrics.items() if is_gated(contrast) else ():
             if rule.max_increase is None or name not in contrast.measured:
                 continue
-            measured, metric = contrast.measured[name], contrast.table.metrics[name]
+            measured = contrast.measured[name]
             if not len(measured.pairs):
                 yield Finding(kind="seldom_measured", subject=name, total=len(contrast.pairs))
             elif measured.delta > rule.max_increase * abs(measured.by_task[1].mean()) * (1 + 1e-9):
-                yield about_change("increase", measured, metric, threshold=rule.max_increase)
+                yield about_change("increase", measured, threshold=rule.max_increase)
 
     def forecast(self, ahead: Forecaster) -> Iterator[Clearance]:
         pairs = ahead.contrast.pairs
@@ -95,11 +92,9 @@ class Critical(Rule):
         if not found.fails and contrast.lacking and not contrast.problems:
             # A critical task must pass on every seed, and one that is lacking may have missed.
             table, rows = contrast.lacking.pairs.table, contrast.lacking.rows
-            rows = rows[
-                table.critical[table.task[rows]] & (table.metrics["passed"].values[rows] == 0)
-            ]
-            if len(rows):
-                found = about_tasks("critical_unjudged", table, np.unique(table.task[rows]))
+            lacking = table.marked(table.task[rows[table.metrics["passed"].values[rows] == 0]])
+            if len(tasks := np.flatnonzero(lacking & table.critical)):
+                found = about_tasks("critical_unjudged", table, tasks)
         yield found
 
     def doomed(self, ahead: Forecaster) -> bool:

@@ -9,13 +9,12 @@ from statistics import NormalDist
 from pytest_convergence.gate import account, levels
 from pytest_convergence.gate.comparison import Contrast
 from pytest_convergence.gate.data import ArmData
-from pytest_convergence.gate.estimates import floor_of
 from pytest_convergence.gate.findings import about_change, about_tasks
 from pytest_convergence.gate.forecast import HOPELESS, UNKNOWN, Clearance, Forecaster, Size
 from pytest_convergence.gate.pairs import Pairs
-from pytest_convergence.gate.promotion import holdout_budget, p_better
+from pytest_convergence.gate.promotion import holdout_budget
 from pytest_convergence.gate.recheck import to_recheck
-from pytest_convergence.gate.rules.base import Rule, in_worst_case
+from pytest_convergence.gate.rules.base import Rule, in_worst_case, is_gated
 from pytest_convergence.model.result import Finding
 
 # The chance of a promotion below which a candidate is given up, halfway through the plan. It is
@@ -28,29 +27,26 @@ class Promotion(Rule):
     level = levels.PROMOTION
 
     def applies(self, arm: ArmData) -> bool:
-        return arm.settings.gate == "promote" and super().applies(arm)
+        return arm.settings.gate == "promote" and is_gated(arm)
 
     def check(self, contrast: Contrast) -> Iterator[Finding]:
-        evidence, primary, run = contrast.evidence, contrast.primary, contrast.run
-        measured = evidence.measured
+        evidence, measured, run = contrast.evidence, contrast.evidence.measured, contrast.run
         if run.promotion_veto:
             yield Finding(kind="vetoed", detail=run.promotion_veto)
             return
-        if contrast.verdict != "better":
+        if contrast.worse or not evidence.better:
             p_value, level = measured.promotion_test.p_value, 2 * evidence.alpha
-            yield about_change(
-                "not_better", measured, primary, p_value=p_value, level=level, tasks=()
-            )
+            yield about_change("not_better", measured, p_value=p_value, level=level, tasks=())
             return
-        floor = contrast.settings.min_sigma * floor_of(measured, primary)
-        if primary.sign * measured.delta <= floor:
-            yield about_change("within_noise", measured, primary, threshold=floor, tasks=())
+        floor = contrast.settings.min_sigma * measured.noise_floor
+        if measured.gain <= floor:
+            yield about_change("within_noise", measured, threshold=floor, tasks=())
             return
         if lacking := account.worst_case(contrast.pairs, run, promoting=True):
             pairs = lacking.pairs.heldout() if contrast.table.heldout.any() else lacking.pairs
-            worst = pairs.measured(pairs.table.metrics[primary.name])
-            if p_better(worst) > evidence.alpha or primary.sign * worst.delta <= floor:
-                yield in_worst_case(about_change("not_better", worst, primary), lacking)
+            worst = pairs.primary
+            if worst.p_better > evidence.alpha or worst.gain <= floor:
+                yield in_worst_case(about_change("not_better", worst), lacking)
                 return
         if run.source != "compare" and len(tasks := to_recheck(contrast)):
             yield about_tasks("not_rechecked", contrast.table, tasks)
@@ -78,9 +74,7 @@ class Promotion(Rule):
         budget = holdout_budget(contrast.table, contrast.run)
         if budget.looks_used >= budget.looks_allowed:
             return HOPELESS
-        gains = ahead.changes(
-            pairs.visible(), pairs.table.metrics[pairs.table.primary], population.visible
-        )
+        gains = ahead.changes(pairs.visible(), pairs.table.primary_metric, population.visible)
         visible = gains.gain(levels.EARNS_A_LOOK, by_pair=contrast.settings.scope == "suite")
         if contrast.evidence.withheld or not contrast.table.heldout.any():
             # No look is being spent, so the held-out results must not steer the run either.
@@ -91,13 +85,12 @@ class Promotion(Rule):
 
 
 def _gain(ahead: Forecaster, pairs: Pairs, size: Size, strict: float, lenient: float) -> Clearance:
-    primary, settings = pairs.table.metrics[pairs.table.primary], pairs.table.settings
-    measured = pairs.measured(primary)
+    measured, primary, settings = pairs.primary, pairs.table.primary_metric, pairs.table.settings
     if not len(measured.pairs):
         return UNKNOWN
     gains, by_pair = ahead.changes(pairs, primary, size), settings.scope == "suite"
     shrunk = math.sqrt(len(measured.by_unit[0]) / size.units)
-    floor = settings.min_sigma * floor_of(measured, primary) * shrunk * size.tasks
+    floor = settings.min_sigma * measured.noise_floor * shrunk * size.tasks
     # The spread of the control's task means falls as they gain seeds; a rate's floor does not.
     seeded = 1 if primary.rate else len(pairs) / len(measured.by_task[0]) / settings.seeds
     return Clearance(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable
 
 from pytest_convergence.gate.comparison import Contrast
@@ -32,7 +33,7 @@ class Verified(Rule):
         allowed = most_lost(ahead.trials_per_arm, table.settings.max_error_rate)
         return any(
             (table.outcome[table.rows[arm]] >= ERRORED).sum() > allowed
-            for arm in (contrast.control, contrast.candidate)
+            for arm in contrast.pairs.arms
         )
 
 
@@ -45,8 +46,5 @@ class Failures(Rule):
         return bool(arm.run.failures)
 
     def check_alone(self, arm: ArmData) -> Iterable[Finding]:
-        kinds = [failure.kind for failure in arm.run.failures]
-        return [
-            Finding(kind="failures", subject=kind, count=kinds.count(kind))
-            for kind in dict.fromkeys(kinds)
-        ]
+        counts = Counter(failure.kind for failure in arm.run.failures)
+        return [Finding(kind="failures", subject=kind, count=n) for kind, n in counts.items()]

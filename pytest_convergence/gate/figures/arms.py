@@ -6,10 +6,13 @@ import math
 from collections.abc import Set
 
 import numpy as np
+from msgspec.structs import replace
 
-from pytest_convergence.gate.buckets import message_buckets, miss_buckets
+from pytest_convergence.gate.columns import distinct
 from pytest_convergence.gate.data import RunData
-from pytest_convergence.gate.table import ERRORED, MISSED, OUTCOMES, VOID, TrialTable, distinct
+from pytest_convergence.gate.figures.buckets import message_buckets, miss_buckets
+from pytest_convergence.gate.figures.task_rows import lone_rows
+from pytest_convergence.gate.table import ERRORED, MISSED, VOID, TrialTable
 from pytest_convergence.model.result import Arm
 from pytest_convergence.stats import Ints
 from pytest_convergence.stats.rates import pass_k
@@ -18,15 +21,31 @@ _LARGEST_K = 10
 _MOST_MODELS = 10
 
 
-def describe_arm(data: RunData, name: str, *, planned: int, visible_only: bool) -> Arm:
-    """`visible_only` keeps the held-out results of a candidate that earned no look out of it."""
+def describe_arms(data: RunData, withheld: Set[str]) -> dict[str, Arm]:
+    """The `withheld` arms earned no look, so their held-out results are left out."""
+    table, run = data.table, data.run
+    # The plan is shared among the arms that run it all. A baseline's arm is already whole.
+    sharing = run.arms[1:] if run.baseline or run.unmatched else run.arms
+    rest = (run.planned or 0) - sum(len(table.rows[n]) for n in run.arms if n not in sharing)
+    arms = {}
+    for name, rows in table.rows.items():
+        planned = max(len(rows), rest // len(sharing) if name in sharing else 0)
+        arms[name] = _arm(data, name, planned, visible_only=name in withheld)
+    if len(arms) == 1:
+        own, omitted = lone_rows(table, name)
+        rates = tuple(metric.name for metric in table.metrics.values() if metric.rate)
+        arms[name] = replace(arms[name], rates=rates, rows=own, rows_omitted=omitted)
+    return arms
+
+
+def _arm(data: RunData, name: str, planned: int, *, visible_only: bool) -> Arm:
     table, rows = data.table, data.table.rows[name]
     everything = data.by_arm[name]
-    visible = rows[~table.heldout[table.task[rows]]]
+    visible = table.visible(rows)
     if visible_only:
         planned, rows = planned - (len(rows) - len(visible)), visible
     outcome = table.outcome[rows]
-    passed, missed, errored, void = np.bincount(outcome, minlength=len(OUTCOMES)).tolist()
+    passed, missed, errored, void = np.bincount(outcome, minlength=VOID + 1).tolist()
     costs = [trial.cost_usd for trial in everything if trial.cost_usd is not None]
     spent = [trial.cost_usd for trial in everything if trial.cost_usd and not trial.reused]
     means = ((metric, table.task_means(rows, metric)[1]) for metric in table.metrics)
@@ -44,7 +63,7 @@ def describe_arm(data: RunData, name: str, *, planned: int, visible_only: bool) 
         slices=_slice_means(table, visible),
         cost_usd=math.fsum(costs) if costs else None,
         spent_usd=math.fsum(spent) if costs else None,
-        models=_named({trial.model for trial in data.naming[name] if trial.model}),
+        models=_named({trial.model for trial in everything if trial.model}),
         judges=_named(data.judges[name]),
         errors=message_buckets(table, rows[outcome >= ERRORED], "no cause was given"),
         buckets=miss_buckets(table, rows[(outcome == MISSED) | (outcome == ERRORED)]),
