@@ -205,4 +205,4 @@ class Confirmer:
             return self._planned[metric.name]
         never = ~np.isin(pairs.task, pairs.task[~void])
         candidate = np.where(never, metric.worst, metric.values[pairs.candidate])
-        return pairs.between(metric.values[pairs.control], candidate)
+        return pairs.between(metric.values[pairs.control], candidate, metric)

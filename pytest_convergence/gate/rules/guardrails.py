@@ -104,7 +104,11 @@ def _members(contrast: Contrast) -> Iterator[tuple[str, str, Measured]]:
             yield "slice_worse", name, measured
     for kind, subject, pairs, rows in () if contrast.original else _faults(contrast.shown):
         if rows.any():
-            yield kind, subject, pairs.measured(Metric(subject, rows.astype(float), sign=-1, rate=True))
+            yield (
+                kind,
+                subject,
+                pairs.measured(Metric(subject, rows.astype(float), sign=-1, rate=True)),
+            )
 
 
 def _faults(pairs: Pairs) -> Iterator[tuple[str, str, Pairs, Flags]]:
