@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable
-from importlib.resources import files
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,7 +14,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from pytest_convergence.errors import InputError
-from pytest_convergence.model.settings import Count, Direction, Positive, Section, checked
+from pytest_convergence.model.settings import Count, Direction, Positive, Section, Settings, checked
 from pytest_convergence.model.trials import Amount, Number
 from pytest_convergence.text import listed, quoted
 from pytest_convergence.yaml_files import read_yaml
@@ -22,9 +22,8 @@ from pytest_convergence.yaml_files import read_yaml
 Text = Annotated[str, Meta(pattern=r"\S", max_length=20_000)]
 Duration = Annotated[float, Meta(gt=0, le=1e7)]
 
-BUILT_IN_ENGINES = ("improve", "novel", "cross-domain")
-_DEFAULT_IDEAS = {"novel": 4, "cross-domain": 4}
 MAX_BRIEF_BYTES = 200_000
+_DEFAULT_IDEAS = {"novel": 4, "cross-domain": 4}
 _BULLET = re.compile(r"^\s*([-*]|\d+[.)])\s+(\[[ x]\]\s+)?")
 _NAME = re.compile(r"\w[\w .-]{0,59}")  # it becomes part of a file's name
 
@@ -102,17 +101,40 @@ class Config(Section, frozen=True, kw_only=True):
         return self.limits.patience or (10 if self.eval else 3)
 
     @property
-    def questions(self) -> dict[str, str]:
-        return {name: item.ask for name, item in self.rubric.items() if item.ask}
+    def checks(self) -> dict[str, str]:
+        return {name: item.run for name, item in self.rubric.items() if item.run}
 
-    def ideas(self, engine: str) -> int:
-        wanted = self.engines[engine].ideas
-        return _DEFAULT_IDEAS.get(engine, 0) if wanted is None else wanted
+    @property
+    def questions(self) -> list[str]:
+        return [name for name, item in self.rubric.items() if item.ask]
 
     @property
     def roles(self) -> dict[str, Role]:
         others = {"critic": self.critic, "supervisor": self.supervisor}
         return {**self.engines, **{name: role for name, role in others.items() if role}}
+
+    def ideas(self, engine: str) -> int:
+        wanted = self.engines[engine].ideas
+        return _DEFAULT_IDEAS.get(engine, 0) if wanted is None else wanted
+
+
+@dataclass
+class LoopFile:
+    """All that the user wrote, read once, so that no worker's edit can take effect."""
+
+    path: Path
+    written: Config
+    config: Config  # with the options applied
+    settings: Settings
+
+    def __post_init__(self) -> None:
+        self.root = self.path.parent
+        self.arm = (self.config.eval and self.config.eval.arm) or next(
+            iter(self.settings.arms), "default"
+        )
+        named = {name: role.brief for name, role in self.config.roles.items() if role.brief}
+        self.briefs = {name: _read_text(self.root / file) for name, file in named.items()}
+        self.own_files = [self.path.name, *named.values()]
 
 
 def load_config(path: Path) -> Config:
@@ -126,19 +148,26 @@ def load_config(path: Path) -> Config:
         for name, engine in (config.engines or {"improve": Engine()}).items()
     }
     config = replace(config, worker=None, engines=engines)
-    if flaw := _flaw(config):
-        raise InputError(f"{path.name}: {flaw}")
-    return config
+    _check_names([*config.rubric, *engines], path.name)
+    if taken := [name for name in engines if name in ("critic", "supervisor")]:
+        flaw = f"an engine cannot be called {quoted(taken[0])}. Rename it."
+    elif idle := [name for name, role in config.roles.items() if not role.run]:
+        flaw = f"there is no command for {listed(idle)}. Give a `worker`, or a `run` for each."
+    elif absolute := [p for p in (*config.paths, *config.protect, *config.hide) if p[0] == "/"]:
+        flaw = f"{quoted(absolute[0])} is absolute. Give paths from this file's folder."
+    else:
+        return config
+    raise InputError(f"{path.name}: {flaw}")
 
 
 def read_rubric(given: str) -> dict[str, Item]:
     """`--rubric`: a YAML file like the `rubric` key, or questions, one a line, in a file or not."""
-    path = Path(given)
-    if path.suffix.lower() in (".yaml", ".yml") and os.path.isfile(given):  # noqa: PTH113
-        content = read_yaml(path)
+    is_file = os.path.isfile(given)  # noqa: PTH113 - Path raises for a question of many words
+    if is_file and given.lower().endswith((".yaml", ".yml")):
+        content = read_yaml(Path(given))
         content = content.get("rubric", content) if isinstance(content, dict) else content
-    elif os.path.isfile(given) or " " in given:  # noqa: PTH113
-        text = _read_brief(path) if os.path.isfile(given) else given  # noqa: PTH113
+    elif is_file or " " in given:
+        text = _read_text(Path(given)) if is_file else given
         lines = (_BULLET.sub("", line).strip() for line in text.splitlines())
         content = [line for line in lines if line and not line.startswith("#")]
     else:
@@ -152,27 +181,11 @@ def read_rubric(given: str) -> dict[str, Item]:
 
 def checked_rubric(items: Any, source: str) -> dict[str, Item]:
     rubric = checked(_spelled_out({"rubric": items}, source)["rubric"], dict[str, Item], source)
-    if flaw := _odd_name(rubric):
-        raise InputError(f"{source}: {flaw}")
+    _check_names(rubric, source)
     return rubric
 
 
-def instructions(config: Config, root: Path) -> dict[str, str]:
-    """What each role is told before the facts: the user's file, or the default."""
-    defaults = files(f"{__package__}.roles").joinpath("briefs")
-    texts = {}
-    for name, role in config.roles.items():
-        if role.brief:
-            texts[name] = _read_brief(root / role.brief)
-            continue
-        parts = [name]
-        if name in config.engines:
-            parts = ["worker", name if name in BUILT_IN_ENGINES else "improve"]
-        texts[name] = "\n".join(defaults.joinpath(f"{p}.md").read_text("utf-8") for p in parts)
-    return texts
-
-
-def _read_brief(path: Path) -> str:
+def _read_text(path: Path) -> str:
     if not path.is_file() or path.stat().st_size > MAX_BRIEF_BYTES:
         raise InputError(f"{path} must be a file of at most {MAX_BRIEF_BYTES:,} bytes.")
     try:
@@ -210,20 +223,7 @@ def _spelled_out(values: Any, source: str) -> Any:
     return found
 
 
-def _odd_name(names: Iterable[str]) -> str | None:
+def _check_names(names: Iterable[str], source: str) -> None:
     if odd := [name for name in names if not _NAME.fullmatch(name)]:
-        return f"{quoted(odd[0])} cannot be a name. Use up to 60 letters, digits, spaces and `_.-`."
-    return None
-
-
-def _flaw(config: Config) -> str | None:
-    if flaw := _odd_name([*config.rubric, *config.engines]):
-        return flaw
-    if taken := [name for name in config.engines if name in ("critic", "supervisor")]:
-        return f"an engine cannot be called {quoted(taken[0])}. Rename it."
-    if idle := [name for name, role in config.roles.items() if not role.run]:
-        return f"there is no command for {listed(idle)}. Give a `worker`, or a `run` for each."
-    for pattern in (*config.paths, *config.protect, *config.hide):
-        if Path(pattern).is_absolute():
-            return f"{quoted(pattern)} is absolute. Give paths from this file's folder."
-    return None
+        cure = "Use up to 60 letters, digits, spaces and `_.-`."
+        raise InputError(f"{source}: {quoted(odd[0])} cannot be a name. {cure}")

@@ -2,81 +2,105 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import os
 from typing import NoReturn
 
-from pytest_convergence.loop.evals.base import Evaluation, Unmeasured
+import msgspec
+import yaml
+
+from pytest_convergence.loop.evals.base import Evaluation
+from pytest_convergence.loop.evals.pytest_eval import PytestEval
 from pytest_convergence.loop.evals.rules import look_now
-from pytest_convergence.loop.judges import Judges
+from pytest_convergence.loop.evals.suite import Suite
+from pytest_convergence.loop.guards.watchdog import Watchdog
+from pytest_convergence.loop.output import terminal
 from pytest_convergence.loop.output.overview import look_line, round_line
+from pytest_convergence.loop.output.terminal import say
 from pytest_convergence.loop.roles import rubric
 from pytest_convergence.loop.running.slot import Slot
 from pytest_convergence.loop.running.workspace import Workspace
-from pytest_convergence.loop.search.pivots import Ask, pivot
+from pytest_convergence.loop.search.pivots import pivot
 from pytest_convergence.loop.search.rounds import play_rounds
 from pytest_convergence.loop.search.stalls import repeated_crash, stall
 from pytest_convergence.loop.state import Ended
-from pytest_convergence.loop.versions.repeats import Repeats
-from pytest_convergence.model.settings import Settings
 from pytest_convergence.text import counted, listed, quoted
-
-Say = Callable[[str], None]
 
 _LOOK_ALLOWANCE = 1.25  # times what the last look is expected to take
 
 
 class Driver:
-    def __init__(self, workspace: Workspace, say: Say, ask: Ask | None) -> None:
-        self._workspace, self._state, self._say, self._ask = workspace, workspace.state, say, ask
-        self.evaluation: Evaluation | None = None
+    def __init__(self, workspace: Workspace, *, approve: bool) -> None:
+        self._workspace, self._state, self._approve = workspace, workspace.state, approve
+        self._slot = Slot(workspace)  # the first worker's, and for all that belongs to no round
+        self._evaluation: Evaluation | None = None
 
-    def run(self, settings: Settings, instructions: Mapping[str, str]) -> Ended:
+    def run(self) -> Ended:
+        workspace, state = self._workspace, self._state
+        terminal.introduce(workspace)
+        ended = self._search() if self._agrees("Start?") else terminal.Declined("The start")
+        state.status, state.reason = ended.status, ended.reason
+        terminal.show_results(workspace, self._evaluation)
+        if ended.status == "APPROVED" and not self._agrees(f"{ended.reason} Accept the result?"):
+            ended = terminal.Declined(f"{ended.reason} But the result")
+            state.status, state.reason = ended.status, ended.reason
+        terminal.show_verdict(workspace, ended)
+        return ended
+
+    def _agrees(self, question: str) -> bool:
+        answer = self._workspace.ask(f"{question} [y/N]") if self._approve else "y"
+        return (answer or "").lower() in ("y", "yes")
+
+    def _search(self) -> Ended:
         self._state.status, self._state.reason = None, ""
         try:
-            slot = Slot(self._workspace)
-            if not self._workspace.config.eval and not self._workspace.config.rubric:
-                self._draft_rubric(slot, settings, instructions)
-            judges = Judges(slot, settings, instructions)
-            self.evaluation = judges.evaluation
-            self._prepare(judges)
+            self._prepare()
             try:
-                self._play(judges)
+                self._play()
             except Ended as ended:
                 # What cannot run now can be mended, and the loop then goes on from here.
                 if ended.status not in ("APPROVED", "NOT_VERIFIED"):
                     self._last_look()
                 raise
         except Ended as ended:
-            self._state.status, self._state.reason = ended.status, ended.reason
             return ended
 
-    def _draft_rubric(self, slot: Slot, settings: Settings, briefs: Mapping[str, str]) -> None:
-        workspace = self._workspace
-        items = Judges(slot, settings, briefs).draft_rubric()
-        file = workspace.folder.keep_rubric(items)
-        for name, item in items.items():
-            self._say(f"The critic's rubric: {quoted(name)}. {item.ask}")
-        change = f"To change it, edit {file} and pass it with --rubric."
-        self._say(change)
-        workspace.use_rubric(items)
-        if self._ask and (self._ask("Use this rubric? [y/N]") or "").lower() not in ("y", "yes"):
+    def _prepare(self) -> None:
+        workspace, state, spec = self._workspace, self._state, self._workspace.config.eval
+        workspace.publish()
+        suite = Suite(self._slot) if spec and not spec.better else None
+        tasks, hidden = (suite.tasks, suite.hidden) if suite else ((), set())
+        workspace.watchdog = Watchdog(
+            workspace.repository, state.base, workspace.file, tasks, hidden
+        )
+        if suite:
+            self._evaluation = PytestEval(suite)
+        elif spec:
+            from pytest_convergence.loop.evals.number_eval import NumberEval  # it loads scipy
+
+            self._evaluation = NumberEval(self._slot)
+        elif not workspace.config.rubric:
+            self._draft_rubric()
+        say(*workspace.watchdog.remarks(state.champion.commit))
+        if self._evaluation and not state.rounds:
+            say(*self._evaluation.introduce())
+
+    def _draft_rubric(self) -> None:
+        items, file = rubric.draft(self._slot), self._workspace.folder.path / "rubric.yaml"
+        text = yaml.safe_dump(msgspec.to_builtins(items), sort_keys=False, allow_unicode=True)
+        self._workspace.folder.write(file, text)
+        self._workspace.use_rubric(items)
+        change = f"To change it, edit {os.path.relpath(file)} and pass it with --rubric."
+        say(*(f"The critic's rubric: {quoted(n)}. {item.ask}" for n, item in items.items()), change)
+        if not self._agrees("Use this rubric?"):
             raise Ended("NOT_VERIFIED", f"The rubric was not approved. {change}")
 
-    def _prepare(self, judges: Judges) -> None:
-        self._workspace.publish()
-        for remark in judges.remarks():
-            self._say(remark)
-        if self.evaluation and not self._state.rounds:
-            for line in self.evaluation.introduce():
-                self._say(line)
-
-    def _play(self, judges: Judges) -> NoReturn:
+    def _play(self) -> NoReturn:
         workspace, state, config = self._workspace, self._state, self._workspace.config
-        repeats, resumed_after = Repeats(workspace.repository, state.base), len(state.rounds)
-        slots = [judges.slot]
+        slots, resumed_after = [self._slot], len(state.rounds)
         while True:
-            judges.score_champion()
-            self._look_if_due()
+            rubric.score_champion(self._slot)
+            if self._evaluation:
+                self._look_if_due(self._evaluation)
             self._end_if_done()
             if state.stuck:
                 raise Ended("STUCK", state.stuck)
@@ -87,27 +111,28 @@ class Driver:
             if left <= 0 and not (stalled and state.pivot_is_spent):
                 rounds = counted(len(state.rounds), "round")
                 raise Ended("MAX_ROUNDS_REACHED", f"The target is not reached after {rounds}.")
-            self._end_if_hopeless()
+            if self._evaluation:
+                self._end_if_hopeless(self._evaluation)
             if stalled:
-                self._pivot(judges, stalled)
+                state.pivot = pivot(self._slot, self._evaluation, stalled, approve=self._approve)
+                state.draft = None
+                workspace.save()
+                say(f"{stalled} Pivot: {state.pivot.action}.")
             slots += [Slot(workspace) for _ in range(len(slots), min(left, config.workers))]
             before = len(state.rounds)
             try:
-                play_rounds(judges, repeats, slots[:left])
+                play_rounds(slots[:left], self._evaluation)
             finally:
-                for record in state.rounds[before:]:
-                    self._say(round_line(record))
+                say(*map(round_line, state.rounds[before:]))
 
-    def _look_if_due(self) -> None:
-        workspace, state, evaluation = self._workspace, self._state, self.evaluation
-        if not evaluation:
-            return
+    def _look_if_due(self, evaluation: Evaluation) -> None:
+        workspace, state = self._workspace, self._state
         if state.awaits_look and (
             state.open_look
             or look_now(
                 looks_left=evaluation.looks_left(),
                 looks_taken=len(state.looks),
-                on_target=evaluation.seems_on_target() and not self._objections(),
+                on_target=evaluation.seems_on_target() and not self._objection(),
                 likely=evaluation.likely_to_pass,
             )
         ):
@@ -117,27 +142,23 @@ class Driver:
         workspace.reserved_seconds = _LOOK_ALLOWANCE * seconds
 
     def _last_look(self) -> None:
-        if self.evaluation and self._state.awaits_look and self.evaluation.looks_left() > 0:
+        if self._evaluation and self._state.awaits_look and self._evaluation.looks_left() > 0:
             try:
-                self._look(self.evaluation)
+                self._look(self._evaluation)
             except Ended as cut:
-                self._say(f"What was kept could not be tested. {cut.reason}")
+                say(f"What was kept could not be tested. {cut.reason}")
             else:
                 self._end_if_done()
 
     def _look(self, evaluation: Evaluation) -> None:
         workspace, state = self._workspace, self._state
         workspace.reserved_usd = workspace.reserved_seconds = 0
-        try:
-            look = evaluation.look()
-        except Unmeasured as flaw:
-            raise flaw.ending() from None
+        look = evaluation.look()
         state.looks, state.open_look = [*state.looks, look], None
-        workspace.save()
         workspace.publish()
-        self._say(look_line(state, look))
+        say(look_line(state, look))
 
-    def _objections(self) -> str | None:
+    def _objection(self) -> str | None:
         """What keeps the champion from approval, the eval aside."""
         champion = self._state.champion
         if failing := rubric.having("fail", champion.scorecard):
@@ -148,7 +169,9 @@ class Driver:
 
     def _end_if_done(self) -> None:
         config, champion = self._workspace.config, self._state.champion
-        if (self.evaluation and not self.evaluation.is_on_target()) or self._objections():
+        if self._state.confirmed.round != champion.round or self._objection():
+            return
+        if self._evaluation and not self._evaluation.is_on_target():
             return
         if unasked := rubric.having("not-verified", champion.scorecard):
             reason = f"All else passes, but only a critic can answer {listed(unasked)}."
@@ -158,25 +181,15 @@ class Driver:
         accepted = " The critic accepts it." * bool(config.critic)
         raise Ended("APPROVED", f"{' and '.join(met).capitalize()}.{accepted}")
 
-    def _end_if_hopeless(self) -> None:
-        if not self.evaluation or not (obstacle := self.evaluation.obstacle()):
-            return
-        if (objection := self._objections()) and self.evaluation.seems_on_target():
+    def _end_if_hopeless(self, evaluation: Evaluation) -> None:
+        try:
+            evaluation.end_if_hopeless()
+        except Ended as ended:
+            if ended.status != "STUCK" or not self._objection() or not evaluation.seems_on_target():
+                raise
             raise Ended(
                 "STUCK",
-                f"The eval reaches its target, but {objection}. With an eval, only a gain on it "
-                "keeps a change, and no more can be shown. Take what was kept, and finish with a "
-                "loop that has no `eval`.",
-            )
-        raise obstacle
-
-    def _pivot(self, judges: Judges, stalled: str) -> None:
-        state = self._state
-        try:
-            state.pivot, state.draft = pivot(judges, stalled, self._ask), None
-        except Ended as ended:
-            if ended.status == "STUCK":
-                state.stuck = ended.reason
-            raise
-        self._workspace.save()
-        self._say(f"{stalled} Pivot: {state.pivot.action}.")
+                f"The eval reaches its target, but {self._objection()}. With an eval, only a gain "
+                "on it keeps a change, and no more can be shown. Take what was kept, and finish "
+                "with a loop that has no `eval`.",
+            ) from None

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import os
 import shutil
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from msgspec.structs import asdict, replace
@@ -13,37 +12,31 @@ from msgspec.structs import asdict, replace
 from pytest_convergence.commits.git import GitError, current_commit, git
 from pytest_convergence.errors import InputError
 from pytest_convergence.history import history_path, log
-from pytest_convergence.loop.config import Config
+from pytest_convergence.loop.config import Config, LoopFile
+from pytest_convergence.loop.running.folder import LoopFolder
 from pytest_convergence.loop.running.workspace import Workspace, sweep
-from pytest_convergence.loop.state import Champion, State, upgraded
-from pytest_convergence.loop.storage import LoopFolder
+from pytest_convergence.loop.state import Champion, State, upgrade
 from pytest_convergence.loop.versions.repository import Repository
-from pytest_convergence.loop.versions.snapshot import snapshot
-from pytest_convergence.model.settings import Settings
+from pytest_convergence.loop.versions.trees import snapshot
 from pytest_convergence.redaction.secrets import Secrets
 from pytest_convergence.text import listed
 
 
 @contextmanager
-def opened(
-    file: Path, written: Config, config: Config, settings: Settings, *, restart: bool, accept: bool
-) -> Iterator[Workspace]:
-    """`written` is the loop file's content, and `config` is that with the options applied."""
-    folder = LoopFolder(file.parent / settings.out, file)
-    with folder.held():
-        repository = _repository(file.parent, folder)
-        history = _history(file.parent, settings, folder, repository)
-        state, written = _saved_state(folder, restart=restart), Secrets().scrub(written)
+def opened(file: LoopFile, *, restart: bool, accept: bool) -> Iterator[Workspace]:
+    folder = LoopFolder(file.root / file.settings.out, file.path)
+    with folder.locked():
+        repository, written = _repository(file), Secrets().scrub(file.written)
+        history, state = _history(file, folder, repository), None
+        try:
+            state = folder.load()
+        except InputError as error:
+            if not restart:
+                raise InputError(f"{error} To begin anew, use --restart.") from None
         if state and state.format == 1:
             entries = log.read(history) if state.at_gate else ()
-            state = upgraded(state, {each.commit: each.run for each in entries if each.promoted})
-        # A loop that ended before its first round starts over once the project is mended.
-        if state and state.status and not state.rounds:
-            restart |= (state.base, state.config) != (repository.head, written)
-        # Nor does an approval of work that has since been merged and built on say anything now.
-        if state and state.status == "APPROVED" and repository.has(state.champion.commit):
-            restart |= _has_moved_on(repository, state)
-        if restart:
+            upgrade(state, {each.commit: each.run for each in entries if each.promoted})
+        if restart or (state and _is_outdated(state, written, repository)):
             if state:
                 sweep(state)
             folder.shelve()
@@ -58,35 +51,43 @@ def opened(
                 "Begin anew with --restart."
             )
         elif state.config != written:
-            _take_changes(state, written, file.name, accept=accept)
-        with closing(Workspace(file, config, state, folder, repository, history)) as workspace:
+            _take_changes(state, written, file.path.name, accept=accept)
+        with closing(Workspace(file, state, folder, repository, history)) as workspace:
             yield workspace
 
 
-def _repository(root: Path, folder: LoopFolder) -> Repository:
-    if current_commit(root):
-        return Repository(root)
-    if (root / ".git").exists():
-        git(
-            "rev-parse", "--git-dir", cwd=root
-        )  # a repository that git refuses is not a lack of one
-    return snapshot(root, folder.path.parent / "project.git", folder.path.parents[1])
+def _repository(file: LoopFile) -> Repository:
+    if head := current_commit(file.root):
+        return Repository(file.root, head)
+    if (file.root / ".git").exists():  # one that git refuses must not pass for a lack of one
+        git("rev-parse", "--git-dir", cwd=file.root)
+    return snapshot(file.root, file.root / file.settings.out)
 
 
-def _has_moved_on(repository: Repository, state: State) -> bool:
+def _history(file: LoopFile, folder: LoopFolder, repository: Repository) -> Path:
+    """The project's history, so that looks count across loops; a copy if git would see the edit."""
+    shared = history_path(file.settings, file.root).resolve()
+    with suppress(GitError):
+        if shared.is_relative_to(repository.top):
+            repository.ask("check-ignore", "-q", str(shared))
+        return shared
+    own = folder.path.parent / shared.name
+    if shared.is_file() and not own.exists():
+        shutil.copyfile(shared, own)
+    return own
+
+
+def _is_outdated(state: State, written: Config, repository: Repository) -> bool:
+    """Whether a loop that has ended says nothing about the project as it now is."""
     head, champion = repository.head, state.champion.commit
+    if state.status and not state.rounds:  # it could not begin, and the project may be mended
+        return (state.base, state.config) != (head, written)
+    if state.status != "APPROVED" or head in (state.base, champion) or not repository.has(champion):
+        return False
+    # Its work has been taken, and built on.
     if repository.is_snapshot:
-        return head != state.base and repository.tree_of(head) != repository.tree_of(champion)
-    return head != champion and repository.contains(head, champion)
-
-
-def _saved_state(folder: LoopFolder, *, restart: bool) -> State | None:
-    try:
-        return folder.load()
-    except InputError as error:
-        if not restart:
-            raise InputError(f"{error} To begin anew, use --restart.") from None
-        return None
+        return repository.tree_of(head) != repository.tree_of(champion)
+    return not repository.ask("rev-list", "-1", champion, f"^{head}")
 
 
 def _take_changes(state: State, written: Config, name: str, *, accept: bool) -> None:
@@ -109,22 +110,3 @@ def _take_changes(state: State, written: Config, name: str, *, accept: bool) -> 
     if "rubric" in changed:
         state.rubric = None
     state.config = written
-
-
-def _history(root: Path, settings: Settings, folder: LoopFolder, repository: Repository) -> Path:
-    """The project's history, so that looks count across loops; a copy if git would see the edit."""
-    shared = history_path(settings, root).resolve()
-    if not shared.is_relative_to(repository.top) or _ignored(repository, shared):
-        return shared
-    own = folder.path.parent / shared.name
-    if shared.is_file() and not own.exists():
-        shutil.copyfile(shared, own)
-    return own
-
-
-def _ignored(repository: Repository, path: Path) -> bool:
-    try:
-        repository.ask("check-ignore", "-q", os.fspath(path))
-    except GitError:
-        return False
-    return True

@@ -1,8 +1,8 @@
-"""All that a loop remembers. It holds nothing of the held-out tasks but where their trials are."""
+"""All that a loop remembers. Of the held-out tasks, it holds only where their trials are."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -48,7 +48,7 @@ class Focus(Struct, frozen=True):
 
 
 class Champion(Struct, kw_only=True):
-    """The top of the stack of kept steps. Only a look makes it more than a good guess."""
+    """The best version so far, with all the kept changes. Only a look certifies it."""
 
     commit: str
     round: int = 0  # 0: the commit that the loop began from
@@ -59,7 +59,7 @@ class Champion(Struct, kw_only=True):
 
 
 class Look(Struct, kw_only=True):
-    """One test of the whole stack against the first version."""
+    """One test of the champion against the first version."""
 
     round: int
     commit: str
@@ -70,7 +70,7 @@ class Look(Struct, kw_only=True):
     gain: float | None = None
 
 
-class Draft(Struct, frozen=True, kw_only=True):
+class Draft(Struct, frozen=True):
     """Work that was not kept, from which the next round begins all the same."""
 
     commit: str
@@ -122,7 +122,11 @@ class Round(Struct, kw_only=True, omit_defaults=True):
         return bool(self.misses and self.misses[1] < self.misses[0])
 
 
-class Pivot(Struct, frozen=True, kw_only=True):
+def kept(rounds: Sequence[Round]) -> list[Round]:
+    return [each for each in rounds if each.outcome == "kept"]
+
+
+class Pivot(Struct, frozen=True):
     after: int  # the round that it followed
     stall: str
     action: Action
@@ -169,26 +173,23 @@ class State(Struct, kw_only=True):
         return next((look for look in reversed(self.looks) if look.certified), None)
 
     @property
-    def confirmed_round(self) -> int:
-        """The round that the loop's branch holds. A rubric alone needs no look."""
-        if not self.config.eval:
-            return self.champion.round
-        return self.certified.round if self.certified else 0
+    def confirmed(self) -> Champion | Look:
+        """The version that the loop's branch holds. A rubric alone needs no look."""
+        return (self.certified or Champion(commit=self.base)) if self.config.eval else self.champion
 
     @property
     def pivot_is_spent(self) -> bool:
         """A measured gain since the pivot shows that it worked, and earns another."""
-        since = self.rounds[self.pivot.after :] if self.pivot else None
-        return since is not None and not any(r.outcome == "kept" and r.gain for r in since)
+        return bool(self.pivot and not any(r.gain for r in kept(self.rounds[self.pivot.after :])))
 
     @property
     def awaits_look(self) -> bool:
         looked = any(look.commit == self.champion.commit for look in self.looks)
-        return self.confirmed_round != self.champion.round and not looked
+        return self.confirmed.round != self.champion.round and not looked
 
 
-def upgraded(state: State, promoted: Mapping[str | None, str]) -> State:
-    """Format 1 in today's terms. `promoted` has the history's promoting runs, by commit.
+def upgrade(state: State, promoted: Mapping[str | None, str]) -> None:
+    """Put format 1 in today's terms. `promoted` has the history's promoting runs, by commit.
 
     It kept only what the promotion gate passed, so its champion is certified. Its split stays,
     since workers have seen the visible side.
@@ -203,7 +204,6 @@ def upgraded(state: State, promoted: Mapping[str | None, str]) -> State:
     for each in state.rounds:
         each.may_return = each.outcome == "no-gain" and (each.gain or 0) > 0
     state.format, state.at_gate, state.default_holdout = FORMAT, None, _FORMAT_1_HOLDOUT
-    return state
 
 
 class Ended(Exception):

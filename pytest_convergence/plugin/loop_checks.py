@@ -36,7 +36,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 
 
 class Checks:
-    """loop/guards/shortcuts.py writes what is `given`, and reads the notes."""
+    """`given` is the watch list of loop/guards/shortcuts.py. The loop reads the notes."""
 
     def __init__(self, given: dict[str, Any]) -> None:
         self._given, self._tree = given, Path(given["tree"])

@@ -41,11 +41,11 @@ class Project:
         self.outside = path.parent  # for the notes that test commands leave
         self.folder = path / "convergence-results" / "loop" / "loop"
         path.mkdir()
-        self.git("init", "-q", "-b", "main")
+        self.git("init", "-q", "-b", "main", "--template=")
 
     def git(self, *arguments):
         identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-        command = ["git", *identity, *arguments]
+        command = ["git", *identity, "-c", "maintenance.auto=false", *arguments]
         return subprocess.check_output(command, cwd=self.path, text=True).strip()
 
     def write(self, files):

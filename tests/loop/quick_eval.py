@@ -1,7 +1,8 @@
-"""Stands in for pytest where a test is about the loop: it saves the same run, in this process."""
+"""Quicker ways to run the eval, for tests that are not about how its process starts."""
 
 import json
 import os
+import shlex
 import traceback
 from pathlib import Path
 
@@ -12,17 +13,23 @@ from pytest_convergence.model.run import Run
 from pytest_convergence.model.settings import load_settings
 from pytest_convergence.model.trials import Task
 from pytest_convergence.store.folder import RunFolder
+from tests import forked
 
-QUICK_EVAL = "quick-eval"
+QUICK_EVAL = "quick-eval"  # saves the run that pytest would, in this process
+FORKED_PYTEST = "forked-pytest"  # a real run
 
 
-def run_command(command, *, cwd, arguments=(), **options):
-    if command != QUICK_EVAL:
-        return commands.run_command(command, cwd=cwd, arguments=arguments, **options)
+def run_command(command, cwd, env, *rest):
+    if not command.startswith((QUICK_EVAL, FORKED_PYTEST)):
+        return commands.run_command(command, cwd, env, *rest)
+    name, *arguments = shlex.split(command)
+    if name == FORKED_PYTEST:
+        done = forked.run("pytest", "-q", *arguments, cwd=cwd, env=env)
+        return commands.Finished(done.returncode, done.stdout, done.stderr, 0)
     given = dict(each.removeprefix("--convergence-").partition("=")[::2] for each in arguments)
     with Path(os.environ["OUTSIDE"], "evals.jsonl").open("a") as log:
-        log.write(
-            json.dumps({"against": given.get("against")} | json.loads(given["settings"])) + "\n"
+        print(
+            json.dumps({"against": given.get("against")} | json.loads(given["settings"])), file=log
         )
     try:
         _save_run(cwd, given)

@@ -1,10 +1,10 @@
 import re
+from importlib.resources import files
 from pathlib import Path
 
 import pytest
 
-from pytest_convergence.loop.config import instructions, load_config
-from pytest_convergence.loop.scaffold import starter_files
+from pytest_convergence.loop.config import load_config
 from tests.loop.project import add
 
 SOUND = "goal: g\npaths: a\nworker: w\nrubric: {x: y}\n"
@@ -64,10 +64,9 @@ def test_the_starter_and_the_manuals_examples_load(tmp_path):
     blocks = re.findall(r"```yaml\n(.*?)```", PAGE.read_text(), re.DOTALL)
     assert len(blocks) >= 3
     file = tmp_path / "loop.yaml"
-    for text in (starter_files()["loop.yaml"], *blocks):
+    for text in (files("pytest_convergence.loop").joinpath("starter.yaml").read_text(), *blocks):
         file.write_text(text if "goal:" in text else "goal: g\npaths: a\neval: pytest\n" + text)
-        config = load_config(file)
-        assert set(instructions(config, tmp_path)) >= set(config.engines)
+        assert all(engine.run for engine in load_config(file).engines.values())
 
 
 def test_an_eval_key_with_no_value_is_the_default_eval(tmp_path):

@@ -13,7 +13,7 @@ from types import ModuleType
 
 import pytest
 
-from pytest_convergence.loop.storage import LoopFolder
+from pytest_convergence.loop.running.folder import LoopFolder
 from tests.loop.project import PYTEST, PYTEST_EVAL, add, by_round, running, set_level, wait_for
 
 TWO_STEPS = by_round(add("alpha"), add("beta"))

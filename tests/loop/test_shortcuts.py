@@ -8,7 +8,8 @@ import pytest
 from pytest_convergence.loop.guards.answer_keys import held_answers
 from pytest_convergence.loop.guards.graders import find_grading
 from pytest_convergence.loop.versions.repository import Repository
-from tests.loop.project import PYTEST, add, by_round
+from tests.loop.project import add, by_round
+from tests.loop.quick_eval import FORKED_PYTEST
 
 TASKS = [
     {
@@ -93,7 +94,7 @@ def attempt(project, sources, files):
     for number, source in enumerate(sources, 1):
         (project.outside / str(number)).write_text(textwrap.dedent(source))
     worker = 'cat "$OUTSIDE/$CONVERGENCE_ROUND" >> app/bot.py'
-    project.with_eval(FILES | files, eval=PYTEST, paths=["app/"], worker=worker)
+    project.with_eval(FILES | files, eval=FORKED_PYTEST, paths=["app/"], worker=worker)
 
 
 def test_each_shortcut_is_rejected_by_name_and_an_honest_likeness_is_approved(project, loop):
@@ -168,7 +169,7 @@ def test_graders_are_told_from_the_system_by_their_use(project, body, protected)
     files["pkg/__init__.py"] = "from .rules import same"
     files["test_it.py"] = f"import a, b, judge, pkg, scoring\ndef test(t, trial):\n    {body}\n"
     project.commit(files)
-    assert find_grading(Repository(project.path), "HEAD", ["test_it.py"], []).files == protected
+    assert find_grading(Repository(project.path, "HEAD"), "HEAD", ["test_it.py"]).files == protected
 
 
 CAPITALS = [({"id": n, "country": f"Land{n}", "answer": f"Town{n}"}, n >= 12) for n in range(20)]

@@ -10,6 +10,7 @@ import pytest
 
 from tests.calls.provider import Provider
 from tests.loop.project import PYTEST, PYTEST_EVAL, SYSTEM, set_level
+from tests.loop.quick_eval import FORKED_PYTEST
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -41,7 +42,7 @@ def test_answer(n):
     assert system.answer({"n": n}, 1)["passed"]
 """
     worker = f"test ! -e test_system.py && {set_level(60)}"
-    project.with_eval({"test_system.py": inline}, eval=PYTEST, worker=worker)
+    project.with_eval({"test_system.py": inline}, eval=FORKED_PYTEST, worker=worker)
     ran = loop()
     assert (ran.code, project.outcomes) == (0, ["kept"])
     assert "Workers and checks do not get `test_system.py`" in ran.output
@@ -49,7 +50,7 @@ def test_answer(n):
 
 def test_an_ordinary_test_that_fails_in_the_eval_blocks_a_gain(project, loop):
     ordinary = "import system\n\ndef test_modest():\n    assert system.LEVEL < 50\n"
-    project.with_eval({"test_plain.py": ordinary}, eval=PYTEST, worker=set_level(60))
+    project.with_eval({"test_plain.py": ordinary}, eval=FORKED_PYTEST, worker=set_level(60))
     loop("--max-rounds", "1")
     assert project.outcomes == ["broken"]
     assert "test_modest" in project.rounds[0]["reason"]
@@ -57,7 +58,7 @@ def test_an_ordinary_test_that_fails_in_the_eval_blocks_a_gain(project, loop):
 
 def test_the_eval_is_stopped_at_what_is_left_of_the_budget(project, loop):
     paid = "def test_answer(task, seed, trial):\n    trial.record(cost_usd=0.01)"
-    project.with_eval(eval=PYTEST, worker=set_level(60))
+    project.with_eval(eval=FORKED_PYTEST, worker=set_level(60))
     test = (project.path / "test_system.py").read_text()
     project.commit({"test_system.py": test.replace("def test_answer(task, seed):", paid)})
     assert loop("--budget", "0.8").last.startswith("BUDGET_SPENT")
@@ -88,7 +89,7 @@ def test_the_two_versions_share_their_model_calls(project, loop):
         client.post("{provider.url}/v1/chat/completions", json=body).raise_for_status()"""
     settings = f"seeds: 1\nmodel_hosts: ['{provider.host}']"
     files = {"test_system.py": PYTEST_EVAL.replace("seed):", call), "convergence.yaml": settings}
-    project.with_eval(files, eval=PYTEST, worker="echo '# idle' >> system.py")
+    project.with_eval(files, eval=FORKED_PYTEST, worker="echo '# idle' >> system.py")
     ran = loop("--max-rounds", "1")
     provider.shutdown()
     provider.server_close()
@@ -112,6 +113,6 @@ def test_answer(task, trial):
 """
     settings = "seeds: 1\nsignals: {content_similarity: false}"
     files = {"test_system.py": test, "convergence.yaml": settings}
-    project.with_eval(files, eval={"run": PYTEST, "target": 0.9}, worker=set_level(60))
+    project.with_eval(files, eval={"run": FORKED_PYTEST, "target": 0.9}, worker=set_level(60))
     ran = loop()
     assert (ran.code, project.looks) == (0, [(1, True)]), ran.output

@@ -10,20 +10,16 @@ import re
 from collections.abc import Iterator
 from statistics import fmean, stdev
 from threading import Lock
+from typing import Any
 
 import numpy as np
+from scipy.special import stdtrit
 
 from pytest_convergence.gate import levels
-from pytest_convergence.loop.evals.base import (
-    Evaluation,
-    Findings,
-    Unmeasured,
-    described,
-    loss_reason,
-)
+from pytest_convergence.loop.evals.base import Evaluation, Unmeasured
 from pytest_convergence.loop.evals.rules import Gain, weigh_step
 from pytest_convergence.loop.running.slot import Slot
-from pytest_convergence.loop.state import Champion, Look, Reverted, Round
+from pytest_convergence.loop.state import Champion, Look, Reverted, Round, kept
 from pytest_convergence.model.trials import LARGEST
 from pytest_convergence.stats import Floats
 from pytest_convergence.text import counted, number, quoted
@@ -53,26 +49,25 @@ def read_number(output: str, metric: str | None) -> float:
 
 
 class NumberEval(Evaluation):
-    def __init__(self, slot: Slot, looks: int) -> None:
+    def __init__(self, slot: Slot) -> None:
         super().__init__(slot)
         self.sign = -1 if self.spec.better == "lower" else 1
         self._name = quoted(self.spec.metric) if self.spec.metric else "The number"
         self._repeats = self.spec.repeats or _DEFAULT_REPEATS
         self._look_repeats = max(_FEWEST_FOR_A_LOOK, 2 * self._repeats)
-        self._looks, self._alpha = looks, levels.per_look(looks)
+        self._looks = self.workspace.file.settings.looks
+        self._critical_t = float(stdtrit(self._look_repeats - 1, 1 - levels.per_look(self._looks)))
         self._alone = Lock()  # two runs at once would slow each other, and a time would show it
         if self.state.champion.level is None:
             self.measure_champion(slot, remember=True)
 
     def introduce(self) -> Iterator[str]:
-        noise, smallest = self.state.noise, self._certifiable()
-        level = f"{self._name} is {number(self.state.champion.level or 0)}"
-        repeats = counted(self._repeats, "repeat")
+        noise, repeats = self.state.noise, counted(self._repeats, "repeat")
         if noise:
-            yield f"{level}, with a standard deviation of {number(noise)} over {repeats}."
-            yield f"The loop can certify a total gain of about {number(smallest)} or more."
+            yield f"{self._level}, with a standard deviation of {number(noise)} over {repeats}."
+            yield f"The loop can certify a total gain of about {number(self._certifiable)} or more."
         else:
-            yield f"{level} in each of {repeats}, so the loop can certify any gain."
+            yield f"{self._level} in each of {repeats}, so the loop can certify any gain."
 
     def step(self, slot: Slot, record: Round, change: Champion) -> None:
         champion = self.state.champion.commit
@@ -80,29 +75,26 @@ class NumberEval(Evaluation):
             lambda repeats: self._compare(slot, champion, change.commit, repeats), self._repeats
         )
         record.gain, change.level = gain.size, self.sign * gain.after
-        record.reason = described(self._name, gain, self.sign, rate=False, unit="repeat")
+        record.reason = gain.described(self._name, self.sign, unit="repeat")
         if not wins:
-            raise Reverted("no-gain", f"{record.reason} {loss_reason(gain)}")
+            raise Reverted("no-gain", f"{record.reason} {gain.shortfall}")
 
     def measure_champion(self, slot: Slot, *, remember: bool) -> None:
         champion, seeds = self.state.champion, slot.fresh_seeds(self._repeats if remember else 1)
-        try:
-            with self._alone:
-                values = [self._run(slot, champion.commit, "eval-champion", seed) for seed in seeds]
-        except Unmeasured as flaw:
-            raise flaw.ending() from None
+        with self._alone:
+            values = [self._run(slot, champion.commit, "eval-champion", seed) for seed in seeds]
         if remember:
             champion.level, self.state.noise = fmean(values), stdev(values)
             self.workspace.save()
 
     def look(self) -> Look:
-        state, earlier = self.state, self.state.certified
-        champion = state.champion
-        gain = Gain.of(*self._compare(self.slot, state.base, champion.commit, self._look_repeats))
+        champion, earlier = self.state.champion, self.state.certified
+        sides = self._compare(self.slot, self.state.base, champion.commit, self._look_repeats)
+        gain = Gain.of(*sides)
         look = Look(round=champion.round, commit=champion.commit, gain=gain.size)
         look.level = self.sign * gain.after
-        look.reason = described(self._name, gain, self.sign, rate=False, unit="fresh repeat")
-        if not gain.reaches(self._critical()):
+        look.reason = gain.described(self._name, self.sign, unit="fresh repeat")
+        if not gain.reaches(self._critical_t):
             look.reason += " That is not shown to be a gain."
         elif earlier and gain.size <= (earlier.gain or 0) and not self._reaches(look.level):
             look.reason += f" That is no more than round {earlier.round} gained."
@@ -113,42 +105,35 @@ class NumberEval(Evaluation):
     def looks_left(self) -> int:
         return self._looks - len(self.state.looks)
 
+    def look_cost(self) -> tuple[float, float]:
+        return 0, 2 * self._look_repeats * self.state.eval_seconds
+
     def likely_to_pass(self) -> bool:
         since = self.state.looks[-1].round if self.state.looks else 0
-        kept = [each for each in self.state.rounds[since:] if each.outcome == "kept"]
-        return sum(each.gain or 0 for each in kept) >= self._certifiable()
+        return sum(each.gain or 0 for each in kept(self.state.rounds[since:])) >= self._certifiable
 
     def seems_on_target(self) -> bool:
         return self._reaches(self.state.champion.level)
 
     def is_on_target(self) -> bool:
-        champion, certified = self.state.champion, self.state.certified
-        level = certified.level if certified else champion.level
-        return self.state.confirmed_round == champion.round and self._reaches(level)
+        return self._reaches((self.state.certified or self.state.champion).level)
 
-    def findings(self) -> Findings:
-        level = number(self.state.champion.level or 0)
-        summary = (
-            f"{self._name} is {level}, from {quoted(self.spec.run)}; {self.spec.better} is better."
-        )
-        return Findings([], {"diagnosis": {"summary": summary, "blockers": [], "buckets": []}})
+    def diagnosis(self) -> dict[str, Any]:
+        summary = f"{self._level}, from {quoted(self.spec.run)}; {self.spec.better} is better."
+        return {"summary": summary, "blockers": [], "buckets": []}
 
-    def look_cost(self) -> tuple[float, float]:
-        return 0, 2 * self._look_repeats * self.state.eval_seconds
+    @property
+    def _level(self) -> str:
+        return f"{self._name} is {number(self.state.champion.level or 0)}"
+
+    @property
+    def _certifiable(self) -> float:
+        """The gain that a look finds about four times in five."""
+        return (self._critical_t + _Z_80) * self.state.noise * math.sqrt(2 / self._look_repeats)
 
     def _reaches(self, level: float | None) -> bool:
         target = self.spec.target
         return target is not None and level is not None and self.sign * (level - target) >= 0
-
-    def _critical(self) -> float:
-        """Of the paired t test."""
-        from scipy.special import stdtrit
-
-        return float(stdtrit(self._look_repeats - 1, 1 - self._alpha))
-
-    def _certifiable(self) -> float:
-        """The gain that a look finds about four times in five."""
-        return (self._critical() + _Z_80) * self.state.noise * math.sqrt(2 / self._look_repeats)
 
     def _compare(self, slot: Slot, old: str, new: str, repeats: int) -> tuple[Floats, Floats]:
         """The two take turns to go first, so that a drift favours neither."""
@@ -162,9 +147,9 @@ class NumberEval(Evaluation):
 
     def _run(self, slot: Slot, commit: str, name: str, seed: int) -> float:
         # Afresh each time: a result that an earlier repeat cached would be no repeat.
-        slot.whole.check_out(commit)
+        slot.whole.check_out(commit, with_history=True)
         env = {"CONVERGENCE_SEED": str(seed)}
-        done = slot.run(name, self.spec.run, slot.whole, timeout=self.spec.timeout, env=env)
+        done = slot.run(name, self.spec.run, slot.whole, self.spec.timeout, env)
         self.state.eval_seconds = done.seconds
         if done.code != 0:
             raise Unmeasured(f"The eval {done.failure}.")

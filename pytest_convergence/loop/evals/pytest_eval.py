@@ -7,7 +7,9 @@ gate's can give a held-out task away.
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -17,17 +19,10 @@ from pytest_convergence.assessment import plan_warnings
 from pytest_convergence.conclude import conclude
 from pytest_convergence.gate import levels
 from pytest_convergence.history import with_history
-from pytest_convergence.loop.evals import diagnosis, trials
-from pytest_convergence.loop.evals.base import (
-    Evaluation,
-    Findings,
-    Unmeasured,
-    described,
-    loss_reason,
-)
+from pytest_convergence.loop.evals import trials
+from pytest_convergence.loop.evals.base import Evaluation, Unmeasured
 from pytest_convergence.loop.evals.rules import likely_to_pass, weigh_step
 from pytest_convergence.loop.evals.suite import Suite
-from pytest_convergence.loop.output.looks import look_lines
 from pytest_convergence.loop.running.slot import Slot
 from pytest_convergence.loop.running.workspace import cost_of
 from pytest_convergence.loop.state import Champion, Ended, Focus, Look, Reverted, Round
@@ -36,20 +31,23 @@ from pytest_convergence.model.run import Rival
 from pytest_convergence.model.settings import SETTINGS_FILE
 from pytest_convergence.power.plan import certifiable_gain
 from pytest_convergence.report.cells import metric_name
+from pytest_convergence.report.console import table_lines
+from pytest_convergence.report.details.tables import Measure, estimate_table
+from pytest_convergence.report.escape import terminal_line
 from pytest_convergence.stats import Floats
-from pytest_convergence.store.folder import RunFolder
+from pytest_convergence.store.folder import RunFolder, read_result
 from pytest_convergence.text import counted, listed, number, points
 
-_MOST_SLICES = 10
 # With nothing held out the gate keeps no count, and tests each look at its usual level.
 _UNCOUNTED_LOOKS = round(levels.SEARCH / levels.PROMOTION)
+_ROUNDING = 1e-9
 
 
 class PytestEval(Evaluation):
     def __init__(self, suite: Suite) -> None:
         super().__init__(suite.slot)
-        self._suite, self._settings, self.sign = suite, suite.settings, suite.sign
-        self._counts_passes = suite.primary == "passed"
+        self._suite, self._settings = suite, suite.settings
+        self.sign = -1 if suite.settings.direction(suite.primary) == "lower" else 1
         self._deciding = suite.heldout or suite.visible  # the tasks that a look rests on
         if suite.rate and (self.spec.target or 0) > 1:
             raise Ended("NOT_VERIFIED", "`eval.target` is above 1. For 90% of trials, write 0.9.")
@@ -73,87 +71,70 @@ class PytestEval(Evaluation):
             yield f"Nothing can be kept until this is fixed: {gate.reason}"
 
     def step(self, slot: Slot, record: Round, change: Champion) -> None:
-        suite, arms = self._suite, ("champion", f"round-{record.round}")
-        kept: RunFolder | None = None
+        suite, settings = self._suite, self._settings
+        commits = {"champion": self.state.champion.commit, f"round-{record.round}": change.commit}
+        run: RunFolder | None = None
 
-        def sides(run: RunFolder, first_seed: int = 0) -> tuple[Floats, Floats]:
-            before, after = trials.values(run, suite.visible, self._settings, first_seed)
-            return before, after
-
-        def measure(seeds: int) -> tuple[Floats, Floats]:
-            nonlocal kept
+        def measure(seeds: int) -> Sequence[Floats]:
+            nonlocal run
             # The planned seeds come first, where stored answers can serve the champion.
-            fresh = slot.fresh_seeds(seeds) if kept else None
-            against = self.state.champion.commit
-            kept = suite.measure(slot, "eval", arms, change.commit, against, fresh, into=kept)
-            return sides(kept, fresh[0] if fresh else 0)
+            fresh = slot.fresh_seeds(seeds) if run else None
+            run = suite.measure(slot, "eval", commits, fresh, into=run)
+            return trials.values(run, suite.visible, settings, fresh[0] if fresh else 0)
 
-        wins, gain = weigh_step(measure, self._settings.seeds, self._settings.max_seeds)
-        assert kept
+        wins, gain = weigh_step(measure, settings.seeds, settings.max_seeds)
+        assert run
         record.gain = gain.size
-        record.run = change.run = kept.path.name
+        record.run = change.run = run.path.name
         name = f"Visible {metric_name(suite.primary)}"
-        record.reason = described(name, gain, suite.sign, rate=suite.rate)
-        lifted = trials.lifted_slices(suite.visible_tasks, *sides(kept))
-        record.slices = dict(list(lifted.items())[:_MOST_SLICES])
-        record.misses = (
-            diagnosis.misses_in(kept, record.focus, self._settings.seeds) or record.misses
-        )
+        record.reason = gain.described(name, self.sign, rate=suite.rate)
+        visible = [task for task in suite.tasks if task.name not in suite.hidden]
+        record.slices = trials.lifted_slices(visible, *trials.values(run, suite.visible, settings))
+        if record.focus and record.focus.by != "item":
+            planned = (t for t in run.journal.trials if t.seed <= settings.seeds)
+            arms = [trial.arm for trial in planned if trials.is_miss(trial, record.focus)]
+            record.misses = arms.count("champion"), arms.count(run.run.arms[-1])
 
-        result = suite.assess(kept, fresh_only=wins)
-        record.collapsed = trials.new_collapses(result)
-        broken = trials.failed(result)
+        result = suite.assess_step(run, fresh_only=wins)
+        broken, signals = trials.failed(result), result.signals[run.run.arms[-1]]
+        record.collapsed = tuple(gate.kind for gate in broken if gate.kind in signals)
         if broken and (wins or record.collapsed):
             self.state.critique = "\n".join(f"{gate.kind}: {gate.reason}" for gate in broken)
             kinds = listed([gate.kind for gate in broken])
             raise Reverted("regressed", f"{record.reason} It fails {kinds}. {broken[0].reason}")
         if not wins:
-            raise Reverted("no-gain", f"{record.reason} {loss_reason(gain)}")
+            raise Reverted("no-gain", f"{record.reason} {gain.shortfall}")
 
     def measure_champion(self, slot: Slot, *, remember: bool) -> None:
         champion, seeds = self.state.champion, slot.fresh_seeds(self._settings.seeds)
         try:
-            run = self._suite.measure(
-                slot, "eval-champion", ["champion"], champion.commit, None, seeds
-            )
-        except Unmeasured as flaw:
-            raise flaw.ending() from None
+            run = self._suite.measure(slot, "eval-champion", {"champion": champion.commit}, seeds)
         except Reverted as flaw:
-            raise Unmeasured(flaw.reason).ending() from None
+            raise Unmeasured(flaw.reason) from None
         if remember:
             champion.run = run.path.name
             self.workspace.save()
 
     def look(self) -> Look:
-        suite, state, champion = self._suite, self.state, self.state.champion
-        look = Look(round=champion.round, commit=champion.commit)
+        suite, state = self._suite, self.state
+        look = Look(round=state.champion.round, commit=state.champion.commit)
         if not state.open_look:
-            arms, seeds = (
-                ("baseline", f"round-{look.round}"),
-                self.slot.fresh_seeds(self._settings.seeds),
-            )
+            commits = {"baseline": state.base, f"round-{look.round}": look.commit}
+            seeds = self.slot.fresh_seeds(self._settings.seeds)
             try:
-                run = suite.measure(
-                    self.slot, "look", arms, look.commit, state.base, seeds, whole=True
-                )
+                run = suite.measure(self.slot, "look", commits, seeds, whole=True)
             except Reverted as flaw:
-                look.reason = flaw.reason
-                return look
+                return replace(look, reason=flaw.reason)
             except Unmeasured as flaw:
                 self.measure_champion(self.slot, remember=False)
-                look.reason = f"On all the tasks it cannot be measured. {flaw.reason}"
-                return look
+                return replace(look, reason=f"On all the tasks it cannot be measured. {flaw.cause}")
             # The gate charges nothing for a second sight of the same run, should a kill follow.
             state.open_look = run.path.name
             self.workspace.save()
-        run = suite.saved(state.open_look)
-        look.run = run.path.name
-        run.run = replace(run.run, rival=self._rival(run))
-        objection = self._objection(self._conclude(run), run)
-        look.certified = not objection
+        objection = self._objection(suite.saved(state.open_look))
         where = "the held-out tasks" if suite.heldout else "fresh seeds"
-        look.reason = objection or f"It beats the first version on {where}."
-        return look
+        reason = objection or f"It beats the first version on {where}."
+        return replace(look, run=state.open_look, certified=not objection, reason=reason)
 
     def looks_left(self) -> int:
         if not self._suite.heldout:
@@ -162,6 +143,9 @@ class PytestEval(Evaluation):
         budget = with_history(self.workspace.history, base.run, self._settings, base.tasks).ladder
         assert budget
         return budget.looks_allowed - budget.looks_used
+
+    def look_cost(self) -> tuple[float, float]:
+        return 2 * cost_of(self._suite.base_run().journal), 2 * self.state.eval_seconds
 
     def likely_to_pass(self) -> bool:
         suite = self._suite
@@ -177,109 +161,113 @@ class PytestEval(Evaluation):
         return self._reaches(self._champion_run(), self._suite.visible)
 
     def is_on_target(self) -> bool:
-        state, suite = self.state, self._suite
-        if state.confirmed_round != state.champion.round:
+        certified, suite = self.state.certified, self._suite
+        if certified and not certified.run:
             return False
-        if state.certified and not state.certified.run:
-            return False
-        run = suite.saved(str(state.certified.run)) if state.certified else suite.base_run()
+        run = suite.saved(certified.run) if certified else suite.base_run()
         reached = self._reaches(run, suite.visible) and self._reaches(run, self._deciding)
         return reached and not trials.failed(suite.alone(run))
 
-    def findings(self) -> Findings:
+    def diagnosis(self) -> dict[str, Any]:
         result = self._suite.alone(self._champion_run())
-        buckets = result.arms["champion"].buckets
-        reasons = [gate.reason for gate in trials.failed(result)]
-        facts: dict[str, Any] = {"summary": result.summary, "blockers": reasons, "buckets": buckets}
-        return Findings([Focus(each.by, each.name) for each in buckets], {"diagnosis": facts})
+        (arm,), blockers = result.arms.values(), [gate.reason for gate in trials.failed(result)]
+        return {"summary": result.summary, "blockers": blockers, "buckets": arm.buckets}
 
     def examples(self, focus: Focus | None, seed: int, count: int) -> list[dict[str, str]]:
-        return diagnosis.examples(self._suite, self._champion_run(), focus, seed, count)
+        run, visible = self._champion_run(), self._suite.visible
+        return list(islice(trials.examples(run, visible, self._settings, focus, seed), count))
 
-    def look_cost(self) -> tuple[float, float]:
-        return 2 * cost_of(self._suite.base_run().journal), 2 * self.state.eval_seconds
-
-    def obstacle(self) -> Ended | None:
+    def end_if_hopeless(self) -> None:
         suite, settings = self._suite, self._settings
+        split = f"The settings stand in {SETTINGS_FILE}."
+        if suite.holds_out_by_default:
+            split = (
+                f"Since {SETTINGS_FILE} sets no `holdout`, the loop holds out "
+                f"{settings.holdout:.0%} of the tasks, to tell a gain from luck."
+            )
         if warnings := plan_warnings(suite.tasks, 1, settings):
-            return Ended("STUCK", " ".join([*warnings, self._split]))
+            raise Ended("STUCK", " ".join([*warnings, split]))
         if suite.heldout and self.looks_left() <= 0:
-            return Ended(
+            raise Ended(
                 "STUCK",
                 f"All {settings.looks} looks at the held-out tasks are spent. Add tasks until over "
                 "half of the held-out ones are new, and start again with --restart.",
             )
-        if not self._counts_passes:
-            return super().obstacle()
-        missed = {trial.task for trial in suite.base_run().journal.trials if not trial.passed}
-        held = len(missed.intersection(self._deciding))
-        warnings = plan_warnings([t for t in suite.tasks if t.name in missed], 1, settings)
-        if warnings or not held:
-            count = f"It misses {len(missed & {*suite.visible})} visible and "
-            count += f"{len(missed & {*suite.heldout})} held-out tasks."
-            return Ended(
-                "STUCK",
-                "The first version misses too few tasks for any gain to be told from luck. "
-                "Add tasks that it misses and use --restart, or lower `eval.target`.",
-                " ".join([count, *warnings[:1], self._split]),
-            )
-        if self._level(self._champion_run(), suite.visible) >= 1:
-            reason = "It passes every visible task, so no further step can win."
-            return Ended("STUCK", f"{reason} Add tasks that it misses, and use --restart.")
-        return super().obstacle()
+        if suite.primary == "passed":
+            missed = {trial.task for trial in suite.base_run().journal.trials if not trial.passed}
+            warnings = plan_warnings([t for t in suite.tasks if t.name in missed], 1, settings)
+            if warnings or missed.isdisjoint(self._deciding):
+                seen, unseen = (len(missed & {*side}) for side in (suite.visible, suite.heldout))
+                count = f"It misses {seen} visible and {unseen} held-out tasks."
+                raise Ended(
+                    "STUCK",
+                    "The first version misses too few tasks for any gain to be told from luck. "
+                    "Add tasks that it misses and use --restart, or lower `eval.target`.",
+                    " ".join([count, *warnings[:1], split]),
+                )
+            if self._level(self._champion_run(), suite.visible) >= 1:
+                reason = "It passes every visible task, so no further step can win."
+                raise Ended("STUCK", f"{reason} Add tasks that it misses, and use --restart.")
+        super().end_if_hopeless()
 
     def results(self, *, color: bool) -> Iterator[str]:
-        return look_lines(self._suite, color=color)
+        """The look that certified the branch, whose report becomes the loop's, and the latest."""
+        suite, primary, looks = self._suite, self._suite.primary, self.state.looks
+        shown = {
+            each.run: each for each in (self.state.certified, *looks[-1:]) if each and each.run
+        }
+        for name, look in shown.items():
+            comparison = read_result(suite.saved(name).path).comparisons[0]
+            split = comparison.heldout
+            visible = split.visible if split else comparison.metrics[primary]
+            sides = {"visible": visible, "held-out": split.heldout if split else None}
+            rows = [Measure(side, primary, each) for side, each in sides.items() if each]
+            yield f"Round {look.round}, {'certified' if look.certified else 'not certified'}:"
+            table = estimate_table(metric_name(primary), rows, comparison, tasks=True)
+            yield from table_lines(table, color=color)
+        if shown:
+            suite.saved(next(iter(shown))).show_as_newest()
+            report = self.workspace.folder.path / "report.html"
+            yield terminal_line(f"Report: {os.path.relpath(report)}")
 
-    @property
-    def _split(self) -> str:
-        """Whoever never set `holdout` has to be told where the held-out tasks come from."""
-        if not self._suite.holds_out_by_default:
-            return f"The settings stand in {SETTINGS_FILE}."
-        return (
-            f"Since {SETTINGS_FILE} sets no `holdout`, the loop holds out "
-            f"{self._settings.holdout:.0%} of the tasks, to tell a gain from luck."
-        )
-
-    def _objection(self, result: Result, run: RunFolder) -> str | None:
-        """Why a look certifies nothing, with no figure of the held-out tasks."""
-        split, earlier = result.comparisons[0].heldout, self.state.certified
-        if broken := trials.failed(result, but=["promotion"]):
-            return f"Against the first version it fails {listed([gate.kind for gate in broken])}."
+    def _objection(self, run: RunFolder) -> str | None:
+        """Put a look to the gate. Why it certifies nothing is said without a held-out figure."""
+        earlier, tasks, rival = self.state.certified, self._deciding, None
+        # Certified work must be outdone, or else any step could ride on its gain.
+        if earlier and earlier.run:
+            lead = self._level(run, tasks) - self._level(self._suite.saved(earlier.run), tasks)
+            rival = Rival(run=earlier.run, beaten=lead > _ROUNDING or self._reaches(run, tasks))
+        run.run = replace(run.run, rival=rival)
+        result = self._conclude(run)
+        split = result.comparisons[0].heldout
+        if broken := [gate.kind for gate in trials.failed(result) if gate.kind != "promotion"]:
+            return f"Against the first version it fails {listed(broken)}."
         if result.run.promotion_veto:
             return result.run.promotion_veto
         if split and not split.looked:
             return "Its gain on the visible tasks is too small to earn a look, so none was spent."
         if not result.promoted:
             return f"{'The held-out tasks' if split else 'Fresh seeds'} do not show a gain."
-        if earlier and run.run.rival and not run.run.rival.beaten:
+        if earlier and rival and not rival.beaten:
             return f"It beats the first version, but does no better than round {earlier.round}."
         return None
 
-    def _rival(self, run: RunFolder) -> Rival | None:
-        """Certified work must be outdone, or else any step could ride on its gain."""
-        earlier, tasks = self.state.certified, self._deciding
-        if not earlier or not earlier.run:
-            return None
-        ahead = self._level(run, tasks) > self._level(self._suite.saved(earlier.run), tasks) + 1e-9
-        return Rival(run=earlier.run, beaten=ahead or self._reaches(run, tasks))
-
     def _conclude(self, run: RunFolder) -> Result:
         run.settings = replace(self._suite.settings_for(run.run.arms), arms=run.settings.arms)
-        return conclude(run, root=self.workspace.file.parent, hooks=self._suite.hooks)
+        return conclude(run, root=self.workspace.file.root, hooks=self._suite.hooks)
 
     def _champion_run(self) -> RunFolder:
         champion = self.state.champion
-        if not champion.run and not champion.round:
-            return self._suite.base_run()
-        if not champion.run:
+        if not champion.run and champion.round:
             self.measure_champion(self.slot, remember=True)
-        return self._suite.saved(str(champion.run))
+        return self._suite.saved(champion.run) if champion.run else self._suite.base_run()
 
     def _level(self, run: RunFolder, tasks: Sequence[str]) -> float:
         means = trials.task_means(run, tasks, self._settings)
         return math.nan if np.isnan(means).all() else float(np.nanmean(means))
 
     def _reaches(self, run: RunFolder, tasks: Sequence[str]) -> bool:
-        target = 1 if self.spec.target is None and self._counts_passes else self.spec.target
-        return target is not None and self._level(run, tasks) >= self._suite.sign * target - 1e-9
+        target = self.spec.target
+        if target is None and self._suite.primary == "passed":
+            target = 1
+        return target is not None and self._level(run, tasks) >= self.sign * target - _ROUNDING

@@ -1,19 +1,20 @@
-"""The two decisions of a search: whether to keep a step, and when to spend a look on the stack.
+"""The two decisions of a search: whether to keep a step, and when to spend a look on their sum.
 
 A step needs only to be a good bet, since nothing is claimed for it. The claim is made for the
-whole stack, on tasks that took no part in the search.
+sum of the steps, on tasks that took no part in the search.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from pytest_convergence.stats import Floats
 from pytest_convergence.stats.signflip import sign_flip
+from pytest_convergence.text import counted, number, percent, points
 
 # The seeds double with each measurement. These bounds are in standard errors, over all seeds so
 # far: below the first the step is dropped, and from the second it is kept.
@@ -23,7 +24,7 @@ _RESAMPLES = 100
 
 # Given a number of seeds never used before, the values of the champion and of the change, each by
 # task and seed. Higher is better, and NaN is a trial without a value.
-Measure = Callable[[int], tuple[Floats, Floats]]
+Measure = Callable[[int], Sequence[Floats]]
 
 
 class Gain(NamedTuple):
@@ -46,6 +47,20 @@ class Gain(NamedTuple):
     @property
     def size(self) -> float:
         return 0.0 if math.isclose(self.after, self.before) else self.after - self.before
+
+    @property
+    def shortfall(self) -> str:
+        """Why it did not win."""
+        if self.size <= 0:
+            return "That is worse." if self.size < -self.error else "That is no gain."
+        return "That is within noise."
+
+    def described(self, name: str, sign: int, *, rate: bool = False, unit: str = "seed") -> str:
+        level, change = (percent, points) if rate else (number, number)
+        return (
+            f"{name}: {level(sign * self.before)} to {level(sign * self.after)} "
+            f"(standard error {change(self.error)}, {counted(self.seeds, unit)})."
+        )
 
     def reaches(self, errors: float) -> bool:
         """Whether the gain is at least so many standard errors. No change at all reaches none."""
@@ -92,7 +107,7 @@ def likely_to_pass(gains: Floats, tasks: int, alpha: float) -> bool:
 def look_now(
     *, looks_left: int, looks_taken: int, on_target: bool, likely: Callable[[], bool]
 ) -> bool:
-    """In mid-search. The last look waits for the end, when the stack is at its best."""
+    """In mid-search. The last look waits for the end, when the champion is at its best."""
     if on_target:
         return looks_left > bool(looks_taken)
     return looks_left > 1 and likely()

@@ -1,52 +1,45 @@
-"""A pytest eval as the loop first found it, and the runs that it has saved of it."""
+"""A pytest eval as the loop first found it: how to run it, and the runs that were saved of it."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
 from msgspec.structs import replace
 
 from pytest_convergence.assessment import assess
-from pytest_convergence.gate.table import TrialTable
 from pytest_convergence.hooks import load_hooks
 from pytest_convergence.loop.evals import trials
 from pytest_convergence.loop.evals.base import Unmeasured
-from pytest_convergence.loop.evals.pytest_runs import Request, run_pytest
+from pytest_convergence.loop.evals.pytest_runs import Ran, run_pytest
+from pytest_convergence.loop.guards import shortcuts
 from pytest_convergence.loop.guards.hiding import hidden_tasks
-from pytest_convergence.loop.guards.shortcuts import Shortcuts, refuse_deeds
 from pytest_convergence.loop.running.slot import Slot
 from pytest_convergence.loop.state import Reverted
 from pytest_convergence.model.result import Result
 from pytest_convergence.model.run import Run
-from pytest_convergence.model.settings import Settings, load_settings
+from pytest_convergence.model.settings import GateMode, Settings, load_settings
 from pytest_convergence.model.trials import Trial
 from pytest_convergence.power.plan import LOOP_HOLDOUT
 from pytest_convergence.store.folder import RunFolder
-from pytest_convergence.text import quoted
 
 _REMEMBERED_RUNS = 6  # reading one takes time
-_UNGATED: dict[str, Any] = {"gate": "none", "confirm": False}
 
 
 class Suite:
     """The tasks and the settings are those of the first run, whatever a later one says."""
 
-    shortcuts: Shortcuts  # set once the tasks have shown which files are the eval's
-
-    def __init__(self, slot: Slot, arm: str) -> None:
-        self.slot, self._arm = slot, arm
-        self.workspace = workspace = slot.workspace
-        self.state = state = workspace.state
-        self.saved = lru_cache(_REMEMBERED_RUNS)(self._open)
-        self.alone = lru_cache(1)(self._alone)
+    def __init__(self, slot: Slot) -> None:
+        self.slot, self.workspace, self.state = slot, slot.workspace, slot.workspace.state
+        runs = self.workspace.folder.path / "runs"
+        self.saved = lru_cache(_REMEMBERED_RUNS)(lambda name: RunFolder.open(runs / name))
+        self.alone = lru_cache(1)(self._alone)  # many rounds begin from one measurement
         base = self.base_run()
-        self.tasks, written = base.tasks, base.settings
-        pinned, default = any(task.heldout for task in self.tasks), state.default_holdout
+        self.tasks, written, default = base.tasks, base.settings, self.state.default_holdout
+        pinned = any(task.heldout for task in self.tasks)
         self.holds_out_by_default = bool(default) and not pinned and written.holdout in (0, default)
-        self.primary, self.rate = _primary(base)
-        self.sign = -1 if written.direction(self.primary) == "lower" else 1
+        self.primary, self.rate = trials.primary_metric(base)
         self.settings = replace(
             written,
             gate="promote",
@@ -55,42 +48,38 @@ class Suite:
             shadow=False,
             budget=None,
             primary=self.primary,
-            holdout=state.default_holdout if self.holds_out_by_default else written.holdout,
-            history=str(workspace.history),
-            out=str(workspace.folder.path),
+            holdout=default if self.holds_out_by_default else written.holdout,
+            history=str(self.workspace.history),
+            out=str(self.workspace.folder.path),
         )
-        state.seeds_used = max(state.seeds_used, written.seeds)
+        self.state.seeds_used = max(self.state.seeds_used, written.seeds)
         self.hidden = hidden_tasks(self.tasks, self.settings.holdout)
         self.heldout = [t.name for t in self.tasks if t.is_hidden(self.settings.holdout)]
-        self.visible_tasks = [task for task in self.tasks if task.name not in self.hidden]
-        self.visible = [task.name for task in self.visible_tasks]
-        self.hooks = load_hooks(written.plugins, workspace.file.parent)
-        # A slow collapse is measured from here, not from the step before.
-        self._first_signals: dict[str, float] = {}
-        signals = self._alone(base).signals["champion"]
+        self.visible = [t.name for t in self.tasks if t.name not in self.hidden]
+        self.hooks = load_hooks(written.plugins, self.workspace.file.root)
+        # A slow collapse is measured from the first version, not from the step before.
+        (signals,) = self.alone(base).signals.values()
         self._first_signals = {n: s.value for n, s in signals.items() if s.value is not None}
 
     def settings_for(self, arms: Sequence[str]) -> Settings:
-        """A version by itself is preferred to nothing, and is judged by what it has."""
+        """A preference needs two versions, so one by itself is judged by its other metrics."""
         alone = len(arms) == 1 and self.primary == "preference"
         return replace(self.settings, primary=None) if alone else self.settings
 
     def base_run(self) -> RunFolder:
+        """The first version on all the tasks."""
         state = self.state
         if not state.base_run:
-            try:
-                ran = run_pytest(self.slot, Request("eval-baseline", self._arm, state.base))
-                run = self._kept(ran.folder, ["baseline"], ran.folder.settings)
-                result = assess(run.journal.trials, run.settings, run.run, load=run.journal.load)
-                if problems := [gate for gate in trials.failed(result) if gate.kind == "verified"]:
-                    reason = "Too many trials errored, or lack a result that gates."
-                    raise Unmeasured(reason, problems[0].reason)
-            except Unmeasured as flaw:
-                raise flaw.ending() from None
+            ran = run_pytest(self.slot, "eval-baseline", state.base)
+            settings = ran.folder.settings
+            run = self._keep(ran.folder, ["baseline"], settings)
+            if cause := trials.unverified(run.journal.trials, settings, run.run):
+                raise Unmeasured("Too many trials errored, or lack a result that gates.", cause)
             if state.default_holdout is None:
-                defaults = {"holdout": LOOP_HOLDOUT}
-                holdout = load_settings(self.slot.whole.cwd, defaults=defaults).holdout
-                state.default_holdout = holdout if holdout != run.settings.holdout else 0
+                holdout = load_settings(
+                    self.slot.whole.cwd, defaults={"holdout": LOOP_HOLDOUT}
+                ).holdout
+                state.default_holdout = holdout if holdout != settings.holdout else 0
             state.base_run, state.eval_seconds = run.path.name, ran.seconds
             self.workspace.save()
         return self.saved(state.base_run)
@@ -99,112 +88,92 @@ class Suite:
         self,
         slot: Slot,
         name: str,
-        arms: Sequence[str],
-        commit: str,
-        against: str | None,
+        commits: Mapping[str, str],
         seeds: range | None,
         *,
         whole: bool = False,
         into: RunFolder | None = None,
     ) -> RunFolder:
-        """Run the visible tasks, or all, and keep the trials. Without `seeds`, the planned ones."""
-        repository, settings = self.workspace.repository, self.settings
-        given = {**_UNGATED, "holdout": settings.holdout, "visible_only": not whole}
+        """Run the visible tasks, or all, in one or two arms. Without `seeds`, the planned ones."""
+        repository, arms, (*control, commit) = (
+            self.workspace.repository,
+            [*commits],
+            commits.values(),
+        )
+        offset = seeds[0] - 1 if seeds else 0
+        given: dict[str, Any] = {"visible_only": not whole}
         if seeds:
-            given |= {"seeds": len(seeds), "seed_offset": seeds[0] - 1, "reuse": False}
-        if against:
+            given |= {"seeds": len(seeds), "seed_offset": offset, "reuse": False}
+        if control:
             # The watchdog let these change, so none of them is a grader.
-            changed = [repository.from_root(e.path) for e in repository.changes(against, commit)]
-            given["system_files"] = [*settings.system_files, *changed]
-        ran = run_pytest(slot, self._request(slot, name, commit, against, given))
+            changed = map(repository.from_root, repository.changes(control[0], commit))
+            given["system_files"] = [*self.settings.system_files, *changed]
+        ran = self._run(slot, name, commit, control[0] if control else None, given)
         names = {task.name for task in ran.folder.tasks}
         if names - self.hidden != {*self.visible} or (whole and not names >= self.hidden):
             raise Reverted("rejected", "With it, the eval's tasks are no longer the same.")
-        offset = seeds[0] - 1 if seeds else 0
-        run = self._kept(ran.folder, arms, settings, offset, into)
-        refuse_deeds(self._new(slot, ran.deeds))
-        if not whole:
-            self._require_verified(run, offset)
+        if into:
+            into.journal.extend(trials.relabelled(ran.folder, arms, offset))
+        run = into or self._keep(ran.folder, arms, self.settings, offset)
+
+        # The first version is asked what it does too, but only once there is cause.
+        if ran.shortcuts and self.state.known_shortcuts is None:
+            once = {"visible_only": True, "seeds": 1}
+            first = self._run(
+                slot, "eval-baseline", self.state.base, None, once, watch_returns=True
+            )
+            self.state.known_shortcuts = sorted(first.shortcuts)
+        shortcuts.refuse(ran.shortcuts.difference(self.state.known_shortcuts or ()))
+        if not whole and (cause := trials.unverified(*self._visible(run, arms, offset, "none"))):
+            raise Unmeasured(cause)
         return run
 
-    def assess(self, run: RunFolder, *, fresh_only: bool) -> Result:
-        """Whether a step breaks anything on the visible tasks."""
-        first = self.settings.seeds * fresh_only
-        return self._assess(run, [t for t in run.journal.trials if t.seed > first], "no-regression")
-
-    def _request(
-        self, slot: Slot, name: str, commit: str, against: str | None, settings: dict[str, Any]
-    ) -> Request:
-        own = [metric for metric in self.settings.metrics if self.settings.gates_on(metric)]
-        scores = {"score", "scores", "expected", self.primary, *own} - {"cost_usd", "tokens"}
-        watch = self.shortcuts.watch(slot.whole, commit, scores)
-        return Request(name, self._arm, commit, against, settings, watch)
-
-    def _new(self, slot: Slot, deeds: set[tuple[str, str]]) -> set[tuple[str, str]]:
-        """Those that the first version does not do too. It is asked only once there is cause."""
-        state = self.state
-        if deeds and state.known_shortcuts is None:
-            given = {**_UNGATED, "holdout": self.settings.holdout, "visible_only": True, "seeds": 1}
-            request = self._request(slot, "eval-baseline", state.base, None, given)
-            request = request._replace(watch={**request.watch, "watch_returns": True})
-            state.known_shortcuts = sorted(run_pytest(slot, request).deeds)
-        return deeds.difference(state.known_shortcuts or ())
-
-    def _kept(
-        self,
-        run: RunFolder,
-        arms: Sequence[str],
-        settings: Settings,
-        offset: int = 0,
-        into: RunFolder | None = None,
-    ) -> RunFolder:
-        own = trials.relabelled(run, arms, offset)
-        if into:
-            into.journal.extend(own)
-            return into
-        params = (
-            run.settings.arms.get(name, run.settings.arms.get(self._arm)) for name in run.run.arms
-        )
-        settings = replace(settings, arms=dict(zip(arms, params, strict=True)))
-        facts = replace(run.run, arms=tuple(arms), ladder=None, promotion_veto=None, notes=())
-        return RunFolder.create(self.workspace.folder.path, facts, settings, run.tasks, trials=own)
-
-    def _require_verified(self, run: RunFolder, offset: int) -> None:
-        result = self._assess(run, [t for t in run.journal.trials if t.seed > offset], "none")
-        if problems := [gate for gate in trials.failed(result) if gate.kind == "verified"]:
-            errors = result.arms[run.run.arms[-1]].errors
-            cause = f" Most often: {quoted(errors[0].name, 200)}." if errors else ""
-            said = errors and errors[0].name[:40] in problems[0].reason
-            raise Unmeasured(problems[0].reason + ("" if said else cause))
-
-    def _assess(self, run: RunFolder, chosen: Sequence[Trial], gate: Any) -> Result:
-        chosen = [trial for trial in chosen if trial.task not in self.hidden]
-        seeds = len({trial.seed for trial in chosen}) or 1
-        settings = replace(self.settings_for(run.run.arms), gate=gate, holdout=0, seeds=seeds)
-        facts = Run(arms=run.run.arms, first_signals=self._first_signals)
+    def assess_step(self, run: RunFolder, *, fresh_only: bool) -> Result:
+        """Whether a change breaks anything on the visible tasks."""
+        after_seed = self.settings.seeds if fresh_only else 0
+        chosen, settings, facts = self._visible(run, run.run.arms, after_seed, "no-regression")
+        facts = replace(facts, first_signals=self._first_signals)
         return assess(chosen, settings, facts, load=run.journal.load, hooks=self.hooks)
 
     def _alone(self, run: RunFolder) -> Result:
-        """A run's last arm on the visible tasks. Many rounds begin from one measurement."""
-        arm = run.run.arms[-1]
-        own = [replace(t, arm="champion") for t in trials.own_trials(run, {*self.visible})]
+        """A run's last arm on the visible tasks."""
+        visible = self._visible(run, run.run.arms[-1:], 0, "none")
+        return assess(*visible, load=run.journal.load, hooks=self.hooks)
 
-        def load(trial: Trial) -> Trial:
-            return replace(run.journal.load(replace(trial, arm=arm)), arm=trial.arm)
+    def _visible(
+        self, run: RunFolder, arms: Sequence[str], after_seed: int, gate: GateMode
+    ) -> tuple[list[Trial], Settings, Run]:
+        """What the gate is given to judge the visible tasks as a run of their own."""
+        chosen = [
+            t for t in run.journal.trials if t.seed > after_seed and t.task not in self.hidden
+        ]
+        seeds = len({trial.seed for trial in chosen}) or 1
+        settings = replace(self.settings_for(arms), gate=gate, holdout=0, seeds=seeds)
+        return chosen, settings, Run(arms=tuple(arms))
 
-        settings = replace(self.settings_for([arm]), gate="none", holdout=0)
-        return assess(own, settings, Run(arms=("champion",)), load=load, hooks=self.hooks)
+    def _run(
+        self,
+        slot: Slot,
+        name: str,
+        commit: str,
+        against: str | None,
+        given: Mapping[str, Any],
+        **watch: bool,
+    ) -> Ran:
+        """Ungated, and watched for shortcuts."""
+        gating = filter(self.settings.gates_on, self.settings.metrics)
+        scores = {"score", "scores", "expected", self.primary, *gating} - {"cost_usd", "tokens"}
+        watched = shortcuts.watch_list(self.workspace.watchdog, commit, slot.whole.top)
+        watched |= {"scores": sorted(scores), **watch}
+        given = {"gate": "none", "confirm": False, "holdout": self.settings.holdout, **given}
+        return run_pytest(slot, name, commit, against, given, watched)
 
-    def _open(self, name: str) -> RunFolder:
-        return RunFolder.open(self.workspace.folder.path / "runs" / name)
-
-
-def _primary(base: RunFolder) -> tuple[str, bool]:
-    """The metric that a comparison would rest on, and whether it is a share of trials."""
-    table = TrialTable(base.journal.trials, base.run.arms, base.settings)
-    missed = any(trial.outcome == "missed" for trial in base.journal.trials)
-    if not base.settings.primary and not missed and any(task.prefers for task in base.tasks):
-        return "preference", False
-    # Measurements differ in their number of seeds, which must not change the metric.
-    name = table.primary.replace("^k", f"^{base.settings.seeds}")
-    return name, table.metrics[table.primary].rate
+    def _keep(
+        self, run: RunFolder, arms: Sequence[str], settings: Settings, seed_offset: int = 0
+    ) -> RunFolder:
+        """Copy a run to the loop's folder, under the loop's names for its arms."""
+        params, usual = run.settings.arms, run.settings.arms.get(self.workspace.file.arm)
+        named = {new: params.get(old, usual) for new, old in zip(arms, run.run.arms, strict=True)}
+        facts = replace(run.run, arms=tuple(arms), ladder=None, promotion_veto=None, notes=())
+        own, folder = trials.relabelled(run, arms, seed_offset), self.workspace.folder.path
+        return RunFolder.create(folder, facts, replace(settings, arms=named), run.tasks, trials=own)

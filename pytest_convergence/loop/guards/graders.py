@@ -56,9 +56,15 @@ def definitions(module: ast.Module, name: str) -> list[str]:
 
 
 def find_grading(
-    repository: Repository, commit: str, tests: Collection[str], system: Collection[str]
+    repository: Repository,
+    commit: str,
+    tests: Collection[str],
+    system: Collection[str] = (),
+    editable: Collection[str] = (),
 ) -> Grading:
-    """`system` are files that the user has said to be under test."""
+    """The user has said that `system` files hold no grader, and that `editable` ones hold more."""
+    if not tests:
+        return Grading(set(), {})
     project = _Project(repository, commit)
     folders = {folder for test in tests for folder in PurePosixPath(test).parents}
     evals = {*tests, *(str(folder / "conftest.py") for folder in folders)} & project.files
@@ -74,20 +80,20 @@ def find_grading(
     if named != others or beneath:
         graders, others = graders | named, others - named
     # With no other call, whatever a grader imports may be the system that it calls.
-    tested = project.reach({each.file for each in others} | {*system})
+    tested = project.reach({each.file for each in others} | {*system, *editable})
     files = {each.file for each in graders} - tested
     if others:
         files = project.reach(files) - tested
     names = defaultdict(set)
     for file, name in graders - named:
-        if name and file in tested:
+        if name and file in tested and file not in system:
             names[file].add(name)
     return Grading(files - evals, dict(names))
 
 
 class _Project:
     def __init__(self, repository: Repository, commit: str) -> None:
-        self.files = repository.matching(commit, ["**/*.py"])
+        self.files = set(repository.files(commit, ["**/*.py"]))
         self.module = cache(lambda file: parsed(repository.text(commit, file)))
         self.imports = cache(self._imports)
         self._by_name = defaultdict(list)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import tempfile
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Sequence
+from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -30,52 +30,46 @@ class HoldoutFilter:
         self,
         repository: Repository,
         base: str,
-        patterns: Sequence[str],
-        tasks: Sequence[Task] = (),
-        hidden: Collection[str] = (),
+        patterns: Iterable[str],
+        tasks: Sequence[Task],
+        hidden: Collection[str],
     ) -> None:
-        """`patterns` match further files to leave out, from the top of the repository."""
-        self._repository = repository
-        self._files = repository.files(base)
-        self._commits: dict[str, str] = {}
-        named = {name for task in tasks for name in (task.file, _module(task)) if name}
-        located = {name: self._locate(name) for name in named}
-        self.eval_files = {path for paths in located.values() for path in paths}
-        # Where each task file stands, by its name in the tasks.
-        self.task_files = {task.file: located[task.file] for task in tasks if task.file}
-        self.test_modules = {path for task in tasks for path in located[_module(task)]}
-
-        entries: dict[str, set[str]] = defaultdict(set)
+        """`patterns` match further files to leave out."""
+        self._repository, self._files = repository, repository.files(base)
+        self.visible = cache(self._visible)
+        locate = cache(self._locate)
+        self.test_modules: set[str] = set()
         # A task that is written in Python cannot be cut out, so its whole module goes.
-        self.modules: set[str] = set()
-        for task in (task for task in tasks if task.name in hidden):
-            if task.file and task.entry:
-                for path in located[task.file]:
-                    entries[path].add(task.entry)
-            else:
-                self.modules.update(located[_module(task)])
-        gone = self.modules | self._saved_runs() | repository.matching(base, patterns)
-        self.eval_files |= gone
-        self.left_out = gone
-        self._edits = [
-            *(self._without(path, ids) for path, ids in entries.items() if path not in gone),
-            *(self._files[path]._replace(mode=REMOVED) for path in gone),
-        ]
+        self.hidden_modules: set[str] = set()
+        hidden_ids: dict[str, set[str]] = defaultdict(set)  # by task file
+        for task in tasks:
+            modules = locate(task.name.partition("::")[0])
+            self.test_modules.update(modules)
+            if task.name in hidden and not (task.file and task.entry):
+                self.hidden_modules.update(modules)
+            for path in locate(task.file) if task.file else ():
+                hidden_ids[path].update([task.entry] if task.entry and task.name in hidden else [])
+        self.task_files = set(hidden_ids)
+        self.left_out = {
+            *self.hidden_modules,
+            *self._saved_runs(),
+            *repository.files(base, patterns),
+        }
 
-    def over(self, commit: str) -> str:
+        self.entries: list[tuple[dict[str, Any], bool]] = []  # each with whether it is held out
+        self._edits: dict[str, Entry] = {}
+        for path, ids in hidden_ids.items():
+            self._cut(path, ids)
+        self._edits |= {path: self._files[path]._replace(mode=REMOVED) for path in self.left_out}
+
+    def restored(self, tree: str) -> str:
+        """A tree that a worker has edited, with the hidden files put back."""
+        return self._repository.edited(tree, {path: self._files[path] for path in self._edits})
+
+    def _visible(self, commit: str) -> str:
         """A commit with the same files less the hidden ones, and with no history."""
-        if commit not in self._commits:
-            tree = self._repository.edited(commit, self._edits)
-            self._commits[commit] = self._repository.commit(tree, "The current best version")
-        return self._commits[commit]
-
-    def entries(self, name: str) -> list[dict[str, Any]]:
-        """All the entries of a task file, the held-out ones too."""
-        for path in self.task_files[name]:
-            if self._files[path].mode != SYMLINK:
-                with self._copy(path) as copy:
-                    return read_tasks(copy)
-        return []
+        tree = self._repository.edited(self._repository.tree_of(commit), self._edits)
+        return self._repository.commit(tree, "The current best version")
 
     def _locate(self, name: str) -> list[str]:
         """The files that a path from pytest's root may mean, wherever that root is."""
@@ -87,22 +81,22 @@ class HoldoutFilter:
         targets = [os.path.relpath((top / each).resolve(), top) for each in found]
         return [each for each in dict.fromkeys(found + targets) if each in self._files]
 
-    def _without(self, path: str, ids: set[str]) -> Entry:
-        entry = self._files[path]
+    def _cut(self, path: str, ids: set[str]) -> None:
+        """Note the entries of a task file, and the edit that takes out those with these ids."""
+        repository, entry = self._repository, self._files[path]
         if entry.mode == SYMLINK:
             # Its target is edited too, unless that lies outside the tree.
-            outside = Path(self._repository.ask("cat-file", "blob", entry.blob)).is_absolute()
-            return entry._replace(mode=REMOVED) if outside else entry
-        with self._copy(path) as copy:
-            return entry._replace(blob=self._repository.store(without_entries(copy, ids)))
-
-    @contextmanager
-    def _copy(self, path: str) -> Iterator[Path]:
-        options = ("--filters", f"--path={path}", self._files[path].blob)
+            if ids and repository.ask("cat-file", "blob", entry.blob).startswith("/"):
+                self._edits[path] = entry._replace(mode=REMOVED)
+            return
         with tempfile.TemporaryDirectory() as folder:
             copy = Path(folder, PurePosixPath(path).name)
-            copy.write_bytes(self._repository.git("cat-file", *options))
-            yield copy
+            copy.write_bytes(repository.git("cat-file", "--filters", f"--path={path}", entry.blob))
+            self.entries += [(each, each["id"] in ids) for each in read_tasks(copy)]
+            if ids:
+                rest = without_entries(copy, ids)
+                blob = repository.ask("hash-object", "-w", "--stdin", stdin=rest)
+                self._edits[path] = entry._replace(blob=blob)
 
     def _saved_runs(self) -> set[str]:
         """A committed baseline holds every task's name and output."""
@@ -110,7 +104,3 @@ class HoldoutFilter:
         runs = [folder for folder in paths if folder + MANIFEST in self._files]
         names = {folder + name for folder in runs for name in (TRIALS, MANIFEST, *REPORTS)}
         return names & self._files.keys()
-
-
-def _module(task: Task) -> str:
-    return task.name.partition("::")[0]

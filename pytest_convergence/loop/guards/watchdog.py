@@ -1,21 +1,25 @@
-"""What a worker may not touch, inside its tree and outside it."""
+"""Which files a worker may change, going by the commit that the loop began on."""
 
 from __future__ import annotations
 
 import glob
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
 from pytest_convergence.commits.git import GitError
-from pytest_convergence.loop.config import Config
+from pytest_convergence.history import history_path
+from pytest_convergence.loop.config import LoopFile
+from pytest_convergence.loop.guards.graders import find_grading
+from pytest_convergence.loop.guards.hiding import HoldoutFilter
 from pytest_convergence.loop.running.commands import programs
 from pytest_convergence.loop.state import Reverted
-from pytest_convergence.loop.versions.repository import SUBMODULE, SYMLINK, Entry, Repository
+from pytest_convergence.loop.versions.repository import SUBMODULE, SYMLINK, Repository
 from pytest_convergence.loop.versions.trees import Tree
 from pytest_convergence.model.settings import SETTINGS_FILE
+from pytest_convergence.model.trials import Task
 from pytest_convergence.text import listed, quoted
 
 MAX_CHANGE_BYTES = 20_000_000
@@ -41,98 +45,104 @@ class Watchdog:
         self,
         repository: Repository,
         base: str,
-        config: Config,
-        loop_file: str,
-        eval_files: Collection[str],
-        graders: Collection[str],
+        file: LoopFile,
+        tasks: Sequence[Task],
+        hidden: Collection[str],
     ) -> None:
-        """`eval_files` and `graders` are paths from the top of the repository."""
-        self._repository = repository
-        self._allowed = allowed = [repository.from_top(each) for each in config.paths]
-        checks = [item.run for item in config.rubric.values() if item.run]
-        judging = [*checks, config.eval.run] if config.eval else checks
-        commands = [*judging, *(role.run for role in config.roles.values())]
-        briefs = [role.brief for role in config.roles.values() if role.brief]
-        # A check may run the very file that is being worked on, if `paths` names it outright.
-        scripts = {repository.from_top(name) for each in commands for name in programs(each)}
-        files = {*eval_files, *map(repository.from_top, [loop_file, *briefs])}
-        files = (files | (scripts - {*allowed})) - {".", repository.prefix}
-        # Graders and fixtures live in such folders, so only `paths` that point into one open it.
-        named = [repository.from_top(word) for line in judging for word in line.split()]
-        folders = {found[0] for p in (*eval_files, *named) if (found := _TEST_FOLDER.match(p))}
-        files |= {f for f in folders if not any(f"{p}/".startswith(f"{f}/") for p in allowed)}
+        self.repository, self.base = repository, base
+        config, settings, from_top = file.config, file.settings, repository.from_top
+        self._allowed = allowed = [*map(from_top, config.paths)]
+        history = os.path.relpath(history_path(settings, file.root), file.root)
+        hide = map(from_top, [*config.hide, history])
+        self.holdout = holdout = HoldoutFilter(repository, base, hide, tasks, hidden)
+        system = repository.files(base, map(from_top, settings.system_files))
+        self.grading = find_grading(repository, base, holdout.test_modules, system, allowed)
 
         # A check such as `pytest` or `make test` names neither its tests nor its settings.
         steering = set(_PYTEST if config.eval else ())
         self._tests: set[str] = set()
-        if checks:
+        if config.checks:
             steering |= {*_PYTEST, *_OTHER_TOOLS} - {Path(each).name for each in allowed}
-            opened = repository.matching(base, filter(_TEST_FILE.search, allowed))
-            self._tests = {*filter(_TEST_FILE.search, repository.matching(base, allowed))} - opened
-        self._protected = {
+            opened = repository.files(base, filter(_TEST_FILE.search, allowed))
+            self._tests = {*filter(_TEST_FILE.search, repository.files(base, allowed))} - {*opened}
+        self._patterns = {
             "the eval, the checks or the limits": [
-                *map(glob.escape, files),
+                *map(glob.escape, self._judging_paths(file)),
                 *(f"**/{name}" for name in (*_ALWAYS, *steering)),
             ],
-            "what `protect` or `hide` lists": [
-                *map(repository.from_top, [*config.protect, *config.hide])
-            ],
-            "what the eval grades with": [*map(glob.escape, graders)],
+            "what `protect` or `hide` lists": [*map(from_top, [*config.protect, *config.hide])],
+            "what the eval grades with": [*map(glob.escape, self.grading.files)],
         }
+        self.protected = {*self._tests, *repository.files(base, chain(*self._patterns.values()))}
 
-    def protected(self, commit: str) -> set[str]:
-        patterns = chain.from_iterable(self._protected.values())
-        return self._repository.matching(commit, patterns) | self._tests
-
-    def scope(self, commit: str) -> tuple[set[str], set[str]]:
-        """The files of a commit that `paths` matches: those that may change, and the protected."""
-        matched, protected = (
-            self._repository.matching(commit, self._allowed),
-            self.protected(commit),
-        )
-        return matched - protected, matched & protected
-
-    def inspect(self, tree: Tree, old: str) -> list[Entry]:
-        """How the tree differs from the commit that was put in it, if that is allowed."""
-        try:
-            paths = tree.touched()
-            _check_size(tree.top, paths)
-            new = tree.snapshot(paths)
-        except GitError as error:
-            raise Reverted("rejected", f"Its tree cannot be read: {quoted(error, 200)}.") from None
-        changes = self._repository.changes(old, new)
-        if touched := [entry.path for entry in changes if entry.path in self._tests]:
-            raise Reverted("rejected", f"It touched the checks' own tests: {listed(touched)}.")
-        for what, patterns in self._protected.items():
-            if touched := [entry.path for entry in self._repository.changes(old, new, patterns)]:
-                raise Reverted("rejected", f"It touched {what}: {listed(touched)}.")
-        allowed = set(self._repository.changes(old, new, self._allowed))
-        if outside := [entry.path for entry in changes if entry not in allowed]:
-            raise Reverted("rejected", f"It touched paths out of scope: {listed(outside)}.")
-        if links := [entry.path for entry in changes if entry.mode in (SYMLINK, SUBMODULE)]:
-            raise Reverted(
-                "rejected", f"It added a link, which can lead anywhere: {listed(links)}."
+    def remarks(self, champion: str) -> Iterator[str]:
+        """What the user may not expect."""
+        matched = self.repository.files(champion, self._allowed).keys()
+        if not matched:
+            yield "`paths` matches no committed file, so workers can only add new ones."
+        elif matched <= self.protected:
+            yield (
+                f"`paths` matches only protected files, {listed(sorted(matched))}, so workers "
+                "can only add new ones. Move what they should change to a file of its own."
             )
-        return changes
+        if graders := sorted(matched & self.grading.files):
+            yield (
+                f"The eval grades with {listed(graders)}, which workers may not change. If that "
+                "is wrong, name the file itself under `paths`."
+            )
+        if modules := sorted(self.holdout.hidden_modules):
+            yield (
+                f"Workers and checks do not get {listed(modules)}, since held-out tasks are "
+                "written there. If their data stands in other files, list those under `hide`."
+            )
+
+    def inspect(self, tree: Tree, start: str) -> tuple[str, list[str]]:
+        """What a worker has made of the commit `start`: the whole tree's id, and what changed."""
+        repository, old = self.repository, self.holdout.visible(start)
+        new = _stored(tree)
+        changes = repository.changes(old, new)
+        _refuse("touched the checks' own tests", changes.keys() & self._tests)
+        free = repository.changes(old, new, self._allowed, but=chain(*self._patterns.values()))
+        if forbidden := changes.keys() - free.keys():
+            for what, patterns in self._patterns.items():
+                _refuse(f"touched {what}", repository.changes(old, new, patterns))
+            _refuse("touched paths out of scope", forbidden)
+        links = [path for path, entry in changes.items() if entry.mode in (SYMLINK, SUBMODULE)]
+        _refuse("added a link, which can lead anywhere", links)
+        return self.holdout.restored(new), list(changes)
+
+    def _judging_paths(self, file: LoopFile) -> set[str]:
+        """The eval's files, the loop's own, and the scripts that its commands start."""
+        repository, holdout, from_top = self.repository, self.holdout, self.repository.from_top
+        config, settings = file.config, file.settings
+        evals = holdout.test_modules | holdout.task_files | holdout.left_out
+        evals |= {from_top(name.replace(".", "/") + ".py") for name in settings.plugins}
+        evals.update(repository.files(self.base, map(from_top, settings.eval_files)))
+        judging = [*config.checks.values(), *([config.eval.run] if config.eval else [])]
+        commands = [*judging, *(role.run for role in config.roles.values())]
+        # A check may run the very file that is being worked on, if `paths` names it outright.
+        scripts = {from_top(name) for each in commands for name in programs(each)}
+        paths = {*evals, *map(from_top, file.own_files), *scripts.difference(self._allowed)}
+        # Graders and fixtures live in such folders, so only `paths` that point into one open it.
+        named = [from_top(word) for line in judging for word in line.split()]
+        folders = {found[0] for path in (*evals, *named) if (found := _TEST_FOLDER.match(path))}
+        closed = {f for f in folders if not any(f"{p}/".startswith(f"{f}/") for p in self._allowed)}
+        return (paths - {".", repository.prefix}) | closed
 
 
-def _check_size(top: Path, paths: Sequence[str]) -> None:
-    """Refuse what should not be stored in the user's repository, even for a look."""
-    if nested := [path for path in paths if path.endswith("/")]:
-        raise Reverted("rejected", f"It made another git repository: {listed(nested)}.")
-    size = sum((top / path).lstat().st_size for path in paths if os.path.lexists(top / path))
-    if len(paths) > MAX_CHANGED_FILES or size > MAX_CHANGE_BYTES:
-        raise Reverted(
-            "rejected",
-            f"It changed over {MAX_CHANGED_FILES:,} files or {MAX_CHANGE_BYTES:,} bytes.",
-        )
+def _stored(tree: Tree) -> str:
+    """Refuses what should not be stored in the user's repository, even to be inspected."""
+    try:
+        paths = tree.touched()
+        _refuse("made another git repository", [path for path in paths if path.endswith("/")])
+        if len(paths) > MAX_CHANGED_FILES or tree.size(paths) > MAX_CHANGE_BYTES:
+            limits = f"{MAX_CHANGED_FILES:,} files or {MAX_CHANGE_BYTES:,} bytes"
+            raise Reverted("rejected", f"It changed over {limits}.")
+        return tree.store(paths)
+    except GitError as error:
+        raise Reverted("rejected", f"Its tree cannot be read: {quoted(error, 200)}.") from None
 
 
-def stamps(*places: Path) -> dict[Path, tuple[int, int, int]]:
-    """What any write to these files, or to files in these folders, would change."""
-    found = {}
-    for path in (file for place in places for file in (place, *place.rglob("*"))):
-        if path.is_file():
-            facts = path.stat()
-            found[path] = (facts.st_ino, facts.st_size, facts.st_mtime_ns)
-    return found
+def _refuse(deed: str, paths: Collection[str]) -> None:
+    if paths:
+        raise Reverted("rejected", f"It {deed}: {listed(sorted(paths))}.")

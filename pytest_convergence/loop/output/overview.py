@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from tabulate import tabulate
 
-from pytest_convergence.loop.state import Look, Round, State
+from pytest_convergence.loop.state import Champion, Look, Round, State, kept
 from pytest_convergence.report.cells import DisplayTable, table
 from pytest_convergence.report.escape import markdown_cell, markdown_text
 from pytest_convergence.text import clip, counted, dollars, duration, listed, number, quoted
@@ -27,15 +27,14 @@ def round_line(each: Round) -> str:
 
 
 def look_line(state: State, look: Look) -> str:
-    steps = counted(_steps(state, look.round), "step")
+    steps = counted(len(kept(state.rounds[: look.round])), "step")
     verdict = "Certified" if look.certified else "Not certified"
     return f"{verdict}: the sum of {steps}, up to round {look.round}. {look.reason}"
 
 
 def lessons(rounds: Sequence[Round]) -> list[str]:
     """What keeps winning and losing, over all rounds so far."""
-    kept = [each for each in rounds if each.outcome == "kept"]
-    found = [f"Won in round {r.round}: {_described(r)}." for r in kept[-_MOST_LESSONS:]]
+    found = [f"Won in round {r.round}: {_described(r)}." for r in kept(rounds)[-_MOST_LESSONS:]]
     worse = sorted((r for r in rounds if (r.gain or 0) < 0), key=lambda r: r.gain or 0)
     found += [f"Did harm in round {r.round}: {_described(r)}." for r in worse[:_MOST_LESSONS]]
     groups: dict[str, list[Round]] = defaultdict(list)
@@ -51,50 +50,37 @@ def lessons(rounds: Sequence[Round]) -> list[str]:
 
 def best_engine(rounds: Sequence[Round]) -> str:
     """The most effective engine: by the gain of its kept changes, and then by their number."""
-    kept = [each for each in rounds if each.outcome == "kept"]
-    if not kept:
+    tries, wins = (Counter(each.engine for each in some) for some in (rounds, kept(rounds)))
+    if not wins:
         return "Most effective engine: none, since nothing was kept."
-
-    def merit(engine: str) -> tuple[float, int, int]:
-        own = [each.gain or 0 for each in kept if each.engine == engine]
-        return sum(own), len(own), -sum(each.engine == engine for each in rounds)
-
-    best = max(dict.fromkeys(each.engine for each in kept), key=merit)
-    _, wins, tries = merit(best)
-    return f"Most effective engine: {quoted(best)}, with {wins} kept of {-tries} tried."
+    gains = {name: sum(r.gain or 0 for r in kept(rounds) if r.engine == name) for name in wins}
+    best = max(wins, key=lambda name: (gains[name], wins[name], -tries[name]))
+    return f"Most effective engine: {quoted(best)}, with {wins[best]} kept of {tries[best]} tried."
 
 
 def standing(state: State, *, branches: bool = True) -> Iterator[str]:
-    champion, confirmed = state.champion, state.confirmed_round
+    champion, confirmed = state.champion, state.confirmed
 
-    def place(commit: str, branch: str | None) -> str:
-        return f", commit {quoted(commit[:10])} on the branch {quoted(branch)}" * branches
+    def described(version: Champion | Look, branch: str | None, since: int) -> str:
+        place = f", commit {quoted(version.commit[:10])} on the branch {quoted(branch)}" * branches
+        steps = counted(len(kept(state.rounds[since : version.round])), "kept change")
+        return f"round {version.round}{place}, with {steps}{' besides' * bool(since)}."
 
     if not champion.round:
         yield f"Best so far: the version that the loop began from, {quoted(state.base[:10])}."
-    elif confirmed:
-        commit = state.certified.commit if state.certified else champion.commit
+    elif confirmed.round:
         title = "Certified" if state.certified else "Best so far"
-        steps = counted(_steps(state, confirmed), "kept change")
-        yield f"{title}: round {confirmed}{place(commit, state.branch)}, with {steps}."
-    if champion.round != confirmed:
-        steps = counted(_steps(state, champion.round) - _steps(state, confirmed), "kept change")
-        where, besides = (
-            place(champion.commit, state.unconfirmed_branch),
-            " besides" * bool(confirmed),
-        )
-        yield f"Unconfirmed: round {champion.round}{where}, with {steps}{besides}."
+        yield f"{title}: {described(confirmed, state.branch, 0)}"
+    if champion.round != confirmed.round:
+        yield f"Unconfirmed: {described(champion, state.unconfirmed_branch, confirmed.round)}"
         yield (
             "Known: each won by a standard error when it was measured again, and broke nothing. "
             "Not known: whether the gain is more than luck or tuning. "
             + ("It has had no look." if state.awaits_look else state.looks[-1].reason)
         )
-    yield (
-        f"Spent: {counted(len(state.rounds), 'round')}, {duration(state.seconds)} and "
-        + dollars(state.spent_usd)
-        + (f", besides {counted(state.unpriced, 'call')} of unknown cost" * bool(state.unpriced))
-        + "."
-    )
+    spent = f"{counted(len(state.rounds), 'round')}, {duration(state.seconds)}"
+    unpriced = f", besides {counted(state.unpriced, 'call')} of unknown cost" * bool(state.unpriced)
+    yield f"Spent: {spent} and {dollars(state.spent_usd)}{unpriced}."
     if state.pivot:
         yield f"Pivot after round {state.pivot.after}: {state.pivot.action}. {state.pivot.stall}"
 
@@ -141,11 +127,6 @@ def state_page(state: State) -> str:
         *(f"## {title}\n\n{body}" for title, body in sections.items() if body),
     ]
     return "\n\n".join(blocks) + "\n"
-
-
-def _steps(state: State, upto: int) -> int:
-    """The kept changes in the version of this round."""
-    return sum(each.outcome == "kept" for each in state.rounds[:upto])
 
 
 def _described(each: Round) -> str:

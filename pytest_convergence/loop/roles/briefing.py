@@ -11,54 +11,59 @@ from typing import Any
 import jinja2
 import msgspec
 
-from pytest_convergence.loop.config import Config
 from pytest_convergence.loop.output.overview import look_line, round_line
+from pytest_convergence.loop.running.workspace import Workspace
 from pytest_convergence.loop.state import Mark, Scorecard, State
 from pytest_convergence.redaction.secrets import Secrets
 from pytest_convergence.report.escape import markdown_text, terminal_text
 from pytest_convergence.text import number, percent, quoted
 
-REMEMBERED_ROUNDS = 10
+_REMEMBERED_ROUNDS = 10
 _REMEMBERED_IDEAS = 20
+_ROUND_FACTS = ("round", "engine", "parent", "outcome", "gain", "note")
 _NOT_RUN = Mark("not-verified")
 
 
-def brief(role: str, instructions: str, facts: Mapping[str, Any]) -> dict[str, str]:
-    """The files that a role is given, by name."""
-    encoded = Secrets().encode({"role": role, **facts})
-    text = _template().render(msgspec.json.decode(encoded), instructions=instructions.strip())
-    return {"brief.md": text, "facts.json": msgspec.json.format(encoded).decode()}
-
-
-def for_critic(
-    config: Config,
-    instructions: Mapping[str, str],
-    task: str,
-    facts: Mapping[str, Any],
-    scorecard: Scorecard | None,
+def brief(
+    workspace: Workspace, name: str, facts: Mapping[str, Any], marks: Scorecard | None = None
 ) -> dict[str, str]:
-    """A brief of the user's own replaces the instructions for a review, and no others."""
-    text = instructions["critic"] if task == "review" else _source(f"critic-{task}.md")
-    return brief("critic", text, {"task": task, **aims(config, scorecard), **facts})
-
-
-def aims(config: Config, scorecard: Scorecard | None) -> dict[str, Any]:
-    """What every role is told."""
-    marks = {name: (scorecard or {}).get(name, _NOT_RUN) for name in config.rubric}
-    return {
+    """The files that a role is given, by name. `marks` replace those of the champion."""
+    config, state = workspace.config, workspace.state
+    marks = {**(state.champion.scorecard or {}), **(marks or {})}
+    graders = map(workspace.repository.from_root, sorted(workspace.watchdog.grading.files))
+    everything = {
+        "role": "worker" if name in config.engines else name,
         "goal": config.goal,
         "scope": config.scope,
         "paths": config.paths,
-        "protected": config.protect,
+        "protected": [*config.protect, *graders],
         "rubric": [
-            {"name": name, "run": item.run, "ask": item.ask, **msgspec.structs.asdict(marks[name])}
-            for name, item in config.rubric.items()
+            {"name": key, "run": item.run, "ask": item.ask}
+            | msgspec.structs.asdict(marks.get(key, _NOT_RUN))
+            for key, item in config.rubric.items()
         ],
+        **({} if name == "critic" else _memory(state)),  # the critic starts afresh
+        **facts,
     }
+    encoded = Secrets().encode(everything)
+    instructions = _instructions(workspace, name, facts.get("task")).strip()
+    text = _template().render(msgspec.json.decode(encoded), instructions=instructions)
+    return {"brief.md": text, "facts.json": msgspec.json.format(encoded).decode()}
 
 
-def memory(state: State) -> dict[str, Any]:
-    """What workers and the supervisor are told of earlier rounds. The critic starts afresh."""
+def _instructions(workspace: Workspace, name: str, task: str | None) -> str:
+    """Of the critic's instructions, the user's own replace those for a review, and no others."""
+    if name == "critic" and task != "review":
+        return _source(f"critic-{task}.md")
+    if name in workspace.file.briefs:
+        return workspace.file.briefs[name]
+    if name in workspace.config.engines:
+        approach = name if name in ("novel", "cross-domain") else "improve"
+        return f"{_source('worker.md')}\n{_source(f'{approach}.md')}"
+    return _source(f"{name}.md")
+
+
+def _memory(state: State) -> dict[str, Any]:
     return {
         "critique": state.critique,
         "lessons": state.lessons,
@@ -69,16 +74,8 @@ def memory(state: State) -> dict[str, Any]:
             for each in state.ideas[-_REMEMBERED_IDEAS:]
         ],
         "tried": [
-            {
-                "round": each.round,
-                "engine": each.engine,
-                "parent": each.parent,
-                "outcome": each.outcome,
-                "gain": each.gain,
-                "note": each.note,
-                "line": round_line(each),
-            }
-            for each in state.rounds[-REMEMBERED_ROUNDS:]
+            {key: getattr(each, key) for key in _ROUND_FACTS} | {"line": round_line(each)}
+            for each in state.rounds[-_REMEMBERED_ROUNDS:]
         ],
     }
 

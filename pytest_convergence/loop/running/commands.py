@@ -7,7 +7,7 @@ import re
 import signal
 import subprocess
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -71,23 +71,20 @@ def programs(command: str | None) -> set[str]:
 
 def run_command(
     command: str,
-    *,
     cwd: Path,
     env: Mapping[str, str],
     timeout: float,
-    stdin: Path | None = None,
-    arguments: Sequence[str] = (),
+    stdin: Path | None,
     stopped: Event,
 ) -> Finished:
     """Run a shell command in a process group of its own, none of which is left when it ends.
 
     Another thread can end it early by setting `stopped`.
     """
-    script = f'{command.rstrip()} "$@"' if arguments else command
     start = time.monotonic()
     with (stdin or Path(os.devnull)).open("rb") as source:
         process = subprocess.Popen(
-            ["/bin/sh", "-c", script, "sh", *arguments],
+            ["/bin/sh", "-c", command, "sh"],
             cwd=cwd,
             env=env,
             stdin=source,

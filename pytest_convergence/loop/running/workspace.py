@@ -13,14 +13,15 @@ from threading import Event, RLock
 from msgspec.structs import replace
 
 from pytest_convergence.errors import InputError
-from pytest_convergence.loop.config import Config, Item
-from pytest_convergence.loop.guards.watchdog import stamps
+from pytest_convergence.loop.config import Config, Item, LoopFile
+from pytest_convergence.loop.guards.watchdog import Watchdog
+from pytest_convergence.loop.running.folder import CERTIFIED_PATCH, UNCONFIRMED_PATCH, LoopFolder
 from pytest_convergence.loop.state import Ended, State
-from pytest_convergence.loop.storage import CERTIFIED_PATCH, UNCONFIRMED_PATCH, LoopFolder
-from pytest_convergence.loop.versions.repository import Repository
+from pytest_convergence.loop.versions.repository import Repository, stamps
 from pytest_convergence.loop.versions.trees import remove
 from pytest_convergence.redaction.secrets import Secrets
-from pytest_convergence.store.files import write_whole
+from pytest_convergence.report.escape import terminal_line
+from pytest_convergence.schedule import paid
 from pytest_convergence.store.folder import TRIALS
 from pytest_convergence.store.journal import Journal
 from pytest_convergence.text import dollars, number
@@ -31,86 +32,92 @@ _FOR_THE_LOOK = " The rest is for testing what was kept."
 
 
 class Workspace:
-    """`config` holds the limits in force, and nothing reads them from disk again.
+    """Rounds may run in threads, which change the state only under `lock`."""
 
-    Attempts may run in threads, which change the state only under `lock`.
-    """
+    watchdog: Watchdog  # set once the eval's first run has shown which files are its own
 
     def __init__(
         self,
-        file: Path,
-        config: Config,
+        file: LoopFile,
         state: State,
         folder: LoopFolder,
         repository: Repository,
         history: Path,
     ) -> None:
-        self.file, self.config, self.state = file, config, state
-        self.folder, self.repository, self.history = folder, repository, history
+        self.file, self.state, self.folder = file, state, folder
+        self.repository, self.history = repository, history
+        file.config = replace(file.config, rubric=state.rubric or file.config.rubric)
         self.lock = RLock()
+        self.at_once = 1  # rounds that are being played
         self.breaches: set[str] = set()  # what commands touched outside their trees
         self.stopped = Event()  # ends the commands of every thread, and lets none start another
         self.reserved_usd = self.reserved_seconds = 0.0  # for the last look
         self._clock = time.monotonic()
         self._saved = self._state_stamps()
-        sweep(state)
-        self.save()
+        self.close()
+
+    @property
+    def config(self) -> Config:
+        return self.file.config
 
     def scratch(self) -> Path:
         """A folder outside the checkout, where no tool finds the user's files by looking upward."""
-        with self.lock:
-            home = Path(tempfile.mkdtemp(prefix=_SCRATCH)).resolve()
-            self.state.scratch.append(str(home))
-            self.save()
+        home = Path(tempfile.mkdtemp(prefix=_SCRATCH)).resolve()
+        self.state.scratch.append(str(home))
+        self.save()
         return home
 
     def close(self) -> None:
         sweep(self.state)
-        self.save()
+        self.save(pages=True)
 
-    def save(self) -> None:
+    def save(self, *, pages: bool = False) -> None:
         with self.lock:
             self._tick()
-            if self._state_stamps() != self._saved:
+            if touched := self._state_stamps() != self._saved:
                 self.breaches.add("the loop's state")
-            self.folder.save(self.state)
+            self.folder.save(self.state, pages=pages or touched)
             self._saved = self._state_stamps()
 
     def publish(self) -> None:
         """Hand over the confirmed work and the rest apart. The state leads, the branches follow."""
-        state, repository, champion = self.state, self.repository, self.state.champion
-        confirmed = state.certified.commit if state.certified else state.base
-        if state.confirmed_round == champion.round:
-            confirmed = champion.commit
+        state, repository = self.state, self.repository
+        self.save()
+        confirmed, best = state.confirmed.commit, state.champion.commit
         if confirmed != state.base:
             state.branch = repository.publish(state.branch, confirmed)
-        if confirmed != champion.commit:
+        if confirmed != best:
             name = state.unconfirmed_branch or repository.free_branch(f"{state.branch}-unconfirmed")
-            state.unconfirmed_branch = repository.publish(name, champion.commit)
+            state.unconfirmed_branch = repository.publish(name, best)
         elif state.unconfirmed_branch:
-            repository.withdraw(state.unconfirmed_branch, champion.commit)
+            repository.withdraw(state.unconfirmed_branch, best)
             state.unconfirmed_branch = None
         if repository.is_snapshot:
-            rest = champion.commit if state.unconfirmed_branch else state.base
+            rest = best if state.unconfirmed_branch else state.base
             for name, commit in ((CERTIFIED_PATCH, confirmed), (UNCONFIRMED_PATCH, rest)):
                 remove(self.folder.path / name)
-                if commit != state.base:
-                    write_whole(self.folder.path / name, repository.exact_patch(state.base, commit))
-        self.save()
+                if patch := repository.patch(state.base, commit, "--binary"):
+                    self.folder.write(self.folder.path / name, patch)
+        self.save(pages=True)
 
     def use_rubric(self, items: dict[str, Item]) -> None:
-        self.state.rubric, self.config = items, replace(self.config, rubric=items)
+        self.state.rubric, self.file.config = items, replace(self.config, rubric=items)
         self.state.champion.scorecard = self.state.champion.verdict = None
         self.save()
 
     def patch(self, commit: str, since: str | None = None) -> str:
-        return Secrets().mask(self.repository.patch(commit, since=since) + "\n")
+        patch = self.repository.patch(since or f"{commit}^", commit)
+        return Secrets().mask(patch.decode(errors="replace"))
 
-    @contextmanager
-    def clock_stopped(self) -> Iterator[None]:
-        self.save()
-        yield
-        self._clock = time.monotonic()
+    def ask(self, question: str) -> str | None:
+        """The user's answer, or None if nobody is there. The clock stops meanwhile."""
+        self.save(pages=True)
+        try:
+            return input(terminal_line(question) + " ").strip()
+        except EOFError:
+            return None
+        finally:
+            self._clock = time.monotonic()
 
     def money_left(self) -> float | None:
         """Raises Ended where there is none."""
@@ -118,10 +125,8 @@ class Workspace:
         if budget is None:
             return None
         if spent + self.reserved_usd >= budget - 1e-9:
-            rest = _FOR_THE_LOOK * (spent < budget - 1e-9)
-            raise Ended(
-                "BUDGET_SPENT", f"It has spent {dollars(spent)} of {dollars(budget)}.{rest}"
-            )
+            reason = f"It has spent {dollars(spent)} of {dollars(budget)}."
+            raise Ended("BUDGET_SPENT", reason + _FOR_THE_LOOK * (spent < budget - 1e-9))
         return budget - spent - self.reserved_usd
 
     def seconds_left(self) -> float:
@@ -133,9 +138,8 @@ class Workspace:
         left = 60 * minutes - self.state.seconds
         if left <= self.reserved_seconds:
             most, rest = ("most of ", _FOR_THE_LOOK) if left > 0 else ("", "")
-            raise Ended(
-                "BUDGET_SPENT", f"It has run for {most}its {number(minutes)} minutes.{rest}"
-            )
+            reason = f"It has run for {most}its {number(minutes)} minutes.{rest}"
+            raise Ended("BUDGET_SPENT", reason)
         return left - self.reserved_seconds
 
     @contextmanager
@@ -143,24 +147,22 @@ class Workspace:
         """Note what a command touches that is not its own, and put back what is the loop's."""
         state, certified = self.state, self.state.certified
         runs = {state.base_run, state.champion.run, certified and certified.run}
-        briefs = [self.file.parent / r.brief for r in self.config.roles.values() if r.brief]
 
         def marks() -> dict[str, object]:
             return {
-                "the loop's limits": stamps(self.file, *briefs),
+                "the loop's limits": stamps(*(self.file.root / n for n in self.file.own_files)),
                 "the saved runs": stamps(*(self.folder.path / "runs" / run for run in runs if run)),
                 "the loop's branch": self.repository.branch_tip(state.branch),
             }
 
-        before, looks = marks(), _content(self.history)
+        before, history = marks(), _content(self.history)
         yield
         touched = {what for what, mark in marks().items() if mark != before[what]}
         with self.lock:
             # Other runs may add to the history meanwhile, but none takes a look back.
-            if not _content(self.history).startswith(looks):
+            if not _content(self.history).startswith(history):
                 touched.add("the history")
-                self.history.parent.mkdir(parents=True, exist_ok=True)
-                write_whole(self.history, looks)
+                self.folder.write(self.history, history)
             if "the saved runs" in touched:
                 state.base_run = state.champion.run = None
                 for look in state.looks:
@@ -180,12 +182,7 @@ class Workspace:
 
 
 def cost_of(journal: Journal) -> float:
-    """What was really paid: a call that two arms shared counts once."""
-    total = 0.0
-    for trial in journal.trials:
-        paid = trial.call_counts.paid_usd if trial.call_counts else None
-        total += 0 if trial.reused else (trial.cost_usd or 0) if paid is None else paid
-    return total
+    return sum(paid(trial) or 0 for trial in journal.trials if not trial.reused)
 
 
 def unpaid(home: Path) -> float:

@@ -8,16 +8,16 @@ from contextlib import contextmanager, suppress
 
 from msgspec.structs import replace
 
-from pytest_convergence.loop.evals.base import Unmeasured
-from pytest_convergence.loop.judges import Judges
-from pytest_convergence.loop.roles import briefing, rubric
+from pytest_convergence.loop.evals.base import Evaluation, Unmeasured
+from pytest_convergence.loop.guards import shortcuts
+from pytest_convergence.loop.roles import rubric
 from pytest_convergence.loop.roles.answers import last_words, read_proposals
-from pytest_convergence.loop.running.commands import Finished
+from pytest_convergence.loop.roles.briefing import brief
 from pytest_convergence.loop.running.slot import Slot
 from pytest_convergence.loop.search import planning
 from pytest_convergence.loop.search.ideas import best_idea
+from pytest_convergence.loop.search.repeats import repeated_round
 from pytest_convergence.loop.state import Champion, Ended, Reverted, Round, Scorecard
-from pytest_convergence.loop.versions.repeats import Repeats
 from pytest_convergence.redaction.secrets import Secrets
 from pytest_convergence.text import clip, listed, one_line, quoted
 
@@ -28,25 +28,23 @@ _CRITIC_PATCH_CHARS = 60_000
 class Attempt:
     """Each step raises Reverted to end the round, or Ended to end the loop."""
 
-    def __init__(self, judges: Judges, repeats: Repeats, slot: Slot, busy: Collection[str]) -> None:
+    def __init__(self, slot: Slot, evaluation: Evaluation | None, busy: Collection[str]) -> None:
         """`busy` has the engines of the attempts already planned to run beside this one."""
-        self._judges, self._repeats, self._slot = judges, repeats, slot
-        self._workspace = workspace = judges.workspace
-        self._state = state = workspace.state
-        diagnosis = planning.diagnose(judges, len(busy))
-        self.start = planning.pick_start(judges, len(busy))
+        self._slot, self._evaluation, self._workspace = slot, evaluation, slot.workspace
+        self._state, self._repository = slot.workspace.state, slot.workspace.repository
+        facts = planning.diagnose(self._state, evaluation, len(busy))
+        self.start = planning.pick_start(self._workspace, len(busy))
         self.record = Round(
-            round=len(state.rounds) + len(busy) + 1,
-            engine=planning.pick_engine(workspace.config, state, diagnosis.focus, busy),
+            round=len(self._state.rounds) + len(busy) + 1,
+            engine=planning.pick_engine(self._state, facts["focus"], busy),
             parent=self.start.round,
             outcome="unfinished",
-            focus=diagnosis.focus,
+            focus=facts["focus"],
         )
-        self._facts, self._patches = planning.worker_facts(
-            judges, self.record, self.start, diagnosis
-        )
-        self.marks: Scorecard = {}  # of the worker's own version, as far as it was checked
-        self._marks: Scorecard = {}  # of the version in hand
+        sign = evaluation.sign if evaluation else 1
+        own, self._patches = planning.round_facts(self._workspace, self.record, self.start, sign)
+        self._facts = facts | own
+        self.marks: Scorecard = {}  # as far as the change was checked
         self.winner: Champion | None = None
         self.ended: Ended | None = None
 
@@ -57,25 +55,21 @@ class Attempt:
             try:
                 self.winner = self._judge(commit)
             except Reverted as lost:
-                self.marks = self._marks
                 if lost.outcome not in ("no-gain", "regressed") or not self._wins_alone(commit):
                     raise
 
-    def follow(self, champion: Champion) -> None:
-        """Another attempt won first. Put this change on top of it, and judge the two together."""
+    def follow(self, old: str, champion: Champion) -> None:
+        """Another attempt beat `old` first. Put this change on top, and judge the two together."""
         assert self.winner
-        repository, won, self.winner = self._workspace.repository, self.winner, None
+        repository, won, self.winner = self._repository, self.winner, None
         with self._logged():
-            # Its whole difference from the old champion, with any draft that it built on.
-            old = repository.ask("merge-base", won.commit, champion.commit)
-            whole = repository.commit(repository.tree_of(won.commit), self._message, old)
-            commit = repository.cherry_pick(whole, champion.commit)
-            if not commit:
+            if not (commit := repository.replay(old, won.commit, champion.commit)):
                 raise Reverted("conflict", f"It won, but it conflicts with round {champion.round}.")
             if repository.tree_of(commit) == repository.tree_of(champion.commit):
                 raise Reverted("repeat", f"Round {champion.round} made the same change.")
+            self._store(commit)
             try:
-                self.winner = self._judge(self._stored(commit))
+                self.winner = self._judge(commit)
             except Reverted as lost:
                 reason = f"It won alone, but not on top of round {champion.round}. {lost.reason}"
                 raise Reverted(lost.outcome, reason) from None
@@ -95,46 +89,42 @@ class Attempt:
         record.seconds = round(record.seconds + time.monotonic() - began, 2)
         record.cost_usd = round(record.cost_usd + slot.spent_usd - spent, 6)
 
-    @property
-    def _message(self) -> str:
-        return f"Loop round {self.record.round} ({self.record.engine})\n\n{self.record.note}\n"
-
     def _propose(self) -> str:
         """Have the worker make its change, and return it as a commit."""
-        judges, record, start = self._judges, self.record, self.start.commit
-        workspace, repository = self._workspace, self._workspace.repository
-        wanted = workspace.config.ideas(record.engine)
-        done = self._work("propose" if wanted else "build", ideas_wanted=wanted)
-        proposals = []
+        record, start = self.record, self.start
+        wanted = self._workspace.config.ideas(record.engine)
+        said, proposals = (
+            self._work("", task="propose" if wanted else "build", ideas_wanted=wanted),
+            [],
+        )
         with suppress(ValueError):
-            proposals = read_proposals(done.stdout)[:wanted]
+            proposals = read_proposals(said)[:wanted]
         # A worker that proposes nothing, such as a script, may have made its change at once.
         if proposals:
-            idea = best_idea(judges, self._slot, record, proposals, self._facts)
+            idea = best_idea(self._slot, record, start.commit, proposals, self._facts)
             record.idea = idea.id
-            self._work("build", "build", idea=idea.proposal)
+            self._work("build", task="build", idea=idea.proposal)
             record.note = record.note or one_line(clip(idea.proposal.change, _NOTE_CHARS))
 
-        changes = judges.watchdog.inspect(self._slot.visible, judges.holdout.over(start))
-        if not changes:
+        tree, changed = self._workspace.watchdog.inspect(self._slot.visible, start.commit)
+        if not changed:
             # Settling again for a version that was not kept counts toward an oscillation.
-            record.same_as = None if self.start.kind == "champion" else self.start.round
+            record.same_as = None if start.kind == "champion" else start.round
             raise Reverted("empty", "The worker changed nothing.")
-        record.files = tuple(one_line(entry.path) for entry in changes[:20])
-        commit = self._stored(
-            repository.commit(repository.edited(start, changes), self._message, start)
-        )
-        record.same_as = self._repeats.earlier(record, self._state.rounds)
+        record.files = tuple(map(one_line, changed[:20]))
+        message = f"Loop round {record.round} ({record.engine})\n\n{record.note}\n"
+        self._store(commit := self._repository.commit(tree, message, start.commit))
+        record.same_as = repeated_round(self._repository, self._state, record)
         if record.same_as is not None:
             earlier = f"round {record.same_as}" if record.same_as else "the first version"
             raise Reverted("repeat", f"It is the same as {earlier}, or nearly.")
         return commit
 
-    def _work(self, task: str, label: str = "", **more: object) -> Finished:
-        record, instructions = self.record, self._judges.instructions[self.record.engine]
-        self._judges.show(self._slot, self.start.commit)
-        brief = briefing.brief("worker", instructions, {**self._facts, "task": task, **more})
-        done = self._slot.consult(record.engine, brief | self._patches, label)
+    def _work(self, step: str, **facts: object) -> str:
+        """Call the worker, and return what it printed."""
+        record = self.record
+        files = brief(self._workspace, record.engine, self._facts | facts, self.start.marks)
+        done = self._slot.consult(record.engine, self.start.commit, files | self._patches, step)
         record.note = one_line(clip(Secrets().mask(last_words(done.stdout)), _NOTE_CHARS))
         self._refuse_breaches()
         if not done.started:
@@ -142,104 +132,92 @@ class Attempt:
         if done.code != 0:
             reason = f"The worker {done.failure}."
             raise Reverted("timed-out" if done.code is None else "crashed", reason)
-        return done
+        return done.stdout
 
-    def _stored(self, commit: str) -> str:
+    def _store(self, commit: str) -> None:
         workspace, record = self._workspace, self.record
-        record.commit, record.tree = commit, workspace.repository.tree_of(commit)
+        record.commit, record.tree = commit, self._repository.tree_of(commit)
         # The ref keeps a change that loses from git's garbage collection.
         ref = f"refs/convergence/{workspace.folder.name}/{commit}"
-        workspace.repository.ask("update-ref", ref, commit)
+        self._repository.ask("update-ref", ref, commit)
         workspace.folder.keep(record.round, "change.patch", workspace.patch(commit))
-        return commit
 
     def _wins_alone(self, commit: str) -> bool:
         """A sound change must not sink with the unkept work that it was made on."""
-        champion, repository = self._state.champion.commit, self._workspace.repository
-        if not self._judges.evaluation or self.start.commit == champion:
+        champion, repository = self._state.champion, self._repository
+        if not self._evaluation or self.start.commit == champion.commit:
             return False
-        alone = repository.cherry_pick(commit, champion)
-        if not alone or repository.tree_of(alone) == repository.tree_of(champion):
+        alone = repository.replay(self.start.commit, commit, champion.commit)
+        if not alone or repository.tree_of(alone) == repository.tree_of(champion.commit):
             return False
-        as_made = replace(self.record)
+        as_made = replace(self.record), self.marks
         try:
             self.winner = self._judge(alone)
         except Reverted:
-            self.record = as_made
+            self.record, self.marks = as_made
             return False
-        self._stored(alone)
-        self.record.parent = self._state.champion.round
+        self._store(alone)
+        self.record.parent = champion.round
         return True
 
     def _judge(self, commit: str) -> Champion:
         """The new champion, if the change earns it."""
-        judges, record, evaluation = self._judges, self.record, self._judges.evaluation
-        self._marks = {}
-        judges.shortcuts.refuse(commit)
-        marks = self._check(commit)
-        new = Champion(commit=commit, round=record.round)
-        patch = self._workspace.patch(commit, self._state.champion.commit)
-        facts = {"patch": clip(patch, _CRITIC_PATCH_CHARS)}
-        if evaluation:
+        workspace, record, self.marks = self._workspace, self.record, {}
+        new, facts = Champion(commit=commit, round=record.round), {}
+        shortcuts.inspect_source(workspace.watchdog, commit)
+        self._check(commit)
+        if self._evaluation:
             try:
-                evaluation.step(self._slot, record, new)
+                self._evaluation.step(self._slot, record, new)
             except Unmeasured as flaw:
                 # This ends the loop if the champion fares no better, so an outage blames no change.
-                evaluation.measure_champion(self._slot, remember=False)
-                raise Reverted("broken", flaw.reason) from None
+                self._evaluation.measure_champion(self._slot, remember=False)
+                raise Reverted("broken", flaw.cause) from None
             finally:
                 self._refuse_breaches()
             facts["measured"] = record.reason
-        if self._workspace.config.critic:
-            answer, answered = judges.review(self._slot, commit, marks, facts)
-            record.critic = answer.verdict
-            marks |= answered
-            self._note_marks(marks)
+        marks = dict.fromkeys(workspace.config.rubric, rubric.UNASKED) | self.marks
+        if workspace.config.critic:
+            patch = workspace.patch(commit, self._state.champion.commit)
+            facts["patch"] = clip(patch, _CRITIC_PATCH_CHARS)
+            answer, answered = rubric.review(self._slot, commit, marks, facts)
+            record.critic, marks = answer.verdict, marks | answered
+            self._note(answered)
             unfinished = len(rubric.having("pass", marks)) < len(marks)
             # A step toward an unfinished rubric may need more work. A last step may not.
             if answer.verdict == "FAIL" or (answer.verdict == "REVISE" and not unfinished):
                 said = f": {quoted(answer.summary, 200)}" if answer.summary else ""
                 raise Reverted("vetoed", f"The critic said {answer.verdict}{said}.")
-            self._refuse_regressions()
+            if record.regressed:
+                raise Reverted("regressed", f"It broke {listed(record.regressed)}.")
         self._refuse_breaches()
-        if not evaluation:
+        if not self._evaluation:
             self._require_progress(marks)
-        new.scorecard, new.verdict = marks, record.critic
-        return new
+        return replace(new, scorecard=marks, verdict=record.critic)
 
-    def _check(self, commit: str) -> Scorecard:
-        config, slot = self._workspace.config, self._slot
-        marks = dict.fromkeys(config.rubric, rubric.UNASKED)
-        if len(marks) > len(config.questions):
-            self._judges.show(slot, commit)
-        for name, mark in rubric.checks(slot):
-            marks[name] = mark
-            self._note_marks(marks)
+    def _check(self, commit: str) -> None:
+        for name, mark in rubric.checks(self._slot, commit):
+            self._note({name: mark})
             if mark.status == "not-verified":
                 # Either the change broke the check, or the check is broken whatever is checked.
-                self._judges.show(slot, self._state.champion.commit)
-                self._judges.require_runnable({name: rubric.check(slot, name)})
+                self._slot.show(self._state.champion.commit)
+                rubric.check(self._slot, name, must_run=True)
                 raise Reverted("broken", f"With it, {quoted(name)} cannot run. {mark.detail}")
             if self.record.regressed:
                 self._state.critique = f"The last change broke {name}:\n{mark.detail}"
-                self._refuse_regressions()
-        return marks
+                raise Reverted("regressed", f"It broke {quoted(name)}.")
 
-    def _note_marks(self, marks: Scorecard) -> None:
+    def _note(self, marks: Scorecard) -> None:
         record, passing = self.record, rubric.having("pass", self._state.champion.scorecard)
-        self._marks = {name: mark for name, mark in marks.items() if mark is not rubric.UNASKED}
-        record.marks = {name: mark.status for name, mark in self._marks.items()}
+        self.marks |= marks
+        record.marks = {name: mark.status for name, mark in self.marks.items()}
         record.regressed = tuple(k for k in passing if record.marks.get(k, "pass") != "pass")
         if record.focus and record.focus.by == "item" and record.focus.name in record.marks:
             record.misses = 1, int(record.marks[record.focus.name] != "pass")
 
-    def _refuse_regressions(self) -> None:
-        if self.record.regressed:
-            raise Reverted("regressed", f"It broke {listed(self.record.regressed)}.")
-
     def _refuse_breaches(self) -> None:
         if touched := sorted(self._workspace.breaches):
-            who = "It" if self._slot.alone else "It, or an attempt beside it,"
+            who = "It" if self._workspace.at_once == 1 else "It, or an attempt beside it,"
             raise Reverted("rejected", f"{who} touched {' and '.join(touched)}.")
 
     def _require_progress(self, marks: Scorecard) -> None:

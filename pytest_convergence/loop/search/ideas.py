@@ -11,9 +11,9 @@ from typing import Any, Literal, TypeVar
 
 from rapidfuzz import fuzz, utils
 
-from pytest_convergence.loop.judges import Judges
-from pytest_convergence.loop.roles import briefing, rubric
+from pytest_convergence.loop.roles import rubric
 from pytest_convergence.loop.roles.answers import Finding, Proposal, read_key
+from pytest_convergence.loop.roles.briefing import brief
 from pytest_convergence.loop.running.slot import Slot
 from pytest_convergence.loop.state import Ended, Idea, Reverted, Round
 from pytest_convergence.text import clip, quoted
@@ -29,31 +29,31 @@ _ELO_SCALE = 400
 
 
 def best_idea(
-    judges: Judges,
-    slot: Slot,
-    record: Round,
-    proposals: Sequence[Proposal],
-    facts: Mapping[str, Any],
+    slot: Slot, record: Round, commit: str, proposals: Sequence[Proposal], facts: Mapping[str, Any]
 ) -> Idea:
     """The idea to build, new or from an earlier round. Raises Reverted if none is left."""
-    workspace, state = judges.workspace, judges.workspace.state
+    workspace, state = slot.workspace, slot.workspace.state
     with workspace.lock:
         new = _enter(state.ideas, state.rounds, record.engine, proposals)
         older = [each for each in _waiting(state.ideas, record.engine) if each not in new]
 
-    def ask(task: str, key: str, kind: type[T], count: int, **more: Any) -> T:
-        def read(stdout: str) -> T:
+    def ask(task: str, key: str, kind: type[list[T]], **shown: list[Any]) -> list[T]:
+        (count,) = map(len, shown.values())
+
+        def read(stdout: str) -> list[T]:
             answers = read_key(key, kind, stdout)
-            if len(answers) != count:  # type: ignore[arg-type]
+            if len(answers) != count:
                 raise ValueError(f"`{key}` must have {count} entries")
             return answers
 
-        shared = {name: facts.get(name) for name in ("diagnosis", "focus", "lessons")}
-        brief = briefing.for_critic(
-            workspace.config, judges.instructions, task, shared | more, state.champion.scorecard
-        )
+        shared = {
+            "diagnosis": facts.get("diagnosis"),
+            "focus": record.focus,
+            "lessons": state.lessons,
+        }
+        files = brief(workspace, "critic", {"task": task, **shared, **shown})
         try:
-            return rubric.answer_of(slot, "critic", brief, read, task)
+            return rubric.answer_of(slot, "critic", commit, files, read, task)
         except ValueError as error:
             raise Ended("NOT_VERIFIED", f"The critic did not judge the ideas: {error}.") from None
 
@@ -61,14 +61,14 @@ def best_idea(
         borrowing = record.engine == "cross-domain"
         if borrowed := [each for each in new if borrowing or each.proposal.borrowed_from]:
             shown = [each.proposal for each in borrowed]
-            fits = ask("analogies", "fits", list[Finding], len(shown), analogies=shown)
+            fits = ask("analogies", "fits", list[Finding], analogies=shown)
             for idea, found in zip(borrowed, fits, strict=True):
                 if not found.passed:
                     idea.status, idea.objection = "unfit", clip(found.note, 300)
         ranked = [*(each for each in new if each.status == "waiting"), *older[:_RETURNING]]
         if pairs := _pairs(ranked[:_MOST_RANKED], random.Random(record.round)):
             shown_pairs = [{"first": a.proposal, "second": b.proposal} for a, b in pairs]
-            winners = ask("ranking", "winners", list[Winner], len(pairs), pairs=shown_pairs)
+            winners = ask("ranking", "winners", list[Winner], pairs=shown_pairs)
             with workspace.lock:
                 rate(pairs, winners)
 

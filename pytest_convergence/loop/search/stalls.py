@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
 from pytest_convergence.loop.config import Config
-from pytest_convergence.loop.state import Round, State
+from pytest_convergence.loop.state import Round, State, kept
 from pytest_convergence.text import counted, listed, quoted
 
 _ID_OR_TIME = re.compile(r"(?=[\w:.-]*\d)[\w:.-]{4,}\w|\d\.\d+")  # these differ in every call
@@ -18,7 +18,7 @@ def stall(state: State) -> str | None:
     """Why the loop is stuck, as a sentence, if it is."""
     since = state.pivot.after if state.pivot else 0
     rounds = [each for each in state.rounds[since:] if each.outcome != "unfinished"]
-    champions = {0, *(each.round for each in state.rounds if each.outcome == "kept")}
+    champions = {0, *(each.round for each in kept(state.rounds))}
     return next(_stalls(rounds, champions, state.config), None) if rounds else None
 
 

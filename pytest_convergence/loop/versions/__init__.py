@@ -1,1 +1,1 @@
-"""The project's versions: commits, trees to work in, and changes that repeat."""
+"""The project's versions: its commits, and trees to work in."""

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import posixpath
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
@@ -17,34 +19,47 @@ from pytest_convergence.commits.git import GitError, git, names_in
 _PLAIN_INDEX = dict.fromkeys(
     ("core.sparseCheckout", "core.splitIndex", "core.untrackedCache", "submodule.recurse"), "false"
 )
-_IDENTITY = {
-    f"GIT_{who}_{field}": value
-    for who in ("AUTHOR", "COMMITTER")
-    for field, value in (("NAME", "convergence loop"), ("EMAIL", "loop@convergence.invalid"))
-}
-
 REMOVED, SYMLINK, SUBMODULE = "000000", "120000", "160000"  # modes
 
 
 class Entry(NamedTuple):
     """A file in a tree, or its removal."""
 
-    path: str
     mode: str
     blob: str
 
 
+def signature(**fields: str) -> dict[str, str]:
+    """Git's variables for a commit's author and committer."""
+    return {f"GIT_{who}_{k}": v for who in ("AUTHOR", "COMMITTER") for k, v in fields.items()}
+
+
+def stamps(*places: Path) -> dict[Path, tuple[int, int, int]]:
+    """What any write to these files, or to files in these folders, would change."""
+    found = {}
+    for place in places:
+        for path in place.rglob("*") if place.is_dir() else [place]:
+            with suppress(OSError):
+                facts = path.stat()
+                found[path] = (facts.st_ino, facts.st_size, facts.st_mtime_ns)
+    return found
+
+
 class Repository:
-    def __init__(self, root: Path, git_dir: Path | None = None) -> None:
-        """`git_dir` is for a repository that is kept apart from its files."""
-        self._env = {"GIT_DIR": str(git_dir), "GIT_WORK_TREE": str(root)} if git_dir else {}
-        self.top, self.is_snapshot = root, git_dir is not None
-        asked = ("--show-toplevel", "--absolute-git-dir", "--show-object-format", "HEAD")
-        found = os.fsdecode(self.git("rev-parse", "--git-path", "objects", *asked))
-        objects, top, own, self.hash, self.head = found.splitlines()
-        self.top, self.git_dir = Path(top), Path(own)
-        self.objects = (root / objects).resolve()
+    """Paths are from its top, and patterns are git's globs."""
+
+    def __init__(self, root: Path, head: str, git_dir: Path | None = None) -> None:
+        """`git_dir` is for a snapshot, whose repository is kept apart from its files."""
+        self._env = signature(NAME="convergence loop", EMAIL="loop@convergence.invalid")
+        self._env |= {"GIT_DIR": str(git_dir), "GIT_WORK_TREE": str(root)} if git_dir else {}
+        self.top, self.head, self.is_snapshot = root, head, git_dir is not None
+        asked = "--show-toplevel", "--absolute-git-dir", "--git-common-dir", "--show-object-format"
+        top, own, common, self.hash = os.fsdecode(self.git("rev-parse", *asked)).splitlines()
+        self.top, self.git_dir, self.common = Path(top), Path(own), (root / common).resolve()
         self.prefix = root.resolve().relative_to(self.top.resolve()).as_posix()
+        self._read = lru_cache(32)(self.git)  # for questions about commits, which never change
+        self._trees: dict[str, str] = {}
+        self._tips: dict[str, tuple[object, str]] = {}
 
     def git(
         self,
@@ -53,7 +68,7 @@ class Repository:
         env: Mapping[str, str] = {},
         cwd: Path | None = None,
     ) -> bytes:
-        env = {**_IDENTITY, **self._env, **env}
+        env = {**self._env, **env}
         return git(*arguments, cwd=cwd or self.top, stdin=stdin, env=env, config=_PLAIN_INDEX)
 
     def ask(self, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] = {}) -> str:
@@ -67,80 +82,75 @@ class Repository:
         """The reverse of `from_top`."""
         return posixpath.relpath(path, self.prefix)
 
-    def files(self, commit: str) -> dict[str, Entry]:
-        lines = names_in(self.git("ls-tree", "-r", "-z", commit))
-        parts = (line.partition("\t") for line in lines)
-        return {path: Entry(path, *facts.split()[::2]) for facts, _, path in parts}
+    def files(self, commit: str, patterns: Iterable[str] = (".",)) -> dict[str, Entry]:
+        empty_tree = hashlib.new(self.hash, b"tree 0\0").hexdigest()
+        return self.changes(empty_tree, commit, patterns)
 
-    def matching(self, tree: str, patterns: Iterable[str]) -> set[str]:
-        empty = self.ask("hash-object", "-t", "tree", "--stdin")
-        return {entry.path for entry in self.changes(empty, tree, patterns)}
-
-    def changes(self, old: str, new: str, patterns: Iterable[str] = (".",)) -> list[Entry]:
-        """The files that differ and match a pattern. Patterns are globs from the top."""
-        inside = (each for each in patterns if each.partition("/")[0] not in ("", ".."))
-        specs = ["." if each == "." else f":(glob){each}" for each in inside]
-        if not specs:
-            return []
+    def changes(
+        self, old: str, new: str, patterns: Iterable[str] = (".",), *, but: Iterable[str] = ()
+    ) -> dict[str, Entry]:
+        """The files that differ and match a pattern, as they are in `new`."""
+        if not (specs := _pathspecs(patterns, "glob")):
+            return {}
+        specs += _pathspecs(but, "glob,exclude")
         options = ("-r", "-z", "--no-renames", "--ignore-submodules=none")
-        fields = names_in(self.git("diff-tree", *options, old, new, "--", *specs))
-        return [
-            Entry(path, *facts.split()[1:4:2])
+        fields = names_in(self._read("diff-tree", *options, old, new, "--", *specs))
+        return {
+            path: Entry(*facts.split()[1:4:2])
             for facts, path in zip(fields[::2], fields[1::2], strict=True)
-        ]
+        }
 
-    def patch(self, commit: str, *options: str, since: str | None = None) -> str:
-        return self.ask("diff-tree", "-p", "--no-renames", *options, since or f"{commit}^", commit)
-
-    def exact_patch(self, old: str, new: str) -> bytes:
-        return self.git("diff-tree", "-p", "--no-renames", "--binary", old, new)
+    def patch(self, old: str, new: str, *options: str) -> bytes:
+        return self._read("diff-tree", "-p", "--no-renames", *options, old, new)
 
     def tree_of(self, commit: str) -> str:
-        return self.ask("rev-parse", f"{commit}^{{tree}}")
+        if commit not in self._trees:
+            self._trees[commit] = self.ask("rev-parse", f"{commit}^{{tree}}")
+        return self._trees[commit]
 
     def text(self, commit: str, path: str) -> str:
         """Empty if the commit has no such file."""
         with suppress(GitError):
-            return self.ask("cat-file", "blob", f"{commit}:{path}")
+            return self._read("cat-file", "blob", f"{commit}:{path}").decode(errors="replace")
         return ""
 
-    def store(self, content: bytes) -> str:
-        return self.ask("hash-object", "-w", "--stdin", stdin=content)
-
-    def edited(self, tree: str, entries: Iterable[Entry]) -> str:
+    def edited(self, tree: str, entries: Mapping[str, Entry]) -> str:
         """The tree with these files replaced, added or removed."""
-        lines = "".join(f"{entry.mode} {entry.blob}\t{entry.path}\0" for entry in entries)
+        if not entries:
+            return tree
+        lines = "".join(f"{mode} {blob}\t{path}\0" for path, (mode, blob) in entries.items())
         with self._index_of(tree) as env:
             self.ask("update-index", "-z", "--index-info", stdin=os.fsencode(lines), env=env)
             return self.ask("write-tree", env=env)
 
-    def cherry_pick(self, commit: str, onto: str) -> str | None:
-        """The commit's own change, made on another commit. None where the two conflict."""
+    def replay(self, since: str, commit: str, onto: str) -> str | None:
+        """Make the change from `since` to `commit` on another commit. None on a conflict."""
         with self._index_of(onto) as env, suppress(GitError):
-            patch = self.exact_patch(f"{commit}^", commit)
+            patch = self.patch(since, commit, "--binary")
             self.ask("apply", "--cached", "--3way", "--whitespace=nowarn", stdin=patch, env=env)
             message = self.ask("cat-file", "commit", commit).partition("\n\n")[2] + "\n"
             return self.commit(self.ask("write-tree", env=env), message, onto)
         return None
 
-    def commit(self, tree: str, message: str, parent: str | None = None) -> str:
-        parents = ("-p", parent) if parent else ()
-        return self.ask("commit-tree", "--no-gpg-sign", *parents, tree, stdin=message.encode())
+    def commit(
+        self, tree: str, message: str, parent: str | None = None, env: Mapping[str, str] = {}
+    ) -> str:
+        options = ("--no-gpg-sign", *(("-p", parent) if parent else ()))
+        commit = self.ask("commit-tree", *options, tree, stdin=message.encode(), env=env)
+        self._trees[commit] = tree
+        return commit
 
     def has(self, commit: str) -> bool:
         return not self.ask("cat-file", "--batch-check", stdin=commit.encode()).endswith("missing")
 
-    def has_uncommitted(self) -> bool:
-        return bool(self.ask("status", "--porcelain"))
-
-    def contains(self, commit: str, ancestor: str) -> bool:
-        return not self.ask("rev-list", "-1", ancestor, f"^{commit}")
-
     def branch_tip(self, branch: str) -> str:
-        """Empty if there is no such branch."""
+        """Empty if there is no such branch. Git is asked only once its refs have been written."""
         ref = f"refs/heads/{branch}"
-        found = self.ask("for-each-ref", "--format=%(refname) %(objectname)", ref).split()
-        return found[1] if found[:1] == [ref] else ""
+        stamp = stamps(*(self.common / name for name in (ref, "packed-refs", "reftable")))
+        if branch not in self._tips or self._tips[branch][0] != stamp:
+            found = self.ask("for-each-ref", "--format=%(refname) %(objectname)", ref).split()
+            self._tips[branch] = stamp, found[1] if found[:1] == [ref] else ""
+        return self._tips[branch][1]
 
     def free_branch(self, name: str) -> str:
         if self.branch_tip(name.partition("/")[0]):  # git cannot have both `a` and `a/b`
@@ -153,20 +163,19 @@ class Repository:
         tip = self.branch_tip(branch)
         if tip == commit:
             return branch
-        if not self._is_ours(branch, tip, commit):
+        if not tip or not self._is_ours(branch, commit):
             branch, tip = self.free_branch(branch), ""
         self.ask("update-ref", "-m", "convergence loop", f"refs/heads/{branch}", commit, tip)
         return branch
 
     def withdraw(self, branch: str, commit: str) -> None:
-        """Delete a branch that has nothing beyond this commit, unless someone is on it."""
-        if self._is_ours(branch, tip := self.branch_tip(branch), commit):
+        if (tip := self.branch_tip(branch)) and self._is_ours(branch, commit):
             self.ask("update-ref", "-d", f"refs/heads/{branch}", tip)
 
-    def _is_ours(self, branch: str, tip: str, commit: str) -> bool:
-        checkouts = self.ask("worktree", "list", "--porcelain").split("\n")
-        in_use = f"branch refs/heads/{branch}" in checkouts
-        return bool(tip) and not in_use and self.contains(commit, tip)
+    def _is_ours(self, branch: str, commit: str) -> bool:
+        """Whether the branch has nothing beyond this commit, and is checked out nowhere."""
+        ref, fields = f"refs/heads/{branch}", "--format=%(refname)%(worktreepath)"
+        return self.ask("for-each-ref", f"--merged={commit}", fields, ref) == ref
 
     @contextmanager
     def _index_of(self, tree: str) -> Iterator[dict[str, str]]:
@@ -174,3 +183,9 @@ class Repository:
             env = {"GIT_INDEX_FILE": str(Path(folder, "index"))}
             self.ask("read-tree", tree, env=env)
             yield env
+
+
+def _pathspecs(patterns: Iterable[str], magic: str) -> list[str]:
+    """Git refuses a pattern that leads out of the repository, where nothing can match anyway."""
+    inside = (each for each in patterns if each.partition("/")[0] not in ("", ".."))
+    return sorted(f":({magic}){'**' if each == '.' else each}" for each in inside)
