@@ -18,6 +18,8 @@ from pytest_convergence.model.values import plain
 from pytest_convergence.readers.arms import left_out
 from pytest_convergence.text import quoted
 
+CONTROL_NAMES = ("control", "baseline")
+
 
 def compare(
     rows: Iterable[Mapping[str, Any]],
@@ -28,8 +30,9 @@ def compare(
 ) -> Result:
     """Gate trials given as mappings with `task`, `arm`, `seed`, `passed` and any recorded field.
 
-    The control defaults to the first arm in the rows, and the candidates to all the others. Other
-    keywords are settings. No file is read or written. Bad input raises `InputError`.
+    The control defaults to the arm called `control` or `baseline`, or else to the first in the
+    rows, and the candidates to all the others. Other keywords are settings. No file is read or
+    written. Bad input raises `InputError`.
 
     >>> rows = [{"task": n, "arm": arm, "passed": arm == "b"} for n in range(8) for arm in "ab"]
     >>> compare(rows, control="a", candidate="b").verdict
@@ -56,7 +59,8 @@ def compare(
     given: Any = [candidate] if lone else candidate
     named = [str(plain(arm)) for arm in given if arm is not None]
     if control is None:
-        control = next((arm for arm in present if arm not in named), "control")
+        others = [arm for arm in present if arm not in named] or ["control"]
+        control = next((arm for arm in others if arm.lower() in CONTROL_NAMES), others[0])
     control = str(plain(control))
     arms = (control, *(named or [arm for arm in present if arm != control]))
     if len(set(arms)) < len(arms):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from itertools import permutations
 
 import numpy as np
 
@@ -37,6 +38,8 @@ def comparison_problems(pairs: Pairs, run: Run, judges: Mapping[str, set[str]]) 
     apart = run.baseline or run.against or run.source == "compare"
     if apart and judges[control] and judges[candidate] and judges[control] != judges[candidate]:
         found.append(Finding(kind="other_judge"))
+    if apart and not run.against and _scales_differ(pairs):
+        found.append(Finding(kind="other_scale"))
     # A judge that chooses by position makes every pair a tie, which would pass for "no worse".
     if (tally := preference_tally(pairs)) and tally.flipped > _MOST_FLIPPED * tally.differing:
         found.append(Finding(kind="judge_by_position", count=tally.flipped, total=tally.differing))
@@ -102,6 +105,18 @@ def arm_problems(table: TrialTable, arm: str, excused: Flags | None = None) -> I
 
 def most_lost(trials: int, max_error_rate: float) -> float:
     return max(1, max_error_rate * trials + 1e-9)
+
+
+def _scales_differ(pairs: Pairs) -> bool:
+    """Whether one arm's scores look like fractions, and the other's like percentages."""
+    table = pairs.table
+    if "score" not in table.metrics or table.settings.declared_range("score"):
+        return False
+    measured = pairs.measured(table.metrics["score"])
+    return any(
+        (np.abs(low) <= 1).all() and (low % 1).any() and (high > 10).mean() > 0.5
+        for low, high in permutations((measured.control, measured.candidate))
+    )
 
 
 def _pairing_problems(pairs: Pairs, run: Run) -> Iterator[Finding]:

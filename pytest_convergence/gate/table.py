@@ -62,11 +62,10 @@ class TrialTable(Columns):
         if "latency_ms" in recorded and not self.replayed.all():
             recorded["latency_ms"][self.replayed] = np.nan  # timed on another day
         self.prefers = self._even_out_control(recorded.get("preference"))
-        default = "preference" if self.prefers else "score" if "score" in recorded else "passed"
-        self.primary = settings.primary or ("passed" if (self.outcome == MISSED).any() else default)
         derived = {
             m.name: m for m in (*self._pass_k(), *self._of_classes()) if m.name not in recorded
         }
+        self.primary = settings.primary or self._default_primary(derived.get("f1"))
         self.metrics = {
             name: derived.get(name) or self._metric(name)
             for name in dict.fromkeys([self.primary, "passed", *recorded, *derived])
@@ -94,6 +93,17 @@ class TrialTable(Columns):
         written = [t for t in self.trials_of(arm) if t.behaviour and t.output_bytes is not None]
         outputs = {(trial.task, trial.behaviour) for trial in written}
         return len(written) > len(outputs) == len({task for task, _ in outputs})
+
+    def _default_primary(self, f1: Metric | None) -> str:
+        """Where nothing missed, the eval may assert nothing, and measure in some other way."""
+        if (self.outcome == MISSED).any():
+            return "passed"
+        if self.prefers or "score" in self.recorded:
+            return "preference" if self.prefers else "score"
+        # Labels that seldom repeat are free text, which need not match letter for letter.
+        if f1 and f1.classes and len(f1.classes.scored) <= max(1, len(self.tasks) / 2):
+            return "f1" if (f1.values[self.outcome == PASSED] == 0).any() else "passed"
+        return "passed"
 
     def _even_out_control(self, preference: Floats | None) -> bool:
         """Give the control its half of each judged task. False: no judge compared the arms."""

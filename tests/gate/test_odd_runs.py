@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from pytest_convergence import InputError, compare
+from tests.gate.findings import failures
 from tests.support import failed_gates, rows_of
 
 VOID = {"outcome": "void"}
@@ -94,3 +95,19 @@ def test_a_metric_that_is_always_zero_has_no_margin_to_state():
     result = compare(rows, primary="loss", metrics={"loss": {"better": "lower"}})
     assert result.summary.startswith("`b` is level with `a`")
     assert reason(result, "max_drop[b]") == "No lasting rise."
+
+
+@pytest.mark.parametrize("name", ["control", "Baseline"])
+def test_an_arm_that_is_called_the_control_is_the_control_wherever_its_rows_stand(name):
+    rows = rows_of({"candidate": lambda task, seed: task < 6, name: always})
+    assert compare(rows).verdict == "worse"
+    assert compare(rows, control="candidate").promoted == name
+
+
+@pytest.mark.parametrize("control", "ab")
+def test_fractions_are_not_compared_with_percentages(control):
+    arms = {"a": lambda t, s: {"score": 0.8 + t / 200}, "b": lambda t, s: {"score": 40 + t}}
+    assert failures(
+        compare(rows_of(arms), control=control, gate="none", signals={"score_variance": False})
+    ) == {"other_scale"}
+    assert compare(rows_of(arms), control=control, score_range=(0, 100)).verdict != "not-verified"

@@ -218,3 +218,13 @@ def test_an_error_loses_for_the_candidate_and_does_not_win_for_it_in_the_control
         row |= {"passed": False, "outcome": "errored", "preference": None}
     found = compare(rows).comparisons[0].metrics["preference"]
     assert (found.control, found.candidate) == (0.5, 0.475)
+
+
+@pytest.mark.parametrize(
+    ("classes", "right", "primary"), [(3, 10, "f1"), (3, 30, "passed"), (30, 10, "passed")]
+)
+def test_f1_decides_where_wrong_classes_never_miss(classes, right, primary):
+    expected = [f"c{task % classes}" for task in range(30)]
+    new = expected[:right] + ["other"] * (30 - right)
+    result = compare(labelled(expected, old=expected, new=new), gate="no-regression")
+    assert (result.primary, result.passed) == (primary, primary == "passed")

@@ -88,8 +88,8 @@ def test_a_pass_opens_with_the_metrics_that_moved_and_were_not_judged(tasks, gat
 
 def test_a_metric_is_not_judged_only_where_no_rule_reads_it_and_it_may_be_worse():
     def arm(right):
-        fields = {"passed": True, "own": 9 + right, "expected": True}
-        return lambda t, s: fields | {"predicted": right or t < 5}
+        fields = {"own": 9 + right, "search_rounds": 3 + right, "expected": True}
+        return lambda t, s: fields | {"passed": t > 0, "predicted": right or t < 5}
 
     rows = rows_of({"a": arm(True), "b": arm(False)})
     assert not_judged(compare(rows, gate="no-regression")) == ["own", "recall", "f1"]

@@ -111,8 +111,8 @@ def _not_judged(contrast: Contrast) -> Iterator[Finding]:
     """The metrics that no rule reads, and that moved in what may be the wrong direction."""
     settings, judged = contrast.settings, integrity.required_metrics(contrast.table)
     for name, measured in contrast.measured.items() if settings.gate != "none" else ():
-        # Every report states the cost and the time by themselves.
-        if name in judged or built_in(name).usage or not len(measured.pairs) or measured.gain > 0:
+        # Reports state the cost and the time by themselves, and a signal watches the search.
+        if name in judged or built_in(name).field or not len(measured.pairs) or measured.gain > 0:
             continue
         p_value = min(measured.task_test.p_value, measured.suite_test.p_value)
         large = abs(measured.delta) >= settings.max_drop * measured.scale

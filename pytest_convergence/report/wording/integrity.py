@@ -14,6 +14,8 @@ from pytest_convergence.report.wording.phrases import (
 )
 from pytest_convergence.text import counted, duration, listed, percent, quoted
 
+_DESELECT = " A skipped eval is void: to leave one out on purpose, deselect it."
+
 
 def too_few_to_promote(found: Finding) -> str:
     """This is said before any trial, when there is no result yet."""
@@ -111,7 +113,8 @@ PROBLEMS: WordingByKind = {
     ),
     "too_many_lost": lambda it: unverified(
         f"{it.count_of_total('trial')} in {it.arm} errored or were void.{it.cause}",
-        RUN_AGAIN,
+        RUN_AGAIN
+        + _DESELECT * bool(it.run.source == "pytest" and it.result.arms[it.found.arm].void),
         f"That is {it.value(it.found.observed)}; `max_error_rate` allows "
         f"{it.value(it.found.threshold)}.",
     ),
@@ -136,6 +139,11 @@ PROBLEMS: WordingByKind = {
         f"The control was judged by {listed(it.result.arms[it.run.arms[0]].judges)} and {it.arm} "
         f"by {listed(it.result.arms[it.found.arm].judges)}, so their results cannot be compared.",
         "Run both with one judge.",
+    ),
+    "other_scale": lambda it: unverified(
+        f"Of {it.control} and {it.arm}, one has no score above 1 and the other mostly scores above "
+        "10, so they seem to use different scales.",
+        "Put both on one scale. If they are, set `score_range`.",
     ),
     "judge_by_position": lambda it: Wording(
         f"{order_mattered(it.found.count, it.found.total)} It chooses by position, not by content.",

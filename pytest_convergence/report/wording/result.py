@@ -147,7 +147,7 @@ def _decision(result: Result) -> Wording:
 
 def _failure(failures: list[Finding], comparison: Comparison | None, result: Result) -> Wording:
     if _of_kind(failures, "loss", "breaks"):
-        failures = [found for found in failures if found.kind != "drop"]
+        failures = [found for found in failures if found.kind not in ("drop", "worst_case")]
     if _of_kind(failures, "beyond_margin"):
         failures = [found for found in failures if found.kind not in _MARGIN_UNDECIDED]
     wordings = [explain(found, result) for found in failures]

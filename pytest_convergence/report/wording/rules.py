@@ -34,6 +34,17 @@ def _breaks(it: Phrases) -> Wording:
     )
 
 
+def _drop(it: Phrases) -> Wording:
+    why = (
+        f"{sentence_case(it.metric)} went {it.from_to}, which is too large a change to let through."
+    )
+    technical = f"Here {it.p}; `max_drop` blocks from {it.threshold} whatever that is."
+    if (it.found.p_value or 0) <= (it.found.level or 0):
+        return Wording(why, "Much worse results", "", technical)
+    next_step = "The run is too small to tell this from noise: add tasks or seeds."
+    return Wording(why, "Possibly much worse results", next_step, technical)
+
+
 def _guardrail(it: Phrases, what: str, title: str = "", next_step: str = "") -> Wording:
     return Wording(
         f"{what} got worse, {it.from_to}.",
@@ -100,15 +111,7 @@ RULES: WordingByKind = {
         "Fix what broke, or allow more broken tasks in the settings.",
         f"`max_broken` allows {it.found.threshold:g}, however many others were fixed.",
     ),
-    "drop": lambda it: Wording(
-        f"{sentence_case(it.metric)} went {it.from_to}, which is too large a change to let "
-        "through.",
-        "Much worse results",
-        "The run is too small to tell this from noise: add tasks or seeds."
-        if (it.found.p_value or 0) > (it.found.level or 0)
-        else "",
-        f"Here {it.p}; `max_drop` blocks from {it.threshold} whatever that is.",
-    ),
+    "drop": _drop,
     "no_drop": lambda it: Wording(
         f"No lasting {it.found.detail} of {it.threshold} or more."
         if it.found.threshold
