@@ -60,7 +60,7 @@ def cell(draw, options, loss, how, shared, runs):
         candidate, touched = lose(control, loss, rng, how=how)
         status, seeds = run(control, candidate, touched, rng, shared=shared, **options)
         sweep = (1 + touched.mean()) / 2 if shared else 1
-        passed.append(status == "within")
+        passed.append(status == "within_margin")
         calls.append(sweep * seeds / PLANNED)
         with_stored.append(calls[-1] - 0.5)  # the control's planned seeds are free
     stored = f" ({np.mean(with_stored):.2f}×)" if shared else ""

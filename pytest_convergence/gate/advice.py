@@ -52,15 +52,15 @@ class Adviser:
         agree = not (by_pair or suite.difference.between_seeds) or all(
             contrast.table.repeats_itself(arm) for arm in (contrast.control, contrast.arm)
         )
-        seeds = None
-        if suite.seeds > 1 and suite.seeds_are_units and not agree and not contrast.run.baseline:
+        repeated, seeds = suite.seeds > 1 and suite.seeds_are_units, None
+        if repeated and not agree and not contrast.run.baseline:
             seeds = sizing.seeds_needed(suite, goal, change, POWER, _MOST_SEEDS)
         return replace(
             found,
             observed=gain,
             count=more,
             total=max(seeds, suite.seeds + 1) if seeds else 0,
-            detail="seeds_agree" if agree and suite.seeds > 1 and suite.seeds_are_units else "",
+            detail="seeds_agree" if repeated and agree else "",
         )
 
 

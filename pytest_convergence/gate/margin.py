@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,19 +15,11 @@ from pytest_convergence.gate.table import EVEN, PASSED, VOID, Metric, TrialTable
 from pytest_convergence.model.result import Finding
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.stats.betting import (
-    Status,
     Sweeps,
     default_cap,
     judge_margin,
     margin_status,
 )
-
-_KINDS: dict[Status, str] = {
-    "within": "within_margin",
-    "beyond": "beyond_margin",
-    "out-of-reach": "margin_out_of_reach",
-    "open": "margin_open",
-}
 
 
 def has_margin(settings: Settings) -> bool:
@@ -77,7 +68,7 @@ class MarginTests:
             margin_status(sweeps, margin / unit, level=self._level, cap=self._cap)
             for _, margin, sweeps, unit in self._tests
         }
-        return "open" in states and states <= {"open", "within"}
+        return "margin_open" in states and states <= {"margin_open", "within_margin"}
 
     @cached_property
     def findings(self) -> list[Finding]:
@@ -85,13 +76,14 @@ class MarginTests:
         for metric, margin, sweeps, unit in () if found else self._tests:
             test = judge_margin(sweeps, margin / unit, level=self._level, cap=self._cap)
             span = _span(metric) or 1
+            passes = test.status == "within_margin"
             # A passing run must not show how the held-out tasks did.
-            hidden = test.status == "within" and self._pairs.table.heldout[self._pairs.task].any()
+            hidden = passes and self._pairs.table.heldout[self._pairs.task].any()
             found.append(
                 Finding(
-                    kind=_KINDS[test.status],
+                    kind=test.status,
                     arm=self.arm,
-                    fails=test.status != "within",
+                    fails=not passes,
                     subject=metric.name,
                     observed=None if hidden else test.loss * unit * span,
                     bound=None if hidden else test.largest_loss * unit * span,
@@ -148,16 +140,16 @@ class MarginTests:
 
     @cached_property
     def _tests(self) -> list[tuple[Metric, float, Sweeps, float]]:
-        return list(self._each_test())
-
-    def _each_test(self) -> Iterator[tuple[Metric, float, Sweeps, float]]:
-        table = self.data.table
-        planned = int(np.bincount(table.task[table.rows[self.arm]]).max(initial=1))
-        if self._cap:
-            planned = table.settings.seeds
-        for name, margin in margins(self.data.with_further_seeds).items():
-            metric = self._pairs.table.metrics[name]
-            yield metric, margin, *_sweeps(self._pairs.measured(metric), metric, planned)
+        """Each metric, its margin, and what `_sweeps` gives for it."""
+        table, pairs = self.data.table, self._pairs
+        planned = table.settings.seeds
+        if not self._cap:
+            planned = int(np.bincount(table.task[table.rows[self.arm]]).max(initial=1))
+        metrics = pairs.table.metrics
+        return [
+            (metrics[name], margin, *_sweeps(pairs.measured(metrics[name]), metrics[name], planned))
+            for name, margin in margins(self.data.with_further_seeds).items()
+        ]
 
 
 def _span(metric: Metric) -> float | None:

@@ -61,8 +61,8 @@ def _confirmation(progress: Progress, skipped: Collection[str]) -> Iterator[Batc
         wanted: dict[tuple[str, int], list[str]] = {}
         for contrast in contrasts:
             for cell in contrast.confirmer_with(progress.fresh.values()).wanted():
-                shared = [] if progress.run.baseline else [contrast.control]
-                wanted.setdefault(cell, shared).append(contrast.arm)
+                control = [] if progress.run.baseline else [contrast.control]
+                wanted.setdefault(cell, control).append(contrast.arm)
         if not (keys := _keys(progress, wanted)):
             return
         yield from progress.run_fresh(keys)

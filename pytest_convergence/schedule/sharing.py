@@ -3,15 +3,25 @@
 from __future__ import annotations
 
 from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
 
 from pytest_convergence.gate.pairs import Pairs
 from pytest_convergence.gate.table import ERRORED
 from pytest_convergence.model.trials import Loader, Trial, TrialKey
-from pytest_convergence.stats import Flags
 
 _ending = attrgetter("outcome", "replayed", "behaviour", "tokens")
+
+
+class Reach(NamedTuple):
+    """How far a change reaches, by the pairs in which one set of calls served both arms."""
+
+    shared_pairs: int
+    untouched: set[str]  # the tasks that have shared every call so far
+    # The shared pairs of tasks that did not share their first seed. Seeds are alike, so about as
+    # many switch the other way: they would have differed, although their task looks untouched.
+    switches: int
 
 
 class Sharing:
@@ -19,13 +29,23 @@ class Sharing:
         self._load = load
         self._known: dict[TrialKey, bool] = {}  # transcripts are on disk, so each is read once
 
-    def shared(self, pairs: Pairs) -> Flags:
-        """The pairs in which one set of calls served both arms, with one result."""
-        trials, values = pairs.table.trials, pairs.table.metrics[pairs.table.primary].values
-        shared: Flags = (values[pairs.control] == values[pairs.candidate]) & ~_lost(pairs)
-        rows = zip(pairs.control[shared].tolist(), pairs.candidate[shared].tolist(), strict=True)
-        shared[shared.copy()] = [self._same_calls(trials[a], trials[b]) for a, b in rows]
-        return shared
+    def reach(self, pairs: Pairs) -> Reach:
+        table, control, candidate = pairs.table, pairs.control, pairs.candidate
+        values = table.metrics[table.primary].values
+        finished = np.maximum(table.outcome[control], table.outcome[candidate]) < ERRORED
+        shared = finished & (values[control] == values[candidate])
+        rows = zip(control[shared].tolist(), candidate[shared].tolist(), strict=True)
+        shared[shared.copy()] = [
+            self._same_calls(table.trials[a], table.trials[b]) for a, b in rows
+        ]
+        if not shared.any():
+            return Reach(0, set(), 0)
+        reached = pairs.task[finished & ~shared & (table.seed[control] == 1)]
+        return Reach(
+            int(shared.sum()),
+            {table.tasks[task] for task in np.setdiff1d(pairs.task, pairs.task[~shared]).tolist()},
+            int(np.isin(pairs.task[shared], reached).sum()),
+        )
 
     def _same_calls(self, control: Trial, candidate: Trial) -> bool:
         one, other = control.call_counts, candidate.call_counts
@@ -41,27 +61,6 @@ class Sharing:
                 and _same_requests(self._load(control), self._load(candidate))
             )
         return self._known[key]
-
-
-def untouched_tasks(pairs: Pairs, shared: Flags) -> set[str]:
-    """The tasks that have shared every call so far, which the change does not seem to reach."""
-    tasks = np.setdiff1d(pairs.task, pairs.task[~shared])
-    return {pairs.table.tasks[task] for task in tasks.tolist()}
-
-
-def count_switches(pairs: Pairs, shared: Flags) -> int:
-    """The shared pairs of tasks that did not share their first seed.
-
-    Seeds are alike, so about as many pairs switch the other way: they would have differed, although
-    their task looks untouched.
-    """
-    reached = pairs.task[~shared & ~_lost(pairs) & (pairs.table.seed[pairs.control] == 1)]
-    return int(np.isin(pairs.task[shared], reached).sum())
-
-
-def _lost(pairs: Pairs) -> Flags:
-    lost: Flags = pairs.table.outcome >= ERRORED
-    return lost[pairs.control] | lost[pairs.candidate]
 
 
 def _same_requests(control: Trial, candidate: Trial) -> bool:

@@ -17,10 +17,10 @@ from pytest_convergence.gate.rules import RULES, gates_of
 from pytest_convergence.gate.rules.base import SURE, Rule
 from pytest_convergence.gate.rules.verified import Verified
 from pytest_convergence.model.run import Stop
-from pytest_convergence.model.trials import Task, Trial, TrialKey
+from pytest_convergence.model.trials import Task
 from pytest_convergence.schedule.order import Cell, seed_by_seed
 from pytest_convergence.schedule.progress import Batch, Progress
-from pytest_convergence.schedule.sharing import Sharing, count_switches, untouched_tasks
+from pytest_convergence.schedule.sharing import Reach, Sharing
 from pytest_convergence.text import listed
 
 _FEWEST_BLOCKS = 10  # between two checkpoints
@@ -50,8 +50,9 @@ class Stopping:
         unmatched = set(run.unmatched)
         compared = [task for task in tasks if task.name not in unmatched]
         self._population = Population(compared, settings.holdout)
-        self._sweep = len(self._blocks) // settings.seeds  # the blocks of one seed
-        self._done = 0  # blocks
+        self._per_seed = len(self._blocks) // settings.seeds
+        self._done = 0  # in blocks
+        self._position = 0  # the same, in cells
         self._sharing = Sharing(progress.load)
         self._skipped: list[Cell] = []  # of untouched tasks, among the blocks that are done
         self._failed: list[str] = []
@@ -79,7 +80,7 @@ class Stopping:
         foreseen = set(self._progress.run.arms[1:]) - self.failed
         if self.stop and (passing - foreseen or (promoting and foreseen and not passing)):
             self._failed, self._ended = [], False
-            yield Batch(self._keys(self.cells))
+            yield Batch(self._progress.keys(self.cells, self._progress.arms))
 
     def batches(self) -> Iterator[Batch]:
         # A margin needs every task at each seed, and held-out results must not steer the run.
@@ -87,39 +88,38 @@ class Stopping:
         yield from self._in_order(skipping=not whole)
         if self._skipped and not self._ended:
             # The other tasks did not settle it, so the untouched ones take their turns after all.
-            yield from self._in_order(skipping=False, after=self._sweep)
+            yield from self._in_order(skipping=False, after=self._per_seed)
 
     def _in_order(self, *, skipping: bool, after: int = -1) -> Iterator[Batch]:
         """Go through the checkpoints, `skipping` the later seeds of untouched tasks or not."""
         progress = self._progress
+        # A resumed run may hold later trials too. A forecast uses only this prefix of the order.
+        prefix = {
+            trial.key: trial
+            for trial in progress.of_plan()
+            if trial.arm not in progress.arms or trial.arm in self._failed
+        }
         untouched: set[str] = set()
-        saved = [
-            t for t in progress.of_plan() if t.arm not in progress.arms or t.arm in self._failed
-        ]
-        taken: dict[TrialKey, Trial] = {}
-        self._skipped, position = [], 0
+        self._skipped, self._position = [], 0
         for done in (done for done in self._checkpoints() if done > after):
             end = len(self._critical) + sum(map(len, self._blocks[:done]))
-            due = [*self._skipped, *self.cells[position:end]]
+            due = [*self._skipped, *self.cells[self._position : end]]
             self._skipped = [cell for cell in due if cell[0] in untouched]
-            keys = self._keys([cell for cell in due if cell[0] not in untouched])
-            position, self._done = end, done
-            yield self._batch(keys, position)
-            taken.update((key, progress.trials[key]) for key in keys)
-            if position == len(self.cells) and not self._skipped:
+            self._done, self._position = done, end
+            batch = self._batch([cell for cell in due if cell[0] not in untouched], end)
+            yield batch
+            prefix.update((key, progress.trials[key]) for key in batch.keys)
+            if end == len(self.cells) and not self._skipped:
                 return
-            if self._skipped and done < 2 * self._sweep:
+            if self._skipped and done < 2 * self._per_seed:
                 continue  # a second seed of the others shows whether one seed tells them apart
-            prefix = [*saved, *taken.values()]
             # The gate reports trials that it cannot take, once they are all saved.
             with suppress(InputError):
-                predicted = self._live(progress.contrasts(prefix))
-                if skipping and done >= self._sweep:
-                    each = (
-                        untouched_tasks(c.pairs, self._sharing.shared(c.pairs)) for c in predicted
-                    )
-                    untouched = set.intersection(*each)
-                yield from self._check(predicted, len(prefix), position)
+                contrasts = self._live(progress.contrasts(list(prefix.values())))
+                reaches = [self._sharing.reach(contrast.pairs) for contrast in contrasts]
+                if skipping and done >= self._per_seed:
+                    untouched = set.intersection(*(reach.untouched for reach in reaches))
+                yield from self._decide(self._forecasters(contrasts, reaches), len(prefix))
             if self._ended:
                 return
 
@@ -130,70 +130,69 @@ class Stopping:
             yield 0
         while done < total:
             step = math.ceil(max(_FEWEST_BLOCKS, _SHARE_OF_PLAN * total, _SHARE_OF_DONE * done))
-            goal = self._sweep if done < self._sweep else total
+            goal = self._per_seed if done < self._per_seed else total
             done = goal if done + 1.5 * step > goal else done + step
             yield done
 
-    def _keys(self, cells: Sequence[Cell]) -> list[TrialKey]:
-        return self._progress.keys(
-            cells, [arm for arm in self._progress.arms if arm not in self._failed]
-        )
+    def _batch(self, cells: Sequence[Cell], end: int) -> Batch:
+        """These cells in the arms that still run, after which so many of the plan's are done."""
+        arms = [arm for arm in self._progress.arms if arm not in self._failed]
+        later = (len(self.cells) - end + len(self._skipped)) * len(arms)
+        return Batch(self._progress.keys(cells, arms), later=later)
 
-    def _batch(self, keys: list[TrialKey], position: int) -> Batch:
-        arms = len(self._progress.arms) - len(self._failed)
-        return Batch(keys, later=(len(self.cells) - position + len(self._skipped)) * arms)
-
-    def _check(self, predicted: list[Contrast], prefix: int, position: int) -> Iterator[Batch]:
-        """Predict from a `prefix` of so many trials, and act only where all in hand agree."""
-        promoting = self._settings.gate == "promote"
-        later = (self._done - self._sweep) / max(len(self._blocks) - self._sweep, 1)
-        shared = {c.arm: self._sharing.shared(c.pairs) for c in predicted}
-        switches = max(count_switches(c.pairs, shared[c.arm]) for c in predicted)
-        forecasters = {
-            contrast.arm: Forecaster(
+    def _forecasters(self, contrasts: list[Contrast], reaches: list[Reach]) -> list[Forecaster]:
+        blocks, ran = len(self._blocks), 1 - len(self._skipped) / max(self._position, 1)
+        later_seeds = (self._done - self._per_seed) / max(blocks - self._per_seed, 1)
+        switches = max(reach.switches for reach in reaches) / later_seeds if later_seeds > 0 else 0
+        return [
+            Forecaster(
                 contrast=contrast,
                 population=self._population,
                 trials_per_arm=len(self.cells),
-                done=self._done / len(self._blocks) * (1 - len(self._skipped) / max(position, 1)),
-                shared_pairs=int(shared[contrast.arm].sum()),
+                done=self._done / blocks * ran,
+                shared_pairs=reach.shared_pairs,
                 skipped=[cell[:2] for cell in self._skipped],
-                switches=switches / later if later > 0 else 0,
-                rivals=len(predicted) - 1,
+                switches=switches,
+                rivals=len(contrasts) - 1,
             )
-            for contrast in predicted
-        }
+            for contrast, reach in zip(contrasts, reaches, strict=True)
+        ]
+
+    def _decide(self, forecasters: list[Forecaster], prefix: int) -> Iterator[Batch]:
+        """Act on forecasts from a `prefix` of so many trials, where all those in hand agree."""
+        promoting = self._settings.gate == "promote"
 
         @cache
         def in_hand() -> list[Contrast]:
             trials = self._progress.of_plan()
-            same = len(trials) == prefix
-            return self._live(predicted if same else self._progress.contrasts(trials))
+            if len(trials) == prefix:
+                return [ahead.contrast for ahead in forecasters]
+            return self._progress.contrasts(trials)
 
-        for arm, ahead in forecasters.items():
+        for ahead in forecasters:
             doomed = (rule for rule in RULES if rule.doomed(ahead))
+            arm = ahead.contrast.arm
             if any(_fails(c, rule) for rule in doomed for c in in_hand() if c.arm == arm):
                 self._failed.append(arm)
-        live = self._live(predicted)
+        live = [ahead for ahead in forecasters if ahead.contrast.arm not in self._failed]
         if not live or (self._failed and not promoting):
-            self._failed += [contrast.candidate for contrast in live]
+            self._failed += [ahead.contrast.arm for ahead in live]
             self._ended = True
             return
 
         # One broken task cannot be predicted: each must have run, and any that moved, in full.
         thorough = not promoting or self._settings.confirms
-        if thorough and self._done < self._sweep:
-            return
-        if not all(_safe(forecasters[contrast.arm]) for contrast in live):
+        if (thorough and self._done < self._per_seed) or not all(map(_safe, live)):
             return
         if thorough:
-            moved = {name for contrast in live for name in _moved(contrast)}
-            rest = [cell for cell in self.cells[position:] if cell[0] in moved]
-            yield self._batch(self._keys(rest), position + len(rest))
+            moved = {name for ahead in live for name in _moved(ahead.contrast)}
+            rest = [cell for cell in self.cells[self._position :] if cell[0] in moved]
+            yield self._batch(rest, self._position + len(rest))
             in_hand.cache_clear()
         self._ended = all(map(_passes, self._live(in_hand())))
 
     def _live(self, contrasts: list[Contrast]) -> list[Contrast]:
-        return [contrast for contrast in contrasts if contrast.candidate not in self._failed]
+        return [contrast for contrast in contrasts if contrast.arm not in self._failed]
 
 
 def _safe(ahead: Forecaster) -> bool:

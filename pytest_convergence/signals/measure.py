@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
-from itertools import chain, pairwise
+from itertools import chain
 from statistics import fmean, median
 
 from pytest_convergence.model.result import Signal
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.model.trials import Loader, Trial, as_is, is_heldout, tool_name
-from pytest_convergence.signals.kinds import FEWEST_VALUES, SIGNALS
-from pytest_convergence.signals.reading import Measurement, Parts, Unmeasured, read_signal
+from pytest_convergence.signals.kinds import FEWEST_VALUES
+from pytest_convergence.signals.reading import Measurement, read_signal
 from pytest_convergence.signals.similarity import content_similarity
 
 _CHARS_PER_SEARCH = 1_800
@@ -42,18 +42,14 @@ def measure_signals(
     searching, or that always scores 1, must fire rather than become unknown.
     """
     arms = {name: [t for t in trials if t.outcome != "void"] for name, trials in arms.items()}
-    scores = {
-        name: [t.score for t in trials if t.score is not None] for name, trials in arms.items()
-    }
-    all_scores = list(chain(*scores.values()))
-    bounds = score_range(all_scores, settings)
+    scores = [t.score for t in chain(*arms.values()) if t.score is not None]
     detailed = {name: _with_details(trials) for name, trials in arms.items()}
     rounds = {name: _search_rounds(trials, settings) for name, trials in detailed.items()}
-    searched = any(count for found in rounds.values() for _, count in found)
+    searched = any(count for _, count in chain(*rounds.values()))
 
     @cache
     def pinned() -> set[str]:
-        return {trial.task for trials in arms.values() for trial in trials if trial.heldout}
+        return {trial.task for trial in chain(*arms.values()) if trial.heldout}
 
     def visible(trial: Trial) -> bool:
         held = trial.task in pinned()
@@ -61,43 +57,38 @@ def measure_signals(
             trial.task, cluster=trial.cluster, pinned=held, holdout=settings.holdout
         )
 
-    def measure(signal: str, arm: str) -> Measurement | Unmeasured:
-        if signal == "score_variance":
-            return _score_variance(arms[arm], detailed[arm], scores[arm], bounds, all_scores)
-        if signal == "output_size_cv":
-            return _output_size(detailed[arm], settings, visible)
-        if signal == "search_utilization":
-            return _search_utilization(rounds[arm] if searched else [], settings)
-        return content_similarity(
+    bounds, marks = score_range(scores, settings), all(score in (0, 1) for score in scores)
+    measures: dict[str, Callable[[str], Measurement]] = {
+        "score_variance": lambda arm: _score_variance(arms[arm], bounds, only_0_or_1=marks),
+        "output_size_cv": lambda arm: _output_size(detailed[arm], settings, visible),
+        "search_utilization": lambda arm: _search_use(rounds[arm] if searched else [], settings),
+        "content_similarity": lambda arm: content_similarity(
             detailed[arm],
             settings,
             load=load,
             label=label,
             visible=visible,
             in_log_order=in_log_order,
-        )
-
+        ),
+    }
     signals: dict[str, dict[str, Signal]] = {arm: {} for arm in arms}
-    for name in SIGNALS:
-        if settings.signals.get(name) is False:
-            continue
-        control = None
-        for arm in arms:
-            found = measure(name, arm)
+    for name, measure in measures.items():
+        control = Measurement()
+        for index, arm in enumerate(() if settings.signals.get(name) is False else arms):
+            found = measure(arm)
             signals[arm][name] = read_signal(
                 name, found, control, settings, in_log_order=in_log_order
             )
-            control = control or found
+            control = control if index else found
     return signals
 
 
 def _with_details(trials: Sequence[Trial]) -> list[Trial]:
-    """Those with more for a signal than one score. The rows of a large table seldom have any."""
+    """Those with an output or a search. The rows of a large table seldom have any."""
     return [
         trial
         for trial in trials
-        if trial.scores
-        or trial.output_bytes is not None
+        if trial.output_bytes is not None
         or trial.search_rounds is not None
         or trial.tool_calls is not None
         or trial.total_search_chars is not None
@@ -105,33 +96,25 @@ def _with_details(trials: Sequence[Trial]) -> list[Trial]:
 
 
 def _score_variance(
-    trials: Sequence[Trial],
-    detailed: Sequence[Trial],
-    scores: Sequence[float],
-    bounds: tuple[float, float] | None,
-    all_scores: Sequence[float],
-) -> Measurement | Unmeasured:
+    trials: Sequence[Trial], bounds: tuple[float, float] | None, *, only_0_or_1: bool
+) -> Measurement:
+    trials = [trial for trial in trials if trial.score is not None]
     width = bounds[1] - bounds[0] if bounds else 10
-    if len(scores) < FEWEST_VALUES:
-        return Unmeasured(len(scores), scale=width)
-    if width == 1 and all(score in (0, 1) for score in all_scores):
+    if len(trials) < FEWEST_VALUES:
+        return Measurement(trials=trials, scale=width)
+    if width == 1 and only_0_or_1:
         why = "The scores are only ever 0 or 1: pass marks, not a judge's scale."
-        return Unmeasured(len(scores), why, width)
+        return Measurement(trials=trials, why=why)
     if not bounds:
         why = "The scores fit none of 0-1, 0-10 and 0-100. Set `score_range`."
-        return Unmeasured(len(scores), why, width)
-    gains = [trial.scores[-1] - trial.scores[0] for trial in detailed if len(trial.scores) > 1]
-
-    def parts() -> Parts:
-        middle = median(scores)
-        steps = (high - low for low, high in pairwise(sorted(set(all_scores))))
-        tasks = [trial.task for trial in trials if trial.score is not None]
-        return Parts(tasks, [abs(score - middle) for score in scores], min([width / 10, *steps]))
-
+        return Measurement(trials=trials, scale=width, why=why)
+    scores = [trial.score or 0 for trial in trials]
+    gains = [t.scores[-1] - t.scores[0] for t in trials if t.scores and len(t.scores) > 1]
     return Measurement(
         value=_deviation(scores),
-        n=len(scores),
-        parts=parts,
+        trials=trials,
+        values=scores,
+        resolution=width / 10,
         scale=width,
         details={"mean": fmean(scores), "revision_gain": fmean(gains) if gains else None},
     )
@@ -139,49 +122,47 @@ def _score_variance(
 
 def _output_size(
     trials: Sequence[Trial], settings: Settings, visible: Callable[[Trial], bool]
-) -> Measurement | Unmeasured:
+) -> Measurement:
     trials = [t for t in trials if t.output_bytes is not None and not _is_short(t, settings)]
+    if len(trials) < FEWEST_VALUES:
+        return Measurement(trials=trials)
     sizes = [trial.output_bytes or 0 for trial in trials]
-    if len(sizes) < FEWEST_VALUES:
-        return Unmeasured(len(sizes))
     mean, middle = fmean(sizes), median(sizes)
 
-    def parts() -> Parts:
-        health = [abs(size - middle) / (mean or 1) for size in sizes]
-        order = sorted(range(len(sizes)), key=health.__getitem__)
-        typical = filter(visible, map(trials.__getitem__, order))
-        first = next(typical, None)
-        second = first and next((trial for trial in typical if trial.task != first.task), None)
-        examples = (
-            ((first.task, first.seed), (second.task, second.seed)) if first and second else ()
-        )
-        return Parts([trial.task for trial in trials], health, 1 / (mean or 1), examples)
+    def most_typical() -> Iterator[Trial]:
+        last = None
+        for trial in sorted(trials, key=lambda trial: abs((trial.output_bytes or 0) - middle)):
+            if trial.task != last and visible(trial):
+                last = trial.task
+                yield trial
 
     return Measurement(
         value=_deviation(sizes) / (mean or 1),
-        n=len(sizes),
-        parts=parts,
+        trials=trials,
+        values=sizes,
+        resolution=1,
+        unit=mean or 1,
         details={"mean_bytes": mean, "median_bytes": middle},
+        alike=most_typical(),
     )
 
 
-def _search_utilization(
-    rounds: Sequence[tuple[str, float]], settings: Settings
-) -> Measurement | Unmeasured:
+def _search_use(rounds: Sequence[tuple[Trial, float]], settings: Settings) -> Measurement:
+    trials = [trial for trial, _ in rounds]
     if len(rounds) < FEWEST_VALUES:
-        return Unmeasured(len(rounds))
+        return Measurement(trials=trials)
     used = [min(1.0, count / settings.max_search_rounds) for _, count in rounds]
     return Measurement(
         value=fmean(used),
-        n=len(used),
-        parts=lambda: Parts([task for task, _ in rounds], used),
+        trials=trials,
+        values=used,
         details={"least": min(used), "most": max(used)},
     )
 
 
-def _search_rounds(trials: Sequence[Trial], settings: Settings) -> list[tuple[str, float]]:
+def _search_rounds(trials: Sequence[Trial], settings: Settings) -> list[tuple[Trial, float]]:
     return [
-        (trial.task, rounds)
+        (trial, rounds)
         for trial in trials
         if (rounds := _rounds_of(trial)) is not None
         and not trial.orchestrated
@@ -190,10 +171,11 @@ def _search_rounds(trials: Sequence[Trial], settings: Settings) -> list[tuple[st
 
 
 def _rounds_of(trial: Trial) -> float | None:
-    if trial.search_rounds is not None:
+    if trial.search_rounds is not None or (trial.tool_calls, trial.total_search_chars) == (
+        None,
+        None,
+    ):
         return trial.search_rounds
-    if trial.tool_calls is None and trial.total_search_chars is None:
-        return None
     searches = sum(tool_name(call) == "web_search" for call in trial.tool_calls or ())
     if searches or not trial.total_search_chars:
         return searches

@@ -8,95 +8,91 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from statistics import median
-from typing import NamedTuple
+from functools import cached_property
+from itertools import islice, pairwise
+from statistics import fmean, median
 
 from msgspec.structs import replace
 
 from pytest_convergence.model.result import Signal
 from pytest_convergence.model.settings import Settings
+from pytest_convergence.model.trials import Trial
 from pytest_convergence.signals.kinds import LONG_OUTPUT, SIGNALS, rule_for
 from pytest_convergence.text import counted, number
 
 DIFFERENCE_LEVEL = 0.02  # one-sided, for an arm against the control
-_CHANCE = 0.005  # for each of four signals
-_HEALTHY_SPREAD = 1.7  # thresholds
-_HEALTHY_DISTANCE = 0.15  # of a mean share from its threshold
-_SHARE_PRIOR = 3  # the weight of a shrinkage prior on their deviation, in values
-_SHARE_ERRORS = 2.8
 ENOUGH_TASKS = 20
+_CHANCE = 0.005  # of firing on a healthy pipeline, for each of four signals
+_HEALTHY_SPREAD = 1.7  # as a multiple of the threshold
+_HEALTHY_DISTANCE = 0.15  # of a mean from its threshold
+_PRIOR_VALUES = 3  # the weight of the shrinkage prior on the deviation around a mean
+_STANDARD_ERRORS = 2.8
 _ENOUGH_SCORES = 20
 _ENOUGH_OUTLIERS = 6  # for their absence to reach DIFFERENCE_LEVEL
 _TOTALLY_ALIKE = 0.95
 
 
-class Unmeasured(NamedTuple):
-    n: int
-    why: str = ""
-    scale: float = 1
-
-
-class Parts(NamedTuple):
-    """The values that went into a signal."""
-
-    tasks: Sequence[str]
-    health: Sequence[float]  # what each value adds; more is further from collapse
-    resolution: float | None = None  # of the values, where the signal is their spread and no mean
-    examples: tuple[tuple[str, int], ...] = ()
-    usual_deviation: float = 0.28  # of healthy values, where the signal is their mean
-
-
 @dataclass(frozen=True, kw_only=True)
 class Measurement:
-    value: float
-    n: int
-    parts: Callable[[], Parts]  # costly on a large run, and needed only past the threshold
-    scale: float = 1
+    """A mean of shares, or a spread where it has a `resolution`. It may have no `value`."""
+
+    value: float | None = None
+    trials: Sequence[Trial] = ()
+    values: Sequence[float] = ()  # one for each trial; in a mean, more is further from collapse
+    resolution: float | None = None  # the coarsest that the values' scale can be
+    unit: float = 1  # what a spread was divided by
+    usual_deviation: float = 0.28  # of healthy values around a mean
+    scale: float = 1  # of the default threshold
+    why: str = ""  # it is unknown, or fires although its value is within the threshold
     details: dict[str, float | str | None] = field(default_factory=dict)
     examples: tuple[tuple[str, int], ...] = ()
-    other_cause: str = ""  # makes it fire although its value is within the threshold
+    alike: Iterable[Trial] = ()  # examples that are worth looking for only past the threshold
+
+    @cached_property
+    def health(self) -> Sequence[float]:
+        """What each trial adds to the signal. More is further from collapse."""
+        if self.resolution is None:
+            return self.values
+        middle = median(self.values)
+        return [abs(value - middle) / self.unit for value in self.values]
 
 
 def read_signal(
-    name: str,
-    found: Measurement | Unmeasured,
-    control: Measurement | Unmeasured | None,
-    settings: Settings,
-    *,
-    in_log_order: bool,
+    name: str, found: Measurement, control: Measurement, settings: Settings, *, in_log_order: bool
 ) -> Signal:
     kind, rule = SIGNALS[name], rule_for(name, settings)
     threshold = kind.threshold * found.scale if rule.threshold is None else rule.threshold
-    signal = Signal(status="unknown", threshold=threshold, fires=kind.fires)
-    if isinstance(found, Unmeasured):
-        return replace(signal, n=found.n, diagnosis=found.why or kind.needs)
-    signal = replace(
-        signal,
+    signal = Signal(
+        status="unknown",
         value=found.value,
-        n=found.n,
-        details=found.details,
+        threshold=threshold,
+        n=len(found.trials),
+        fires=kind.fires,
+        details=dict(found.details),
         examples=found.examples,
     )
-    if not is_past(signal) and not found.other_cause:
+    if found.value is None:
+        return replace(signal, diagnosis=found.why or kind.needs)
+    if not is_past(signal) and not found.why:
         return replace(signal, status="ok")
 
-    parts = found.parts()
-    signal = replace(signal, examples=found.examples or parts.examples)
-    worse = _p_worse(parts, control.parts()) if isinstance(control, Measurement) else None
-    if worse is not None:
-        signal = replace(signal, details=found.details | {"worse_p_value": worse})
-    tasks = signal.n if in_log_order else len(set(parts.tasks))
-    signal = replace(signal, details=signal.details | {"tasks": tasks})
+    if len(alike := tuple((trial.task, trial.seed) for trial in islice(found.alike, 2))) == 2:
+        signal = replace(signal, examples=alike)
+    if (worse := _p_worse(found, control)) is not None:
+        signal.details["worse_p_value"] = worse
+    tasks = signal.n if in_log_order else len({trial.task for trial in found.trials})
+    signal.details["tasks"] = tasks
+    if found.resolution is None:
+        fires = is_total_collapse(name, signal) or _mean_is_clear(signal, found, tasks)
+    else:
+        fires = is_total_collapse(name, signal) or _spread_is_clear(signal, found, control, tasks)
+        # A log is watched for an early warning, and blocks no change.
+        fires = fires and (in_log_order or not _may_lack_outliers(name, signal, control, tasks))
     value = number(round(found.value, 4))
-    fires = is_total_collapse(name, signal) or _is_beyond_chance(
-        found.value, parts, threshold, tasks
-    )
-    if parts.resolution is not None and not in_log_order:
-        fires = fires and not _may_lack_outliers(name, signal, control, worse)
-    if fires or found.other_cause or (worse is not None and worse <= _CHANCE):
-        diagnosis = kind.diagnosis.format(value) if is_past(signal) else found.other_cause
+    if fires or found.why or (worse is not None and worse <= _CHANCE):
+        diagnosis = kind.diagnosis.format(value) if is_past(signal) else found.why
         advice = rule.interventions or kind.interventions
         return replace(signal, status="warn", diagnosis=diagnosis, interventions=advice)
     few = counted(tasks, "run" if in_log_order else "task")
@@ -113,7 +109,7 @@ def is_past(signal: Signal, value: float | None = None) -> bool:
 
 
 def is_total_collapse(name: str, signal: Signal) -> bool:
-    """One score or one long text for everything, which no pipeline does by chance or by design."""
+    """One score or one long text for everything."""
     if name == "score_variance":
         return signal.value == 0 and signal.n >= _ENOUGH_SCORES
     long = (detail(signal, "median_length") or 0) >= LONG_OUTPUT
@@ -125,54 +121,61 @@ def detail(signal: Signal | None, key: str) -> float | None:
     return None if isinstance(value, str) else value
 
 
-def _may_lack_outliers(
-    name: str, signal: Signal, control: Measurement | Unmeasured | None, worse: float | None
-) -> bool:
-    """A healthy spread may rest on rare outliers, and by chance a run may have none of them."""
-    few = name == "score_variance" and signal.n < _ENOUGH_SCORES
-    if worse is None or not isinstance(control, Measurement):
-        return few
-    healthy, total = not is_past(signal, control.value), is_total_collapse(name, signal)
-    distances, threshold = control.parts().health, signal.threshold or 0
-    outliers = sum(distance > (0 if total else threshold) for distance in distances)
-    if 0 < outliers < _ENOUGH_OUTLIERS and median(distances) < threshold / 3:
-        return healthy or total or few
-    few = few or (healthy and not total and (detail(signal, "tasks") or 0) < ENOUGH_TASKS)
-    return few and worse > DIFFERENCE_LEVEL
+def _mean_is_clear(signal: Signal, found: Measurement, tasks: int) -> bool:
+    """Whether the mean lies too many standard errors from a healthy one."""
+    mean = fmean(found.values)
+    squares = tasks * fmean((value - mean) ** 2 for value in found.values)
+    squares += _PRIOR_VALUES * found.usual_deviation**2
+    error = math.sqrt(squares / (tasks - 1 + _PRIOR_VALUES) / tasks)
+    distance = abs((signal.value or 0) - (signal.threshold or 0)) + _HEALTHY_DISTANCE
+    return distance >= _STANDARD_ERRORS * error
 
 
-def _is_beyond_chance(value: float, parts: Parts, threshold: float, tasks: int) -> bool:
-    if parts.resolution is None:
-        mean = math.fsum(parts.health) / len(parts.health)
-        scatter = math.fsum((each - mean) ** 2 for each in parts.health) / len(parts.health)
-        variance = (tasks * scatter + _SHARE_PRIOR * parts.usual_deviation**2) / (
-            tasks - 1 + _SHARE_PRIOR
-        )
-        distance = abs(value - threshold) + _HEALTHY_DISTANCE
-        return distance >= _SHARE_ERRORS * math.sqrt(variance / tasks)
+def _spread_is_clear(signal: Signal, found: Measurement, control: Measurement, tasks: int) -> bool:
+    """The chi-squared test of the variance against a healthy one."""
     if not 1 < tasks < ENOUGH_TASKS:
         return tasks > 1
-    from scipy.special import chdtr
-
     # Rounding to a coarse scale hides this much variance, and makes ties common.
-    variance = max(value**2, parts.resolution**2 / 12)
-    ratio = variance / (_HEALTHY_SPREAD * threshold) ** 2
-    return bool(chdtr(tasks - 1, (tasks - 1) * ratio) <= _CHANCE)
+    steps = (high - low for low, high in pairwise(sorted({*found.values, *control.values})))
+    hidden = (min([found.resolution or 0, *steps]) / found.unit) ** 2 / 12
+    ratio = max((signal.value or 0) ** 2, hidden) / (_HEALTHY_SPREAD * (signal.threshold or 0)) ** 2
+    return ratio < 1 and chi_squared_cdf((tasks - 1) * ratio, tasks - 1) <= _CHANCE
 
 
-def _p_worse(parts: Parts, control: Parts) -> float | None:
+def chi_squared_cdf(x: float, freedom: int) -> float:
+    """By its power series, for x up to 20. Importing SciPy takes longer than a small run."""
+    powers = (freedom / 2 + term for term in range(50))
+    return sum((x / 2) ** power / math.gamma(power + 1) for power in powers) * math.exp(-x / 2)
+
+
+def _may_lack_outliers(name: str, signal: Signal, control: Measurement, tasks: int) -> bool:
+    """A healthy spread may rest on rare outliers, and by chance a run may have none of them."""
+    few = name == "score_variance" and signal.n < _ENOUGH_SCORES
+    if (worse := detail(signal, "worse_p_value")) is None:
+        return few
+    healthy, total = not is_past(signal, control.value), is_total_collapse(name, signal)
+    threshold = signal.threshold or 0
+    outliers = sum(distance > (0 if total else threshold) for distance in control.health)
+    if 0 < outliers < _ENOUGH_OUTLIERS and median(control.health) < threshold / 3:
+        return healthy or total or few
+    return (few or (healthy and not total and tasks < ENOUGH_TASKS)) and worse > DIFFERENCE_LEVEL
+
+
+def _p_worse(found: Measurement, control: Measurement) -> float | None:
     """The sign-flip test of this arm against the control, one-sided. None: no task is in both."""
+    if control.value is None:
+        return None
     from pytest_convergence.stats.signflip import sign_flip  # `supervise` does without NumPy
 
-    own, before = _by_task_and_turn(parts), _by_task_and_turn(control)
+    own, before = _by_task_and_turn(found), _by_task_and_turn(control)
     differences = [round(health - before[key], 9) for key, health in own.items() if key in before]
     return sign_flip(differences).toward(-1) if differences else None
 
 
-def _by_task_and_turn(parts: Parts) -> dict[tuple[str, int], float]:
+def _by_task_and_turn(found: Measurement) -> dict[tuple[str, int], float]:
     turns: Counter[str] = Counter()
     keyed = {}
-    for task, health in zip(parts.tasks, parts.health, strict=True):
-        turns[task] += 1
-        keyed[task, turns[task]] = health
+    for trial, health in zip(found.trials, found.health, strict=True):
+        turns[trial.task] += 1
+        keyed[trial.task, turns[trial.task]] = health
     return keyed

@@ -12,14 +12,13 @@ from typing import TypeVar
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.model.trials import Loader, Trial
 from pytest_convergence.signals.kinds import FEWEST_VALUES, LONG_OUTPUT, SENTENCE, rule_for
-from pytest_convergence.signals.reading import Measurement, Parts, Unmeasured
+from pytest_convergence.signals.reading import Measurement
 from pytest_convergence.text import percent
 
 T = TypeVar("T")
 
-NAME = "content_similarity"
-COMPARED_CHARS = 4_000
-TWIN = 0.9
+_COMPARED_CHARS = 4_000
+_TWIN = 0.9  # the similarity of two outputs of one template
 _MOST_PAIRS = 600
 _TWIN_SAMPLE = 48
 _PROBED = 100
@@ -33,7 +32,7 @@ def content_similarity(
     label: Callable[[str], str],
     visible: Callable[[Trial], bool],
     in_log_order: bool,
-) -> Measurement | Unmeasured:
+) -> Measurement:
     written = [t for t in trials if t.behaviour is not None and t.output_bytes is not None]
     # Tool calls and a size can come without a text. Texts may be on disk, so first try a few.
     if any(load(trial).output is None for trial in _sample(written, _PROBED)):
@@ -46,14 +45,14 @@ def content_similarity(
         if in_log_order or written[first].seed == written[second].seed
     ]
     if not neighbours:
-        return Unmeasured(len(written))
+        return Measurement(trials=written)
 
     @cache
     def text(index: int) -> str:
-        return (load(written[index]).output or "")[:COMPARED_CHARS]
+        return (load(written[index]).output or "")[:_COMPARED_CHARS]
 
     neighbours = _sample(neighbours, _MOST_PAIRS)
-    alike = _difflib if rule_for(NAME, settings).method == "difflib" else _indel
+    alike = _difflib if rule_for("content_similarity", settings).method == "difflib" else _indel
     values = [alike(text(first), text(second)) for first, second in neighbours]
     ranked = [pair for _, pair in sorted(zip(values, neighbours, strict=True), key=lambda v: -v[0])]
 
@@ -64,7 +63,7 @@ def content_similarity(
     for first, second in combinations(long, 2):
         related = not in_log_order and written[first].task == written[second].task
         known = first in twins and second in twins
-        if not related and not known and _indel(text(first), text(second), TWIN) > TWIN:
+        if not related and not known and _indel(text(first), text(second), _TWIN) > _TWIN:
             twins |= {first, second}
             twin_pairs.append((first, second))
     # Two twins among a handful of long outputs in a suite of short ones are no collapse.
@@ -78,13 +77,12 @@ def content_similarity(
     alike_first = (twin_pairs if twin_share > 0.5 else []) + ranked
     shown = next((pair for pair in alike_first if all(visible(written[i]) for i in pair)), ())
     length = median(len(text(index)) for index in seen)
-    parts = Parts([written[first].task for first, _ in neighbours], [1 - v for v in values])
-    if length < SENTENCE:
-        parts = parts._replace(usual_deviation=0.6)  # labels are either equal or unlike
     return Measurement(
         value=fmean(values),
-        n=len(values),
-        parts=lambda: parts,
+        trials=[written[first] for first, _ in neighbours],
+        values=[1 - value for value in values],
+        # Labels are either equal or unlike.
+        usual_deviation=0.6 if length < SENTENCE else Measurement.usual_deviation,
         details={
             "least": min(values),
             "most": max(values),
@@ -93,7 +91,7 @@ def content_similarity(
             "median_length": length,
         },
         examples=tuple((written[index].task, written[index].seed) for index in shown),
-        other_cause=templates if twin_share > 0.5 else "",
+        why=templates if twin_share > 0.5 else "",
     )
 
 

@@ -9,6 +9,7 @@ A stake b on a difference d, centred at c, multiplies wealth by (1 + b(d - c)) e
 As 1 + x <= exp(x), that is at most exp(b(task's mean + margin)) on average. Every task carries the
 same total stake, so under the claim the product is at most 1 on average. Stakes and centres may
 be anything that follows from earlier sweeps alone: they decide the cost, never the validity.
+A sweep is one seed of every task.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ import numpy as np
 from pytest_convergence.stats import Floats, Ints
 
 LEVEL = 0.05
-Status = Literal["within", "beyond", "out-of-reach", "open"]
+Status = Literal["within_margin", "beyond_margin", "margin_out_of_reach", "margin_open"]
 
 # The variance assumed before any is seen, and the share of the money that is bet on each guess.
 # A lone sweep cannot learn from an earlier one, so it spreads its money.
@@ -150,18 +151,16 @@ def margin_status(
     """Where the test stands. Add a sweep over all tasks while it is open, up to `cap` seeds."""
     goal = -math.log(level)
     if sweeps.loss < margin and sweeps.evidence(margin) >= goal:
-        return "within"
+        return "within_margin"
     if sweeps.loss > margin and sweeps.evidence(margin, beyond=True) >= goal:
-        return "beyond"
+        return "beyond_margin"
     if cap is None:
-        return "open"
+        return "margin_open"
     # Bad luck must not end a run, so the loss seen is believed only once it is beyond noise.
     noise = math.sqrt(sweeps.history.variance[-1] / sweeps.history.pairs[-1])
     loss = sweeps.loss if sweeps.loss > _BEYOND_NOISE * noise else min(sweeps.loss, 0) - noise
     needed = _seeds_needed(sweeps, margin, level, loss)
-    if needed is None or needed > cap:
-        return "out-of-reach"
-    return "open"
+    return "margin_out_of_reach" if needed is None or needed > cap else "margin_open"
 
 
 def judge_margin(
@@ -171,11 +170,11 @@ def judge_margin(
 
     >>> steady = Sweeps.of(np.zeros(90), np.arange(90) // 3, np.arange(90) % 3, planned=3)
     >>> judge_margin(steady, 0.05).status, judge_margin(steady, 0.02).status
-    ('within', 'open')
+    ('within_margin', 'margin_open')
     """
     status = margin_status(sweeps, margin, level=level, cap=cap)
     seeds = sweeps.values.shape[1] * sweeps.seeds_each
-    if status == "within":
+    if status == "within_margin":
         return MarginTest(status, sweeps.loss, _bound(sweeps, level, 0, margin), seeds, seeds)
     needed = _seeds_needed(sweeps, margin, level, sweeps.loss)
     if needed and seeds == 1:

@@ -2,10 +2,12 @@ import difflib
 import statistics
 
 import pytest
+from scipy.stats import chi2
 
 from pytest_convergence.model.rows import trial_from_row
 from pytest_convergence.model.settings import Settings, SignalRule
 from pytest_convergence.signals import measure_signals
+from pytest_convergence.signals.reading import chi_squared_cdf
 
 
 def signals_of(rows, **settings):
@@ -32,6 +34,12 @@ def test_score_variance_uses_final_scores_and_reports_revisions():
 def test_the_score_threshold_follows_the_range(top, threshold):
     rows = [{"score": top * share} for share in (0.2, 0.5, 1)]
     assert signals_of(rows)["score_variance"].threshold == pytest.approx(threshold)
+
+
+@pytest.mark.parametrize("freedom", [1, 2, 7, 18])
+def test_the_chi_squared_distribution_agrees_with_scipy(freedom):
+    for x in (0, 1e-6, 0.3, freedom):
+        assert chi_squared_cdf(x, freedom) == pytest.approx(chi2.cdf(x, freedom), rel=1e-9)
 
 
 def test_pass_marks_are_no_judges_scale():

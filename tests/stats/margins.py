@@ -46,6 +46,6 @@ def run(control, candidate, touched, rng, *, margin=0.05, planned=3, lost=0.0, *
         ran = seeds < count
         sweeps = Sweeps.of(values[ran], tasks[ran], seeds[ran], planned=planned)
         status = margin_status(sweeps, margin, cap=cap)
-        if status != "open":
+        if status != "margin_open":
             return status, count
-    return "out-of-reach", cap
+    return "margin_out_of_reach", cap

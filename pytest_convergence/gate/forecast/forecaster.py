@@ -19,8 +19,6 @@ from pytest_convergence.stats import Floats, Ints
 
 # Shared answers may still be handled differently, so some surprise is always allowed for.
 _LEAST_CHANGED = 0.1
-# A few pairs without a stray do not show that there is none, so one is added to the count.
-_LEAST_STRAYS = 1
 
 
 class Size(NamedTuple):
@@ -75,9 +73,10 @@ class Forecaster:
         cells = np.append(pairs.task, task[own]), np.append(_seeds(pairs), seed[own])
         changes = np.append(changes, np.zeros(own.sum()))
         tied = self._sum(cells, changes, metric, size, whole, self._changed_share)
-        # The skipped pairs count as ties, but a few may be strays, and those may all go one way.
-        strays = (self.switches + _LEAST_STRAYS) * own.mean()
-        return tied.widened(strays * _surprise(changes, metric) / pairs.table.settings.seeds)
+        # The skipped pairs count as ties, but a few may have differed, and all in one direction.
+        # To have seen no such switch does not show that there is none, so one is added.
+        switches = (self.switches + 1) * own.mean()
+        return tied.widened(switches * _surprise(changes, metric) / pairs.table.settings.seeds)
 
     def total(
         self,
@@ -147,9 +146,10 @@ def _seeds(pairs: Pairs) -> Ints:
 def _surprise(values: Floats, metric: Metric) -> float:
     """How far one unseen value may lie from the rest."""
     values = np.nan_to_num(values)
-    strayed = float(np.abs(values - values.mean()).max()) if len(values) else 0.0
-    return max(strayed, 1.0) if metric.binary else strayed or metric.span
+    furthest = float(np.abs(values - values.mean()).max()) if len(values) else 0.0
+    return max(furthest, 1.0) if metric.binary else furthest or metric.span
 
 
 def unit_of(task: Task) -> tuple[bool, str]:
+    """Its cluster, or else the task itself. The two may have the same name."""
     return bool(task.cluster), task.cluster or task.name

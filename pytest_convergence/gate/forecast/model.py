@@ -49,7 +49,7 @@ class Forecast:
     endings: tuple[Ending, ...]
 
     def widened(self, deviation: float) -> Forecast:
-        """With a further, independent doubt about the total."""
+        """With a further, independent error in the total."""
         endings = (e._replace(deviation=math.hypot(e.deviation, deviation)) for e in self.endings)
         return replace(self, endings=tuple(endings))
 
@@ -93,8 +93,8 @@ def forecast(
     """From one value for each unit and seed so far, where `unit` numbers them from 0.
 
     The plan has so many `units` and `seeds`. Units that were not `sampled` at random only add to
-    the sums. One unseen value is taken to stray by `surprise`, so a quiet start is not certainty.
-    That counts for less where only a share of the values is `varying`.
+    the sums. One unseen value is taken to lie `surprise` from the mean, so that a quiet start is
+    not certainty. That counts for less where only a share of the values is `varying`.
     """
     counts = np.bincount(unit, minlength=len(sampled))
     sums = np.bincount(unit, values, len(sampled))
@@ -126,22 +126,24 @@ def forecast(
         borrowed = _BORROWED_UNITS / variance if whole else 0
         precision = float(weights.sum()) + borrowed
         mean = (float(weights @ seen_means) + borrowed * (whole.mean if whole else 0)) / precision
-        own = counts * between / (counts * between + within)
-        expected = own * means + (1 - own) * mean
-        doubt = between * (1 - own)
-        leaning = float(left @ (1 - own)) + seeds * unseen
-        noise = float(left**2 @ doubt + left.sum() * within)
+        # Each unit's posterior mean is its own mean, shrunk toward the common one.
+        weight = counts * between / (counts * between + within)
+        expected = weight * means + (1 - weight) * mean
+        posterior_variance = between * (1 - weight)
+        slope = float(left @ (1 - weight)) + seeds * unseen  # of the total in the common mean
+        noise = float(left**2 @ posterior_variance + left.sum() * within)
         noise += unseen * seeds * (seeds * between + within)
         final = sums + left * expected
         # The test's own scale comes from the values as they are, without the allowances above.
-        plain = measured / variance
-        by_unit = float(final @ final) + unseen * (seeds * mean) ** 2 + plain * noise
-        by_pair = float(values @ values + left @ (expected**2 + plain * (doubt + within)))
+        deflation = measured / variance
+        by_unit = float(final @ final) + unseen * (seeds * mean) ** 2 + deflation * noise
+        squares_left = expected**2 + deflation * (posterior_variance + within)
+        by_pair = float(values @ values + left @ squares_left)
         by_pair += unseen * seeds * (mean**2 + measured)
         endings.append(
             Ending(
                 total=float(final.sum()) / seeds + unseen * mean,
-                deviation=max(math.sqrt(noise + leaning**2 / precision) / seeds, 1e-150),
+                deviation=max(math.sqrt(noise + slope**2 / precision) / seeds, 1e-150),
                 unit_scale=math.sqrt(by_unit) / seeds,
                 pair_scale=math.sqrt(by_pair) / seeds,
             )
@@ -159,10 +161,10 @@ def _between_shares(
         return (0.0,)
     repeated = counts[unit] > 1
     # Where most pairs agree, it is the few that differ which tell the two apart.
-    telling = int(np.count_nonzero(values[repeated]))
-    if not telling or not variance:
+    differing = int(np.count_nonzero(values[repeated]))
+    if not differing or not variance:
         return 0.0, _MOST_BETWEEN
     repeats = int(np.maximum(counts - 1, 0).sum())
     within = float(((values - means[unit])[repeated] ** 2).sum()) / repeats
-    share, error = 1 - within / variance, 1.5 / math.sqrt(telling)
+    share, error = 1 - within / variance, 1.5 / math.sqrt(differing)
     return tuple(min(max(share + side * error, 0.0), _MOST_BETWEEN) for side in (-1, 1))
