@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import shlex
 from contextlib import suppress
+from importlib import resources
 from pathlib import Path
 
 from pytest_convergence.cli.starter import project, starter_file
@@ -12,7 +13,6 @@ from pytest_convergence.cli.starter.installing import install_command, python_ve
 from pytest_convergence.cli.starter.source import for_pip, installed_source, reachable
 from pytest_convergence.commits.git import ask
 from pytest_convergence.errors import InputError
-from pytest_convergence.loop.scaffold import starter_files
 from pytest_convergence.model.settings import SETTINGS_FILE, load_settings
 from pytest_convergence.report.escape import terminal_text
 
@@ -43,7 +43,8 @@ def run(args: argparse.Namespace) -> int:
     files = {} if evals else _toy_project(root)
     files[top / WORKFLOW] = _workflow(root, top, source, evals or "evals")
     if args.loop:
-        files |= {root / name: content for name, content in starter_files().items()}
+        starter = resources.files("pytest_convergence.loop") / "starter.yaml"
+        files[root / "loop.yaml"] = starter.read_text("utf-8")
 
     written = {path: _create(path, content) for path, content in files.items()}
     lines = [

@@ -28,14 +28,16 @@ def repository_top(folder: Path) -> Path:
 def merge_base(top: Path, ref: str) -> str:
     if not current_commit(top):
         raise InputError("This repository has no commit to compare with yet. Make one first.")
-    if not (commit := _commit_of(top, ref)):
+    if not (commit := commit_of(top, ref)):
         raise InputError(f"--against: there is no commit {quoted(ref)} here. {_cure(top, ref)}")
-    if base := ask("merge-base", commit, "HEAD", cwd=top):
+    # After a rebase on origin/main, a stale local main would count others' commits as this change.
+    upstream = commit_of(top, f"{ref}@{{upstream}}")
+    if base := ask("merge-base", "HEAD", commit, upstream or commit, cwd=top):
         return base
     # A shallow clone hides a commit's parents from merge-base, but the commit still names them.
     if commit in parents_of_head(top):
         return commit
-    if _is_shallow(top):
+    if is_shallow(top):
         raise InputError(
             f"This clone is too shallow to tell where HEAD left {quoted(ref)}: {_DEEPEN}."
         )
@@ -47,18 +49,18 @@ def parents_of_head(top: Path) -> list[str]:
     return [line[7:].decode() for line in header.splitlines() if line.startswith(b"parent ")]
 
 
-def _commit_of(top: Path, ref: str) -> str | None:
+def commit_of(top: Path, ref: str) -> str | None:
     return ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}", cwd=top)
 
 
-def _is_shallow(top: Path) -> bool:
+def is_shallow(top: Path) -> bool:
     return ask("rev-parse", "--is-shallow-repository", cwd=top) == "true"
 
 
 def _cure(top: Path, ref: str) -> str:
-    if _commit_of(top, f"origin/{ref}"):
+    if commit_of(top, f"origin/{ref}"):
         return f"Did you mean {quoted(f'origin/{ref}')}?"
-    if _is_shallow(top):
+    if is_shallow(top):
         return f"The clone is shallow: fetch that ref, and {_DEEPEN}."
     names = ask("for-each-ref", "--format=%(refname:short)", cwd=top) or ""
     return f"{suggestion(ref, [*names.splitlines(), 'HEAD'])} Or fetch it first."

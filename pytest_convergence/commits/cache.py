@@ -39,15 +39,20 @@ class Lease:
         self._lock.release()
 
 
-def remove(folder: Path) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
-    if folder.exists():  # something in it is read-only
-        for parent, folders, files in os.walk(folder):
-            for path in (Path(parent, name) for name in (*folders, *files)):
-                # Elsewhere a file's mode does not matter, and it may be a link to another's file.
-                if not path.is_symlink() and (path.is_dir() or os.name == "nt"):
-                    path.chmod(0o700)
-        shutil.rmtree(folder)
+def remove(path: Path) -> None:
+    """Delete a file, a link or a folder, even a read-only one."""
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    shutil.rmtree(path, ignore_errors=True)
+    if path.exists():
+        path.chmod(0o700)
+        for parent, folders, files in os.walk(path):
+            # Only on Windows does a file's mode matter. Elsewhere it may be another's hard link.
+            for name in folders + (files if os.name == "nt" else []):
+                if not Path(parent, name).is_symlink():
+                    Path(parent, name).chmod(0o700)
+        shutil.rmtree(path)
 
 
 def _locked(folder: Path) -> FileLock | None:

@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from pytest_convergence.commits.git import GitError, ask, git, names_in
+from pytest_convergence.commits.git import GitError, ask, blob, git, names_in
 from pytest_convergence.errors import InputError
 from pytest_convergence.text import quoted
 
@@ -43,6 +43,11 @@ class Changes:
     ignored: set[str] = field(default_factory=set)  # files and folders
     symlinks: set[str] = field(default_factory=set)  # in the commit
     repositories: list[Repository] = field(default_factory=list)
+
+    def old_content(self, name: str) -> bytes:
+        """The file as the commit has it, or nothing."""
+        inner = [each for each in self.repositories if name.startswith(each.prefix)][-1]
+        return blob(f"{inner.commit}:{name.removeprefix(inner.prefix)}", inner.git_folder)
 
 
 def changes_since(top: Path, commit: str, outputs: Collection[Path] = ()) -> Changes:

@@ -61,18 +61,15 @@ class Checkout:
             before = self._untracked()
             build()
             state = _State(identity, sorted(self._untracked() - before))
-        self._link(changes.ignored)
         marker.write_bytes(msgspec.json.encode(state or _State(identity)))
 
     def take(self, names: Iterable[str]) -> None:
         """Make these files as the working tree has them."""
         for name in sorted(names, key=lambda name: os.path.lexists(self._changes.top / name)):
             source, target = self._changes.top / name, self.path / name
-            if not self._holds(target):
+            if not self.holds(target):
                 continue
-            if target.is_dir() and not target.is_symlink():
-                remove(target)
-            target.unlink(missing_ok=True)
+            remove(target)
             if source.exists():
                 target.parent.mkdir(parents=True, exist_ok=True)
                 (shutil.copytree if source.is_dir() else shutil.copy2)(source, target)
@@ -81,12 +78,12 @@ class Checkout:
     def _drop_bytecode(self, names: Iterable[str]) -> None:
         """Python takes two versions of a file for one if they share a size and a second."""
         for source in (self.path / name for name in names if name.endswith(".py")):
-            if self._holds(source):
+            if self.holds(source):
                 folder = Path(cache_from_source(source)).parent
                 for compiled in folder.glob(f"{glob.escape(source.stem)}.*.pyc"):
                     compiled.unlink(missing_ok=True)
 
-    def _holds(self, path: Path) -> bool:
+    def holds(self, path: Path) -> bool:
         """False beyond a link, where writing would change the user's own files."""
         return path.parent.resolve().is_relative_to(self.path)
 
@@ -140,19 +137,6 @@ class Checkout:
                 if not target.is_relative_to(top):
                     link.unlink()
                     link.symlink_to(target)
-
-    def _link(self, names: Iterable[str]) -> None:
-        for name in names:
-            source, link = self._changes.top / name, self.path / name
-            if os.path.lexists(link) or not self._holds(link) or not source.exists():
-                continue
-            try:
-                link.parent.mkdir(parents=True, exist_ok=True)
-                link.symlink_to(source, target_is_directory=source.is_dir())
-            except (FileExistsError, NotADirectoryError):  # the commit has a file in its way
-                continue
-            except OSError:  # Windows, without the right to make links
-                self.take([name])
 
     def _untracked(self) -> set[str]:
         return {

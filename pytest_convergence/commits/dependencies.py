@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from importlib.metadata import distributions
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
@@ -14,7 +14,6 @@ from urllib.request import url2pathname
 import msgspec
 
 from pytest_convergence.commits.changes import Changes
-from pytest_convergence.commits.git import git
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -38,7 +37,7 @@ _DEPENDENCY_TABLES = (
     *("dependency-groups", "tool.uv", "tool.pdm.dev-dependencies", "tool.pixi"),
 )
 _COMPILED = (".c", ".cc", ".cpp", ".cu", ".h", ".hpp", ".pyx", ".pxd", ".rs", ".proto")
-_BUILT = (".so", ".pyd", ".dylib", ".dll", "_pb2.py", "_pb2_grpc.py")
+BUILT = (".so", ".pyd", ".dylib", ".dll", "_pb2.py", "_pb2_grpc.py")
 
 
 class _Origin(msgspec.Struct):
@@ -68,7 +67,7 @@ def changed_dependencies(changes: Changes, root: Path, search_path: Iterable[str
 def stale_copies(changes: Changes, search_path: Iterable[str]) -> Iterator[Path]:
     """Files outside git's care that hold the working tree's changed code: built or installed."""
     if any(name.endswith(_COMPILED) for name in changes.changed):
-        yield from (changes.top / name for name in changes.ignored if name.endswith(_BUILT))
+        yield from (changes.top / name for name in changes.ignored if name.endswith(BUILT))
     for package in distributions(path=list(search_path)):
         origin = msgspec.json.decode(package.read_text("direct_url.json") or "{}", type=_Origin)
         if origin.dir_info is None or origin.dir_info.get("editable"):
@@ -82,20 +81,23 @@ def stale_copies(changes: Changes, search_path: Iterable[str]) -> Iterator[Path]
 
 
 def _differs(changes: Changes, name: str) -> bool:
-    """pyproject.toml and setup.cfg also hold settings, and a list of requirements comments."""
-    kind = PurePosixPath(name).name
-    read = {"pyproject.toml": _tables, "setup.cfg": _options}.get(kind)
-    if not (read := _requirements if kind.endswith((".txt", ".in")) else read):
+    """Some of these files also hold settings, comments or the project's own version."""
+    file = changes.top / name
+    read = {"pyproject.toml": _tables, "setup.cfg": _options, "uv.lock": _locked}.get(file.name)
+    if not (read := _requirements if file.suffix in (".txt", ".in") else read):
         return True
-    before, file = b"", changes.top / name
-    if name in changes.in_commit:
-        inner = [each for each in changes.repositories if name.startswith(each.prefix)][-1]
-        blob = f"{inner.commit}:{name.removeprefix(inner.prefix)}"
-        before = git("cat-file", "blob", blob, cwd=changes.top / inner.prefix)
     try:
-        return read(before) != read(file.read_bytes() if file.is_file() else b"")
+        return read(changes.old_content(name)) != read(file.read_bytes() if file.is_file() else b"")
     except ValueError:
         return True
+
+
+def _locked(content: bytes) -> list[Any]:
+    document = tomllib.loads(content.decode())
+    for package in document.get("package", ()):
+        if {"editable", "virtual"} & package.get("source", {}).keys():
+            package.pop("version", None)
+    return [document]
 
 
 def _tables(content: bytes) -> list[Any]:

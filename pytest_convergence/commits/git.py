@@ -58,6 +58,13 @@ def ask(*arguments: str, cwd: Path) -> str | None:
     return None
 
 
+def blob(name: str, cwd: Path) -> bytes:
+    """The content that git keeps under this name, or nothing."""
+    with suppress(GitError):
+        return git("cat-file", "blob", name, cwd=cwd)
+    return b""
+
+
 def names_in(listing: bytes) -> list[str]:
     """The entries of a listing that was made with `-z`."""
     return os.fsdecode(listing).split("\0")[:-1]

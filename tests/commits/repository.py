@@ -3,11 +3,11 @@
 import os
 import shlex
 import subprocess
-import sys
 import textwrap
 from pathlib import Path
 from types import SimpleNamespace
 
+from tests import forked
 from tests.plugin.project import Run
 
 AGENT = """
@@ -61,18 +61,16 @@ class Repository:
         self.git("checkout", "-b", "change")
         return commit
 
-    def run(self, arguments="--against main", *, cwd=None, python=sys.executable, **variables):
+    def run(self, arguments="--against main", *, cwd=None, python=None, **variables):
         """As the `pytest` command would, which does not put its folder on the search path."""
-        cwd = cwd or self.path
-        boot = "import sys; del sys.path[0]; import pytest; sys.exit(pytest.main())"
-        done = subprocess.run(
-            [python, "-c", boot, "--seeds=2", *shlex.split(arguments)],
-            cwd=cwd,
-            env=os.environ | variables,
-            capture_output=True,
-            text=True,
-            timeout=120,
-        )
+        cwd, words = cwd or self.path, ["--seeds=2", *shlex.split(arguments)]
+        options = {"cwd": cwd, "env": os.environ | variables, "timeout": 120}
+        if python:
+            boot = "import sys; del sys.path[0]; import pytest; sys.exit(pytest.main())"
+            command = [python, "-c", boot, *words]
+            done = subprocess.run(command, capture_output=True, text=True, **options)
+        else:
+            done = forked.run("pytest", *words, **options)
         print(done.stdout, done.stderr)
         outcome = SimpleNamespace(ret=done.returncode, stdout=done.stdout, stderr=done.stderr)
         return Run(outcome, cwd / "convergence-results")
@@ -88,6 +86,15 @@ def pass_rates(run):
         passed = [t["passed"] for t in run.trials if t["arm"] == arm and t["seed"] <= 2]
         rates.append(sum(passed) / len(passed))
     return rates
+
+
+def refusal(run):
+    assert (run.code, run.report) == (4, None)
+    return run.output
+
+
+def against(run):
+    return run.report["run"]["against"]
 
 
 def is_blocked(run):

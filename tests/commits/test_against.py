@@ -1,18 +1,23 @@
 """--against in real repositories: each side runs its own code, and the same evals."""
 
-import os
 import signal
-import subprocess
 import sys
 
 import pytest
 
-from tests.commits.repository import AGENT, BAD, EVAL, GOOD, contents, git, is_blocked, pass_rates
+from tests import forked
+from tests.commits.repository import (
+    AGENT,
+    BAD,
+    EVAL,
+    GOOD,
+    against,
+    contents,
+    git,
+    is_blocked,
+    pass_rates,
+)
 from tests.plugin.project import XDIST, wait_until
-
-
-def against(run):
-    return run.report["run"]["against"]
 
 
 def test_a_worse_prompt_is_blocked_and_an_unrelated_edit_passes(repo):
@@ -65,10 +70,11 @@ def test_both_sides_run_the_named_arm_with_their_own_params(repo):
         """
     settings = "arms: {{small: {{knows: 0}}, large: {{knows: {}}}}}".format
     repo.start({"evals/test_it.py": body, "convergence.yaml": settings(GOOD)})
-    repo.write({"convergence.yaml": settings(BAD)})
+    repo.write({"convergence.yaml": settings(BAD).replace("0", "1")})
     run = repo.run("--against main --arms large --convergence-eval-files *.yaml")
     assert is_blocked(run)
     assert [arm["params"]["knows"] for arm in run.report["arms"].values()] == [12, 3]
+    assert "`small` changed" in run.report["run"]["notes"][-1]
 
 
 def test_what_the_working_tree_s_import_leaves_in_the_environment_stays_there(repo):
@@ -146,17 +152,18 @@ def test_shards_merge_into_one_verdict(repo):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="kills by signal")
-def test_after_a_kill_the_repository_is_untouched_and_the_run_resumes(repo):
-    pause = "import os, time\nif 'PAUSE' in os.environ: time.sleep(0.05)"
+def test_after_a_kill_the_repository_is_untouched_and_the_run_resumes(repo, tmp_path):
+    (slow := tmp_path / "slow").touch()
+    pause = f"import os, time\nif os.path.exists({str(slow)!r}): time.sleep(0.05)"
     repo.start({"agent.py": AGENT.replace("return", f"exec({pause!r}); return")})
     repo.write({"prompt.txt": BAD})
     before = contents(repo.path / ".git")
-    command = [sys.executable, "-m", "pytest", "--against=main", "--seeds=2"]
-    process = subprocess.Popen(command, cwd=repo.path, env=os.environ | {"PAUSE": "1"})
+    process = forked.Process("pytest", "--against=main", "--seeds=2", cwd=repo.path)
     saved = repo.path / "convergence-results/trials.jsonl"
     wait_until(lambda: saved.exists() and saved.read_text().count("\n") > 3)
     process.send_signal(signal.SIGKILL)
     process.wait()
+    slow.unlink()
     assert contents(repo.path / ".git") == before
     run = repo.run("--against main --resume")
     assert is_blocked(run)

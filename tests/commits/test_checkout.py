@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from pytest_convergence.commits.base import merge_base
 from pytest_convergence.commits.cache import KEPT_DAYS, KEPT_PER_PROJECT, WHOLE, Lease
 from pytest_convergence.commits.changes import changes_since
 from pytest_convergence.commits.checkout import Checkout
@@ -17,6 +18,14 @@ from pytest_convergence.model.settings import Settings
 from pytest_convergence.model.trials import ModelCall, Trial
 from pytest_convergence.store.roles import FileRoles
 from tests.commits.repository import git
+
+LOCK = """
+[[package]]
+version = "{}"
+source.editable = "."
+[[package]]
+version = "{}"
+"""
 
 
 def checked_out(repo, commit, folder):
@@ -34,6 +43,16 @@ def test_changes_are_those_of_content_and_leave_out_what_tools_make(repo):
     changes = changes_since(repo.path, commit, [repo.path / "out"])
     assert changes.changed == {"gone", "naïve name", "new/a.py"}
     assert (changes.uncommitted, changes.ignored) == ({"gone", "new/a.py"}, {"data", "run.log"})
+
+
+def test_a_branch_that_is_rebased_on_the_upstream_is_not_compared_with_a_stale_ref(repo):
+    stale = repo.start()
+    newer = repo.commit({"theirs": ""})
+    repo.git("branch", "upstream")
+    repo.commit({"mine": ""})
+    assert merge_base(repo.path, "main") == stale
+    repo.git("branch", "--set-upstream-to=upstream", "main")
+    assert merge_base(repo.path, "main") == newer
 
 
 def test_a_file_that_is_swapped_loses_its_bytecode(repo, tmp_path):
@@ -109,6 +128,8 @@ def test_runs_at_once_get_a_folder_each_and_folders_do_not_pile_up(repo, tmp_pat
     ("name", "text", "counts"),
     [
         ("bot/uv.lock", "x", True),
+        ("uv.lock", LOCK.format("0.2", "1"), False),
+        ("uv.lock", LOCK.format("0.1", "2"), True),
         ("poetry.lock", "x", True),
         ("bot/requirements/dev.txt", "x", True),
         ("bot/pyproject.toml", "[project]\ndependencies = ['openai>=2']", True),
@@ -126,7 +147,7 @@ def test_runs_at_once_get_a_folder_each_and_folders_do_not_pile_up(repo, tmp_pat
     ],
 )
 def test_which_changes_bear_on_the_environment(repo, name, text, counts):
-    repo.write({"bot/requirements.txt": "openai"})
+    repo.write({"bot/requirements.txt": "openai", "uv.lock": LOCK.format("0.1", "1")})
     commit = repo.commit({"bot/pyproject.toml": "[project]\ndependencies = ['openai']"})
     repo.write({name: text})
     changes, imported = changes_since(repo.path, commit), [str(repo.path / "library/src")]

@@ -10,7 +10,7 @@ import venv
 import pytest
 
 from pytest_convergence.cli.main import main
-from tests.commits.repository import AGENT, BAD, EVAL, GOOD, is_blocked, pass_rates
+from tests.commits.repository import AGENT, BAD, EVAL, GOOD, is_blocked, pass_rates, refusal
 from tests.plugin.project import read_report
 
 GRADED = """
@@ -24,11 +24,6 @@ GRADED = """
     """
 STRICT, KIND = "def accepts(answer): return answer", "def accepts(answer): return True"
 IN_SRC = {"src/agent/__init__.py": AGENT, "src/agent/prompt.txt": GOOD, "evals/test_it.py": EVAL}
-
-
-def refusal(run):
-    assert (run.code, run.report) == (4, None)
-    return run.output
 
 
 def test_a_changed_file_beside_the_evals_must_be_given_a_side(repo):

@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 VARIABLE, RULES = "CONVERGENCE_GUARD", "rules.json"
+_CHANGES_THE_FOLDER = ("os.mkdir", "os.remove", "os.rename", "os.rmdir")
+_CHANGES = {*_CHANGES_THE_FOLDER, "shutil.rmtree", "sqlite3.connect"}  # Python's audit events
 _real = lru_cache(maxsize=4096)(os.path.realpath)
 
 
@@ -97,6 +99,44 @@ class _Lender:
         return [Distribution.at(p) for p in found if wanted in ("", p.name.lower().split("-")[0])]
 
 
+def unshare(path: Path, checkout: Path, top: Path) -> None:
+    """Replace each link into the working tree on the way to `path`, so that it can be changed.
+
+    A file becomes a copy, and a folder becomes a folder of links.
+    """
+    import shutil
+
+    for link in [*reversed(path.parents), path]:
+        source = top / os.path.relpath(link, checkout)
+        if link.is_symlink() and link.readlink() == source and source.exists():
+            own = link.with_name(f".{os.urandom(8).hex()}")
+            if source.is_dir():
+                own.mkdir()
+                for child in source.iterdir():
+                    (own / child.name).symlink_to(child)
+                link.unlink()
+            else:
+                shutil.copy2(source, own)
+            own.replace(link)
+
+
+def _copy_on_write(event: str, arguments: Any, folder: Path, rules: dict[str, Any]) -> None:
+    """What the control writes must not reach the user's files, or the other side."""
+    checkout = Path(rules["checkout"])
+    for name in arguments[: 2 if event == "os.rename" else 1]:
+        if not isinstance(name, (str, bytes, os.PathLike)) or os.name == "nt":
+            continue
+        path = Path(os.path.abspath(os.fsdecode(name)))  # noqa: PTH100
+        path = path.parent if event in _CHANGES_THE_FOLDER else path
+        if checkout in path.parents and checkout not in path.resolve().parents:
+            import fcntl
+
+            with (folder / RULES).open() as lock:  # other workers may write there too
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                for top in rules["trees"]:
+                    unshare(path, checkout, Path(top))
+
+
 def _guard(folder: Path) -> None:
     rules = json.loads((folder / RULES).read_bytes())
     mover = Mover(rules)
@@ -107,6 +147,8 @@ def _guard(folder: Path) -> None:
     sys.meta_path.append(_Lender({p: m for p, m in lent if is_alike or "convergence-" in p}))
 
     def refuse(event: str, arguments: tuple[Any, ...]) -> None:
+        if event in _CHANGES or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)):
+            _copy_on_write(event, arguments, folder, rules)
         if event == "open":
             name = arguments[0]
         elif event == "exec":  # a module that loads from __pycache__ never has its source opened

@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from pytest_convergence.commits.base import merge_base, parents_of_head
+from pytest_convergence.commits.base import commit_of, is_shallow, merge_base, parents_of_head
 from pytest_convergence.commits.git import GitError, ask, git, names_in
 from pytest_convergence.errors import InputError
 from pytest_convergence.github.event import Event
@@ -30,8 +30,7 @@ def base_commit(top: Path, event: Event, given: str) -> str | None:
         wanted = parents[0] if parents[1:] == [pull.head.sha] else pull.base.sha
     else:
         return None
-    known = ["rev-parse", "--verify", "--quiet", "--end-of-options", f"{wanted}^{{commit}}"]
-    commit = ask(*known, cwd=top) or _fetched(top, wanted, depth=1)
+    commit = commit_of(top, wanted) or _fetched(top, wanted, depth=1)
     for depth in _DEPTHS:
         with suppress(InputError):
             return merge_base(top, commit)
@@ -65,8 +64,8 @@ def had_evals(top: Path, commit: str) -> bool:
 
 
 def _fetched(top: Path, *wanted: str, depth: int) -> str:
-    shallow = ask("rev-parse", "--is-shallow-repository", cwd=top) == "true"
-    options = ["--no-tags", "--no-recurse-submodules", *([f"--depth={depth}"] if shallow else [])]
+    options = ["--no-tags", "--no-recurse-submodules"]
+    options += [f"--depth={depth}"] if is_shallow(top) else []
     try:
         git("fetch", *options, "--", "origin", *wanted, cwd=top)
     except GitError as error:

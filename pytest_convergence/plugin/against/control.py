@@ -15,6 +15,7 @@ from pytest_convergence.commits.cache import cache_folder
 from pytest_convergence.commits.changes import changes_since
 from pytest_convergence.commits.judges import JudgeWatch
 from pytest_convergence.commits.servers import ServerWatch
+from pytest_convergence.commits.source.revision import Eval, Revision
 from pytest_convergence.errors import InputError
 from pytest_convergence.model.run import Against
 from pytest_convergence.model.trials import Task
@@ -26,7 +27,6 @@ from pytest_convergence.plugin.configuration import arm_of_both_sides, is_debugg
 from pytest_convergence.plugin.coordinator import Coordinator
 from pytest_convergence.plugin.launch import Launch
 from pytest_convergence.plugin.workers.messages import Collected
-from pytest_convergence.plugin.workers.processes import Keeper
 from pytest_convergence.plugin.workers.starting import NotStarted, Spawner, shown_output
 from pytest_convergence.store.roles import FileRoles, is_listed
 from pytest_convergence.text import encodable, listed, quoted
@@ -37,11 +37,11 @@ _EVALS = ("test", "shared")
 class Control:
     """Made before collection. Its first worker collects the commit's own evals meanwhile."""
 
-    def __init__(self, evals: Evals, keeper: Keeper, tell: Callable[[str], None]) -> None:
+    def __init__(self, evals: Evals, tell: Callable[[str], None]) -> None:
         config, settings = evals.config, evals.settings
         if is_debugging(config):
             raise InputError("--against runs trials in workers, where pdb cannot go. Drop either.")
-        self._evals, self._keeper, self._tell = evals, keeper, tell
+        self._evals, self._tell = evals, tell
         self._root, self._ref = config.rootpath.resolve(), config.option.convergence_against
         top = repository_top(self._root)
         outputs = [self._root / settings.out, self._root / (settings.history or settings.out)]
@@ -65,27 +65,34 @@ class Control:
     def spawner(self) -> Spawner:
         self._prepare()
         if self._spawner is None:
-            self._spawner = Spawner(self._evals.config, self._place.command(), self._keeper)
+            self._spawner = Spawner(self._evals.config, self._place.command())
         return self._spawner
 
     def settle(self, catalog: Catalog) -> tuple[Catalog, Against]:
         """Once the working tree is collected: the run's catalog, and what the control is."""
         changes = self._changes
+        tests = map(self._eval_of, catalog.tasks)
+        revision = Revision(changes.top, changes.own, changes.changed, changes.old_content, tests)
         with _writing():
-            shared, earlier = self._share_evals()
+            shared, earlier = self._share_evals(revision)
+            system = sorted(changes.changed - shared)
+            if self._place.withhold_stale(revision, system):
+                self.close()  # the first worker may have loaded it
             theirs = self._collected()
         self.check()
         unmatched = self._unmatched(catalog.tasks, theirs, earlier)
         self._require_same(catalog.tasks, theirs.catalog.tasks)
         self.spawner.expect(theirs.catalog)
 
-        system = sorted(changes.changed - shared)
         declared = self._evals.settings.system_files
         unlisted = [n for n in system if not is_listed(self._from_root(n), declared)]
         catalog.refuse_edited_cases(map(self._from_root, unlisted), self._short)
         tops = changes.top, self._place.checkout.path
         watched = {top / name: name for top in tops for name in unlisted}
         self._judges = JudgeWatch(self._place.folder, watched, self._short)
+        self._judges.read_source(revision)
+        if shared:
+            self._edits.read_source(earlier, catalog.tasks, self._eval_of)
         old = {task.name for task in earlier}
         self._new = {
             task.name
@@ -102,6 +109,7 @@ class Control:
             changed_evals=_names(shared),
             unmatched=_names(unmatched),
             deleted=_names(gone - self._evals.task_names),
+            untested=_names(self._edits.untested),
         )
         control = self._evals.arms[0]
         arms = catalog.arms | {control: theirs.catalog.arms.get(control)}
@@ -118,10 +126,18 @@ class Control:
 
     def attach(self, coordinator: Coordinator) -> None:
         coordinator.check, coordinator.judges = self._check_trial, self._judges
+        self._coordinator, run = coordinator, coordinator.folder.run
+        assert run.against
+        if idle := [arm for arm in self._place.edited_arms() if arm != run.against.arm]:
+            note = f"The params of {listed(idle)} changed, and were not tested. Name one in --arms."
+            coordinator.save(replace(run, notes=(*run.notes, note)))
         coordinator.allow_unmatched(self._new)
 
     def _check_trial(self) -> None:
         self.check()
+        for trial in self._coordinator.folder.journal.trials[-1:]:
+            if trial.arm == self._evals.arms[0] and not trial.passed and not trial.reused:
+                self._place.require_own_files(self._coordinator.folder.journal.load(trial))
         if port := self._servers.crossed_port():
             raise InputError(
                 f"One side connects to a server that the other side started, on port {port}, so "
@@ -134,8 +150,10 @@ class Control:
         self.check()
         folder = coordinator.folder
         assert folder.run.against
-        untested = self._edits.untested(store_folder(self._root), folder)
-        against = replace(folder.run.against, untested=tuple(untested))
+        if folder.run.against.changed:
+            self._edits.require_fit_control(folder, self._short)
+        self._edits.read_requests(store_folder(self._root), folder)
+        against = replace(folder.run.against, untested=_names(self._edits.untested))
         coordinator.save(replace(folder.run, against=against))
 
     def close(self) -> None:
@@ -149,7 +167,7 @@ class Control:
             graders.watch(self._place.folder, {})
             self._is_prepared = True
 
-    def _share_evals(self) -> tuple[set[str], list[Task]]:
+    def _share_evals(self, revision: Revision) -> tuple[set[str], list[Task]]:
         """Copy the changed evals to the checkout. Returns them, and the tasks that it had."""
         changes, evals = self._changes, self._evals
         names = {self._from_root(n): n for n in changes.changed - set(self._place.dependencies)}
@@ -170,7 +188,7 @@ class Control:
         known = changes.own | changes.changed
         all_evals = (n for n in known if roles.of(self._from_root(n)) in _EVALS)
         self._prepare()
-        self._edits = EvalEdits(changes.top, self._place.checkout.path, shared, all_evals)
+        self._edits = EvalEdits(revision, shared, all_evals)
         if shared:
             self.close()
             self._place.checkout.take(shared)
@@ -197,6 +215,11 @@ class Control:
                 raise self._cannot_run(f"The evals in {quoted(module)}", theirs.errors[failed])
         if lost := sorted({task.name for task in lacking} & {task.name for task in earlier}):
             raise self._cannot_run(listed(lost), "With the edited evals it does not collect them.")
+        if placed := [task.name for task in lacking if str(self._changes.top) in task.name]:
+            raise InputError(
+                f"The name of {quoted(placed[0], 300)} holds the project's path, which is another "
+                "in the commit's checkout. Give `parametrize` its `ids`, or relative paths."
+            )
         if len(lacking) == len(tasks):
             why = next(iter(theirs.errors.values()), "It has none of these tasks.")
             raise self._cannot_run("The evals", why)
@@ -219,6 +242,9 @@ class Control:
             "if code that only the working tree has, put those evals in a new file. If that "
             f"commit is broken, name another. Its pytest said:\n\n{shown_output(output)}"
         )
+
+    def _eval_of(self, task: Task) -> Eval:
+        return Eval.of(self._from_top(task.module), task.name)
 
     def _from_top(self, name: str | None) -> str:
         return posixpath.normpath(f"{self._root_from_top}/{name or ''}")

@@ -1,42 +1,94 @@
-"""Edits to the evals reach both sides. Earlier runs' requests show which of them ask anew."""
+"""Edits to the evals reach both sides. Which tasks do they change, so that they go untested?"""
 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from pytest_convergence.calls import changed_requests, remember_requests
+from pytest_convergence.commits.source.eval_edits import is_edited, is_rewritten
+from pytest_convergence.commits.source.revision import Eval, Revision
+from pytest_convergence.errors import InputError
+from pytest_convergence.model.trials import Task
 from pytest_convergence.store.folder import RunFolder
+from pytest_convergence.text import listed
+
+_FEWEST_UNFIT = 5  # fewer may well be tasks that were made stricter, and then mended
 
 
 class EvalEdits:
-    """Made while `checkout` still has its own version of the `edited` files."""
+    """`edited` are the changed files among `files`, which are all those of the evals."""
 
-    def __init__(
-        self, top: Path, checkout: Path, edited: Iterable[str], evals: Iterable[str]
+    def __init__(self, revision: Revision, edited: Collection[str], files: Iterable[str]) -> None:
+        self._revision, self._edited, self._files = revision, edited, files
+        self.untested: set[str] = set()
+        self._rewritten: set[str] = set()  # tasks whose test function was itself edited
+
+    def read_source(
+        self, earlier: Iterable[Task], tasks: Iterable[Task], eval_of: Callable[[Task], Eval]
     ) -> None:
-        self._top, self._evals = top, evals  # read only if a call was seen
-        self._before = {name: _content(checkout / name) for name in edited}
+        """Compare the commit's own evals with the working tree's."""
+        old: dict[Eval, dict[str, Task]] = defaultdict(dict)
+        new: dict[Eval, dict[str, Task]] = defaultdict(dict)
+        for by_eval, each in ((old, earlier), (new, tasks)):
+            for task in each:
+                by_eval[eval_of(task)][task.name] = task
+        for test in old.keys() & new.keys():
+            before, now = old[test], new[test]
+            kept = before.keys() & now.keys()
+            rewritten = is_rewritten(self._revision, test)
+            # A parameter such as the model is part of every task's name.
+            if not kept or is_edited(self._revision, test, self._edited, grew=len(now) > len(kept)):
+                self.untested |= kept or now.keys()
+                self._rewritten |= kept if rewritten else set()
+            elif not rewritten:  # the function's text is part of each fingerprint
+                self.untested |= {name for name in kept if _asks_anew(before[name], now[name])}
 
-    def untested(self, store: Path, folder: RunFolder) -> list[str]:
-        """The tasks whose requests the edits changed. This run's requests are kept for the next."""
-        journal, control = folder.journal, folder.run.arms[0]
+    def read_requests(self, store: Path, folder: RunFolder) -> None:
+        """Earlier runs' requests show more exactly which tasks ask anew. Keep this run's too."""
+        journal, control, revision = folder.journal, folder.run.arms[0], self._revision
         asked = [trial for trial in journal.trials if trial.call_counts and not trial.confirmation]
         if not asked:
-            return []
-        now = {name: _content(self._top / name) for name in {*self._evals, *self._before}}
-        remember_requests(store, _digest(now), map(journal.load, asked))
-        controls = (journal.load(trial) for trial in asked if trial.arm == control)
-        return (
-            changed_requests(store, _digest(now | self._before), controls) if self._before else []
+            return
+        files = sorted({*self._files, *self._edited})
+        now, before = (_digest(files, program.read) for program in (revision.now, revision.before))
+        remember_requests(store, now, map(journal.load, asked))
+        if self._edited:
+            controls = (journal.load(trial) for trial in asked if trial.arm == control)
+            changed = set(changed_requests(store, before, controls))
+            evals = {name.partition("[")[0] for name in changed}
+            self.untested = changed | {n for n in self.untested if n.partition("[")[0] not in evals}
+
+    def require_fit_control(self, folder: RunFolder, commit: str) -> None:
+        """An eval that was adapted to a new form of answer fails the commit, hiding any loss."""
+        trials = [trial for trial in folder.journal.trials if trial.task in self._rewritten]
+        control, candidate = (
+            {trial.task for trial in trials if trial.passed and trial.arm == arm}
+            for arm in folder.run.arms
         )
+        failed = {trial.task for trial in trials} - control
+        if len(failed) >= max(_FEWEST_UNFIT, len(control) + 1) and len(candidate) > len(control):
+            raise InputError(
+                f"With the edited {listed(sorted(self._edited), 10)}, {commit} fails most of the "
+                "tasks, so a loss on them could not show. If the system's interface changed, let "
+                "the eval accept the old one too. If the eval became stricter, commit that first "
+                "and compare with that commit. If it tests something new, give it a new name."
+            )
 
 
-def _content(file: Path) -> str:
-    return hashlib.sha256(file.read_bytes()).hexdigest() if file.is_file() else ""
+def _asks_anew(before: Task, now: Task) -> bool:
+    """The fingerprint also covers labels such as `critical`, which change nothing that runs."""
+    unlabelled = replace(before, fingerprint=now.fingerprint, helpers=now.helpers, file=now.file)
+    return before.fingerprint != now.fingerprint and unlabelled == now
 
 
-def _digest(contents: dict[str, str]) -> str:
-    present = sorted(item for item in contents.items() if item[1])
-    return hashlib.sha256(ascii(present).encode()).hexdigest()
+def _digest(files: Iterable[str], read: Callable[[str], bytes]) -> str:
+    contents = ((name, content) for name in files if (content := read(name)))
+    digests = [
+        (name, hashlib.sha256(each.replace(b"\r\n", b"\n")).digest()) for name, each in contents
+    ]
+    return hashlib.sha256(ascii(digests).encode()).hexdigest()

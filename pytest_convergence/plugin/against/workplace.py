@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Collection
 from functools import cached_property
 from pathlib import Path
 
@@ -19,26 +18,30 @@ from pytest_convergence.commits.checkout import Checkout
 from pytest_convergence.commits.dependencies import changed_dependencies, stale_copies
 from pytest_convergence.commits.environment import Environment, InstallError, pytest_packages
 from pytest_convergence.commits.guard import Guard
+from pytest_convergence.commits.ignored import IgnoredFiles
+from pytest_convergence.commits.source.builders import built_by_changed_code
+from pytest_convergence.commits.source.revision import Revision
 from pytest_convergence.errors import InputError
-from pytest_convergence.model.settings import SETTINGS_FILE, Settings
+from pytest_convergence.model.settings import SETTINGS_FILE, Settings, load_settings
+from pytest_convergence.model.trials import Trial
 from pytest_convergence.plugin.options import PREFIX, with_values_attached
 from pytest_convergence.plugin.workers.starting import Command, shown_output
 from pytest_convergence.store.listing import relative
 from pytest_convergence.store.roles import is_listed
 from pytest_convergence.text import listed, quoted
 
-_CACHE = re.compile(r"(^|[/._-])caches?($|[/._-])", re.IGNORECASE)
+_OWN_OR_SHARED = (
+    f"For each side to have its own, list it under `system_files` in {SETTINGS_FILE}, and build it "
+    "in a fixture or with `install`. To give the control yours, list it under `eval_files`."
+)
 
 
 class Workplace:
     def __init__(self, config: pytest.Config, settings: Settings, changes: Changes) -> None:
         self._config, self._settings, self._changes = config, settings, changes
         self._root, self._ours = config.rootpath.resolve(), Command.of(config)
-        self.dependencies = [
-            name
-            for name in changed_dependencies(changes, self._root, self._ours.path)
-            if not is_listed(relative(changes.top / name, self._root), settings.eval_files)
-        ]
+        dependencies = changed_dependencies(changes, self._root, self._ours.path)
+        self.dependencies = [name for name in dependencies if not self._is_shared(name)]
         if self.dependencies and settings.install is None:
             raise InputError(
                 f"The dependencies changed since {changes.commit[:7]} "
@@ -47,23 +50,54 @@ class Workplace:
                 "`uv sync` or `pip install -r requirements.txt`."
             )
         self._copies = list(stale_copies(changes, self._ours.path))
-        self._always_installs = config.option.convergence_install is not None
-        self.installs = self._always_installs or bool(
-            settings.install and (self.dependencies or self._copies)
-        )
         lease = Lease(changes.top, changes.commit)
         config.add_cleanup(lease.release)
-        self.folder = lease.folder
-        # Through a shared cache, each side would answer with what the other's code made.
-        self._caches = {
-            name
-            for name in changes.ignored
-            if _CACHE.search(name)
-            and not is_listed(relative(changes.top / name, self._root), settings.eval_files)
-        }
-        changes.ignored -= self._caches
-        self.checkout = Checkout(self.folder, changes)
+        self.folder, self.checkout = lease.folder, Checkout(lease.folder, changes)
         self._environment = Environment(self.folder / "tree" / ".environment")
+        self._ignored = IgnoredFiles(changes, self.checkout, self._is_shared)
+        config.add_cleanup(self._ignored.take_back)
+        # An entry for a folder above, such as `src/`, is about the code in that folder.
+        entries = (relative(self._root / entry, changes.top) for entry in settings.system_files)
+        inputs = tuple(f"{name}/" for name in self._ignored.inputs)
+        self._withheld = {entry for entry in entries if f"{entry}/".startswith(inputs)}
+        self._always_installs = config.option.convergence_install is not None
+        self.installs = self._always_installs or bool(
+            settings.install and (self.dependencies or self._copies or self._withheld)
+        )
+
+    def withhold_stale(self, revision: Revision, changed: Collection[str]) -> bool:
+        """Keep from the control what changed code has built. Returns whether there is any."""
+        stale, given = set(), self._ignored.given
+        for built in built_by_changed_code(revision, self._ignored.inputs & given, changed):
+            name = relative(self._changes.top / built.pattern, self._root)
+            if self._is_shared(built.pattern) or built.pattern in self._withheld:
+                continue
+            if not built.by_the_evals and not is_listed(name, self._settings.system_files):
+                raise InputError(
+                    f"{quoted(built.cause)} changed since {self._changes.commit[:7]}, and helps to "
+                    f"build {quoted(name)}. Git ignores that, so both sides would get yours, and "
+                    f"the change would not be compared. {_OWN_OR_SHARED}"
+                )
+            stale.add(built.pattern)
+        self._withheld |= stale
+        self._ignored.withhold(stale)
+        return bool(stale)
+
+    def require_own_files(self, failed: Trial) -> None:
+        """The control may have failed this trial for want of something that was kept from it."""
+        lacking = [each for each in self._withheld if not self._ignored.is_built(each)]
+        if (failed.message or "").startswith("FileNotFoundError"):
+            lacking += [name for name in self._ignored.caches if name in (failed.message or "")]
+        if lacking:
+            raise InputError(
+                f"The control does not get your {listed(sorted(lacking))}, and has not built its "
+                f"own. {_OWN_OR_SHARED}"
+            )
+
+    def edited_arms(self) -> list[str]:
+        """The arms of the settings that have other params in the commit."""
+        before = load_settings(self._there(self._root)).arms
+        return [arm for arm, now in self._settings.arms.items() if before.get(arm, now) != now]
 
     def prepare(self, tell: Callable[[str], None]) -> None:
         """Put the commit's own files in place."""
@@ -89,10 +123,8 @@ class Workplace:
             )
         else:
             self.checkout.restore()
-        for name in self._caches:
-            with suppress(OSError):  # the commit has a file in its way
-                folder = name if (self._changes.top / name).is_dir() else Path(name).parent
-                (self.checkout.path / folder).mkdir(parents=True, exist_ok=True)
+        self._ignored.give()
+        self._ignored.withhold(self._withheld)
         self._there(self._ours.cwd).mkdir(parents=True, exist_ok=True)
         self._there(self._root).mkdir(parents=True, exist_ok=True)
 
@@ -128,6 +160,9 @@ class Workplace:
             f"{PREFIX}in-commit",
             f"{PREFIX}settings={msgspec.json.encode(replace(self._settings, arms={})).decode()}",
         )
+
+    def _is_shared(self, name: str) -> bool:
+        return is_listed(relative(self._changes.top / name, self._root), self._settings.eval_files)
 
     def _guard_with(self, lent: dict[str, list[str]] | None = None) -> Guard:
         trees = {self._changes.top: self._changes.own}

@@ -43,7 +43,7 @@ class ParallelRun(SerialRun):
         if config.option.convergence_against is not None:
             from pytest_convergence.plugin.against.control import Control
 
-            self._control = Control(self.evals, self._keeper, self.terminal.tell)
+            self._control = Control(self.evals, self.terminal.tell)
         if not forking_is_on():
             arms = len(self.evals.arms) - bool(self._control or config.option.convergence_baseline)
             needed = max(arms, 1) if settings.overlap > 1 else settings.jobs

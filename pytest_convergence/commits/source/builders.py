@@ -1,0 +1,191 @@
+"""Which of the files that git ignores are built by changed code, such as a search index."""
+
+from __future__ import annotations
+
+import ast
+import glob
+import os
+import re
+from collections.abc import Collection, Iterator
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from pytest_convergence.commits.source.revision import Revision, literals
+from pytest_convergence.commits.source.scopes import Function, called
+
+_WRITES = re.compile(
+    r"write_(text|bytes|index|table)|dump|save\w*|to_(csv|json|parquet|pickle|feather|sql)|persist"
+    r"|copy(2|file|tree)|from_(documents|texts)|add_(documents|texts)|upsert|executescript"
+    r"|(get_or_)?create_(table|collection|in)"
+)
+_GIVES_A_PATH = re.compile(
+    r"\w*Path|str|join(path)?|with_\w+|resolve|absolute|abspath|dirname|expanduser|format|get(env)?"
+    r"|parse_args|add_argument|connect|cursor|\w*Client|Chroma"
+)
+_IS_NO_READ = re.compile(r"mkdir|makedirs|unlink|rmtree|print|\w*Path|str|join(path)?")
+_BUILD_SCRIPT = re.compile(r"(^|/)(Makefile|[Jj]ustfile|dvc\.yaml)$|\.(sh|sql|ipynb)$")
+
+
+class Built(NamedTuple):
+    pattern: str  # a glob
+    cause: str  # a changed file
+    by_the_evals: bool  # they run the code that builds it, so the control can build its own
+
+
+def built_by_changed_code(
+    revision: Revision, ignored: Collection[str], changed: Collection[str]
+) -> list[Built]:
+    """Only what the evals read counts. `ignored` are files and folders."""
+    found = _Builders(revision, ignored, changed).found() if ignored and changed else ()
+    ordered = sorted(found, key=lambda built: (built.by_the_evals, built))
+    return list({built.pattern: built for built in ordered}.values())
+
+
+class _Builders:
+    def __init__(
+        self, revision: Revision, ignored: Collection[str], changed: Collection[str]
+    ) -> None:
+        self._revision, self._program = revision, revision.now
+        self._ignored, self._changed = ignored, changed
+
+    def found(self) -> Iterator[Built]:
+        revision, program = self._revision, self._program
+        for call, words in self._writes():
+            patterns = self._paths(words) if words else self._newer_than(program.file(call))
+            if not patterns:
+                continue
+            made_from = program.reach([self._making(call)])
+            for cause, _ in revision.edits(made_from, self._changed):
+                if call in self._run:
+                    yield from (Built(p, cause, True) for p in patterns if self._is_read(p))
+                elif not self._runs_the_system(call, made_from):
+                    yield from (Built(p, cause, False) for p in patterns if self._is_named(p))
+        for script in filter(_BUILD_SCRIPT.search, self._changed):
+            old, new = (set(p.read(script).splitlines()) for p in (revision.before, program))
+            is_all_one_job = script.endswith((".sh", ".sql"))
+            text = os.fsdecode(b" ".join(old | new if is_all_one_job else old ^ new))
+            patterns = self._paths(set(re.findall(r"[\w.-]+", text)))
+            yield from (Built(p, script, False) for p in patterns if self._is_named(p))
+
+    def _writes(self) -> Iterator[tuple[ast.Call, set[str]]]:
+        """Each call that writes a file, or calls a function that does, with the path's words."""
+        program = self._program
+        sources = {file: program.read(file) for file in program.files}
+
+        def mentioning(words: Collection[str]) -> set[str]:
+            pattern = re.compile(b"|".join(re.escape(os.fsencode(word)) for word in words) or b"$^")
+            return {file for file, source in sources.items() if pattern.search(source)}
+
+        # A path is often a constant in one module, and is written to in another.
+        names = {PurePosixPath(name).name for name in self._ignored}
+        files = mentioning([f"{a}{name}{b}" for name in names for a in "'\"/" for b in "'\"/"])
+        files |= mentioning({PurePosixPath(file).stem for file in files} - {"__init__"})
+        files |= program.files.intersection(self._changed)
+        nodes = (node for file in files for node in ast.walk(program.module(file).node))
+        calls = [node for node in nodes if isinstance(node, ast.Call)]
+        writers: dict[ast.AST, set[str]] = {}
+        for call in filter(_writes, calls):
+            words = self._path_words(call)
+            writers.setdefault(program.scopes[call].node, set()).update(words)
+            yield call, words
+        names = {function.name for function in writers if isinstance(function, Function)}
+        for call in (call for call in calls if called(call) in names):
+            for function in writers.keys() & program.definitions(call.func):
+                if words := writers[function] | self._path_words(call):
+                    yield call, words
+
+    def _path_words(self, call: ast.Call) -> set[str]:
+        def leads_to_a_path(node: ast.AST) -> bool:
+            if isinstance(node, ast.Call) and node is not call:
+                return bool(_GIVES_A_PATH.fullmatch(called(node)))
+            return not isinstance(node, Function | ast.Module)
+
+        start = call.func if called(call) in ("write_text", "write_bytes") else call
+        reached = self._program.reach([start], leads_to_a_path)
+        return literals(filter(leads_to_a_path, reached)) - {"w", "wb", "utf-8"}
+
+    def _paths(self, words: set[str]) -> list[str]:
+        """Globs for the ignored files that the words name, as exactly as they do."""
+        patterns = [word for word in words if word.strip("*")]
+
+        def narrowed(name: str) -> list[str]:
+            folder = self._revision.top / name
+            children = [path.name for path in folder.iterdir()] if folder.is_dir() else []
+            if exact := words.intersection(children):
+                return [found for child in exact for found in narrowed(f"{name}/{child}")]
+            files = [word for word in patterns if children and re.fullmatch(r"[\w*-]+\.\w+", word)]
+            fitting = [w for w in files if any(fnmatchcase(child, w) for child in children)]
+            return [f"{glob.escape(name)}/{w}" for w in fitting] if files else [glob.escape(name)]
+
+        paths = map(PurePosixPath, self._ignored)
+        return [
+            found
+            for path in paths
+            if path.name in words
+            or (path.parent.name in words and any(fnmatchcase(path.name, w) for w in patterns))
+            for found in narrowed(str(path))
+        ]
+
+    def _newer_than(self, script: str) -> list[str]:
+        """What an edited script that is told its path when it is run may have written since."""
+        top = self._revision.top
+        if script not in self._changed or not self._revision.before.read(script):
+            return []
+        if script in map(self._program.file, self._run):
+            return []
+        since = (top / script).stat().st_mtime
+        return [
+            glob.escape(name)
+            for name in self._ignored
+            if not PurePosixPath(name).name.startswith(".")
+            if any(p.lstat().st_mtime > since for p in (top / name, *(top / name).glob("*")))
+        ]
+
+    def _making(self, call: ast.Call) -> ast.AST:
+        """The code that decides what is written. An edited prompt beside it is none of that."""
+        scope = self._program.scopes[call]
+        if scope.file not in map(self._program.file, self._run):
+            return self._program.module(scope.file).node
+        if not _writes(call):
+            return call
+        if isinstance(scope.node, Function) and scope.node not in self._revision.used_directly:
+            return scope.node
+        statements = getattr(scope.node, "body", ())
+        return next((each for each in statements if call in ast.walk(each)), call)
+
+    @cached_property
+    def _run(self) -> set[ast.AST]:
+        """All the code that the evals may run, that which runs on import included."""
+        program, starts = self._program, self._revision.starts
+        files = set(map(program.file, program.reach(starts)))
+        return program.reach([*starts, *(e for f in files for e in program.module(f).effects)])
+
+    def _runs_the_system(self, call: ast.Call, made_from: set[ast.AST]) -> bool:
+        """A script that saves the system's answers builds no input of it."""
+        entries = made_from & self._revision.used_directly
+        return any(
+            isinstance(entry, Function | ast.ClassDef) and call not in ast.walk(entry)
+            for entry in entries
+        )
+
+    def _is_named(self, pattern: str) -> bool:
+        return _overlaps(pattern, self._paths(literals(self._run)))
+
+    def _is_read(self, pattern: str) -> bool:
+        calls = (node for node in self._run if isinstance(node, ast.Call))
+        reads = (c for c in calls if not _writes(c) and not _IS_NO_READ.fullmatch(called(c)))
+        return any(_overlaps(pattern, self._paths(self._path_words(call))) for call in reads)
+
+
+def _writes(call: ast.Call) -> bool:
+    texts = [str(n.value) for n in ast.walk(call) if isinstance(n, ast.Constant)]
+    if called(call) == "open":
+        return any(re.fullmatch(r"[wx][bt+]*", text) for text in texts)
+    creates = called(call) == "execute" and re.match(r"(?i)\s*create ", "".join(texts[:1]))
+    return bool(creates or _WRITES.fullmatch(called(call)))
+
+
+def _overlaps(pattern: str, others: Collection[str]) -> bool:
+    return any(f"{a}/".startswith(f"{b}/") for o in others for a, b in ((pattern, o), (o, pattern)))
