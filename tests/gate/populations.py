@@ -6,8 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from pytest_convergence.assessment import assess
+from pytest_convergence.gate.comparison import contrasts_of
+from pytest_convergence.gate.data import RunData
 from pytest_convergence.gate.estimates import agreeing_with_test
+from pytest_convergence.gate.rules import gates_of
 from pytest_convergence.model.rows import trials_from_rows
 from pytest_convergence.model.run import Run
 from pytest_convergence.model.settings import Settings
@@ -15,7 +17,7 @@ from pytest_convergence.stats.intervals import paired_interval
 from pytest_convergence.stats.signflip import sign_flip
 
 # These do not claim significance, so the error budget leaves them out; the last column has them.
-PLAIN_LIMITS = ("max_drop", "verified")
+PLAIN_LIMITS = {"max_drop", "verified"}
 
 
 def rates(rng, tasks):
@@ -94,10 +96,10 @@ def error_rates(make_rows, runs, seed=0):
     rng = np.random.default_rng(seed)
     counts = np.zeros(3)
     for _ in range(runs):
-        result = assess(list(trials_from_rows(make_rows(rng))), Settings(), Run())
-        failed = [g.kind for g in result.gates if not g.passed and g.kind != "promotion"]
-        tested = [kind for kind in failed if kind not in PLAIN_LIMITS]
-        counts += result.passed, bool(tested), bool(failed)
+        data = RunData.of(list(trials_from_rows(make_rows(rng))), Settings(), Run())
+        failed = [{g.kind for g in gates_of(each) if not g.passed} for each in contrasts_of(data)]
+        blocking = set().union(*failed) - {"promotion"}
+        counts += not all(failed), bool(blocking - PLAIN_LIMITS), bool(blocking)
     return counts / runs
 
 

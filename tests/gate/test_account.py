@@ -8,7 +8,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from pytest_convergence import InputError, compare
-from tests.gate.findings import failures, finding
+from tests.gate.findings import failures, finding, passes
 from tests.schedule.runs import VOID as VOID_TRIAL
 from tests.schedule.runs import drive, suite
 from tests.schedule.simulation import USUAL, Change, simulate
@@ -55,9 +55,10 @@ def test_hiding_misses_never_turns_a_failure_into_a_pass(rng, lack, scored, opti
             return LACKS.get(lack, {"passed": True}) if cell in hidden else row(candidate[cell])
 
         arms = {"a": lambda *cell: row(control[cell]), "b": behave}
-        return gated(arms, tasks=60, seeds=seeds, signals={"score_variance": False}, **options)
+        chosen = {"gate": "no-regression", "signals": {"score_variance": False}, **options}
+        return passes(rows_of(arms, tasks=60, seeds=seeds), **chosen)
 
-    assert run(()).passed or not run(hidden).passed
+    assert run(()) or not run(hidden)
 
 
 @pytest.mark.parametrize("lack", LACKS)
@@ -93,7 +94,7 @@ def test_a_task_that_only_the_candidate_never_finishes_fails_the_run(seeds, base
         return VOID_TRIAL if key[:2] == ("3", "candidate") else True
 
     played = drive(suite(30), outcome, gate="no-regression", seeds=seeds, baseline=baseline)
-    assert not played.result.passed
+    assert not played.passed
 
 
 def test_in_a_file_three_void_seeds_of_one_task_are_enough():

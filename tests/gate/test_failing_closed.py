@@ -5,6 +5,7 @@ from pytest_convergence.assessment import assess
 from pytest_convergence.model.rows import trial_from_row
 from pytest_convergence.model.run import Run, Stop
 from pytest_convergence.model.settings import Settings
+from tests.gate.findings import failures, finding, passes
 from tests.support import failed_gates, rows_of
 
 ERRORED = {"outcome": "errored", "message": "KeyError: 'choices'"}
@@ -19,24 +20,24 @@ BROKEN = {
     "half the tasks missing": (
         usual,
         lambda t, s: usual(t, s) if t < 10 else None,
-        "10 of 20 tasks",
+        "unpaired_tasks",
     ),
-    "its misses missing": (usual, lambda t, s: None if s > 1 and t % 2 else True, "no partner"),
-    "every call raises": (usual, lambda t, s: ERRORED, "KeyError"),
-    "both arms raise": (lambda t, s: ERRORED, lambda t, s: ERRORED, "KeyError"),
-    "a void control": (lambda t, s: VOID if t < 3 else True, usual, "rate limited"),
-    "nothing passes": (lambda t, s: False, lambda t, s: False, "No trial passed"),
-    "both score zero": (lambda t, s: {"score": 0}, lambda t, s: {"score": 0}, "`score` of 0"),
-    "an absent arm": (usual, lambda t, s: None, "has no trials"),
+    "its misses missing": (usual, lambda t, s: None if s > 1 and t % 2 else True, "unpaired_seeds"),
+    "every call raises": (usual, lambda t, s: ERRORED, "too_many_lost"),
+    "both arms raise": (lambda t, s: ERRORED, lambda t, s: ERRORED, "too_many_lost"),
+    "a void control": (lambda t, s: VOID if t < 3 else True, usual, "too_many_lost"),
+    "nothing passes": (lambda t, s: False, lambda t, s: False, "nothing_passed"),
+    "both score zero": (lambda t, s: {"score": 0}, lambda t, s: {"score": 0}, "all_at_bottom"),
+    "an absent arm": (usual, lambda t, s: None, "empty_arm"),
     "a gating metric dropped": (
         lambda t, s: {"passed": True, "hallucination": False},
         lambda t, s: True,
-        "`hallucination` gates",
+        "metric_missing",
     ),
     "a critical task void": (
         lambda t, s: {"passed": True, "critical": t == 0},
         lambda t, s: VOID if t == 0 else True,
-        "critical task",
+        "critical_unjudged",
     ),
 }
 
@@ -44,10 +45,16 @@ BROKEN = {
 @pytest.mark.parametrize("gate", ["promote", "no-regression", "none"])
 @pytest.mark.parametrize("case", BROKEN)
 def test_a_broken_run_is_not_verified_and_says_why(case, gate):
-    control, candidate, cause = BROKEN[case]
+    control, candidate, kind = BROKEN[case]
     result = compare(rows_of({"a": control, "b": candidate}), control="a", candidate="b", gate=gate)
     assert (result.verdict, result.passed) == ("not-verified", False)
-    assert cause in failed_gates(result)["verified[b]"]
+    assert result.gates[0].findings[0].kind == kind
+
+
+@pytest.mark.parametrize("lost", [ERRORED, VOID])
+def test_a_run_that_lost_its_trials_quotes_their_message(lost):
+    result = compare(rows_of({"a": usual, "b": lambda t, s: lost}))
+    assert lost["message"] in failed_gates(result)["verified[b]"]
 
 
 def test_no_rows_never_pass():
@@ -56,7 +63,7 @@ def test_no_rows_never_pass():
 
 def test_a_limit_on_a_metric_that_nothing_recorded_fails():
     result = compare(rows_of({"a": usual, "b": usual}), gate="none", metrics={"cots": {"max": 1}})
-    assert "`cots` gates" in failed_gates(result)["verified[b]"]
+    assert finding(result, "metric_missing").subject == "cots"
 
 
 @pytest.mark.parametrize("lost", [ERRORED, VOID], ids=["crashing", "voiding"])
@@ -70,14 +77,14 @@ def test_losing_8_percent_of_tasks_does_not_slip_through(lost, tasks, seeds, pas
         return lost if task < 0.08 * tasks else usual(task, seed)
 
     rows = rows_of({"a": control, "b": candidate}, tasks=tasks, seeds=seeds)
-    assert not compare(rows, gate="no-regression").passed
+    assert not passes(rows, gate="no-regression")
 
 
 def test_one_stray_void_is_left_out_and_reported():
     rows = rows_of({"a": usual, "b": lambda t, s: VOID if (t, s) == (0, 1) else usual(t, s)})
     result = compare(rows, gate="no-regression")
     assert (result.passed, result.comparisons[0].pairs, result.arms["b"].void) == (True, 59, 1)
-    assert "void: 1 pair" in result.comparisons[0].notes[0]
+    assert [(f.kind, f.count) for f in result.comparisons[0].findings][-1] == ("pairs_left_out", 1)
 
 
 @pytest.mark.parametrize("lost", [VOID, None], ids=["void", "absent"])
@@ -87,7 +94,7 @@ def test_a_promotion_must_survive_counting_lost_trials_as_misses(lost):
 
     result = compare(rows_of({"a": lambda t, s: t < 5, "b": candidate}))
     assert result.verdict == "better"
-    assert "count as misses" in failed_gates(result)["promotion[b]"]
+    assert "worst_case" in failures(result)
 
 
 def test_an_errored_trial_has_the_worst_score():
@@ -122,4 +129,4 @@ def test_leaving_the_worst_answers_unscored_does_not_slip_through():
         return control(task, seed) | ({"score": None} if task < 4 else {})
 
     result = compare(rows_of({"a": control, "b": candidate}), gate="no-regression")
-    assert "without `score`" in failed_gates(result)["guardrails[b]"]
+    assert finding(result, "more_unmeasured").subject == "score"

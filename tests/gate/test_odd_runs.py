@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from pytest_convergence import InputError, compare
-from tests.gate.findings import failures
-from tests.support import failed_gates, rows_of
+from tests.gate.findings import failures, finding
+from tests.support import rows_of
 
 VOID = {"outcome": "void"}
 
@@ -33,7 +33,7 @@ def test_rewards_that_cancel_do_not_make_noise_a_large_fall():
         return compare(rows_of(arms, seeds=1), gate="no-regression")
 
     assert run(lambda task: 0.1 if task % 2 else -0.12).passed
-    assert "max_drop[b]" in failed_gates(run(lambda task: -2))
+    assert "drop" in failures(run(lambda task: -2))
 
 
 def test_margins_on_a_score_are_given_in_its_own_units():
@@ -63,7 +63,7 @@ def test_a_loss_that_both_arms_share_does_not_excuse_voiding_whole_tasks(lost_in
         return compare(rows_of(arms, tasks=40), gate="no-regression")
 
     assert run(0).passed
-    assert "every seed of 2 tasks" in failed_gates(run(2))["guardrails[b]"]
+    assert finding(run(2), "never_finished").count == 2
 
 
 def test_scattered_losses_in_both_arms_do_not_block():

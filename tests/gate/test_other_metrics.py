@@ -11,13 +11,13 @@ from sklearn.metrics import f1_score, precision_recall_fscore_support
 from pytest_convergence import InputError, compare
 from pytest_convergence.gate.preflight import check_plan
 from pytest_convergence.model.settings import Settings
+from tests.gate.findings import finding
 from tests.support import rows_of
 
 
 def failing(result):
-    return {
-        (found.kind, found.subject) for g in result.gates for found in g.findings if found.fails
-    }
+    """The subjects of the findings that fail a gate."""
+    return {found.subject for gate in result.gates for found in gate.findings if found.fails}
 
 
 def labelled(expected, **arms):
@@ -157,12 +157,12 @@ def test_a_higher_pass_rate_that_is_less_reliable_is_blocked():
     rows = rows_of(arms, tasks=40, seeds=4)
     assert compare(rows).passed
     assert compare(rows, primary="pass^4").verdict == "worse"
-    assert "pass^4" in dict(map(reversed, failing(compare(rows, metrics={"pass^4": {}}))))
+    assert "pass^4" in failing(compare(rows, metrics={"pass^4": {}}))
 
 
 def test_pass_k_needs_k_seeds():
     rows = rows_of(dict.fromkeys("ab", lambda task, seed: True), seeds=2)
-    assert ("metric_missing", "pass^3") in failing(compare(rows, primary="pass^3", gate="none"))
+    assert finding(compare(rows, primary="pass^3"), "metric_missing").subject == "pass^3"
     with pytest.raises(InputError, match="--seeds 4"):
         check_plan(Settings(primary="pass^4"))
 
@@ -200,7 +200,7 @@ def test_preference_is_the_sign_test_and_the_default_where_nothing_misses():
 
 def test_preference_gates_beside_the_pass_rate():
     result = compare(judged([0] * 20, passed=[False] + [True] * 19), gate="no-regression")
-    assert result.primary == "passed" and "preference" in dict(map(reversed, failing(result)))
+    assert result.primary == "passed" and "preference" in failing(result)
 
 
 @pytest.mark.parametrize(("flipped", "verified"), [(5, True), (6, False)])

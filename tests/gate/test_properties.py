@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_convergence import compare
+from tests.gate.findings import passes
 from tests.support import rows_of
 
 
@@ -29,9 +30,24 @@ def runs(draw, outcomes=("passed", "passed", "missed")):
 ANY_RUN = runs(outcomes=("passed",) * 12 + ("missed",) * 12 + ("errored", "void"))
 
 
-@given(ANY_RUN)
-def test_swapping_the_arms_mirrors_the_result(rows):
-    (forward,), (backward,) = (compare(rows, control=arm).comparisons for arm in "ab")
+@given(ANY_RUN, st.randoms(use_true_random=True))
+def test_a_result_is_consistent_and_depends_on_no_order(rows, rng):
+    result = compare(rows, control="a")
+    json.dumps(result.to_dict(), allow_nan=False)
+    assert compare(rng.sample(rows, len(rows)), control="a") == result
+    assert_intervals_agree_with_tests(*result.comparisons)
+    assert_mirrored(*result.comparisons, *compare(rows, control="b").comparisons)
+
+
+def assert_intervals_agree_with_tests(comparison):
+    for metric in comparison.metrics.values():
+        if metric.ci:
+            low, high = metric.ci
+            assert low <= metric.delta <= high
+            assert (low >= 0 or high <= 0) if metric.p_value <= 0.05 else low <= 0 <= high
+
+
+def assert_mirrored(forward, backward):
     assert (forward.fixed, forward.regressed) == (backward.regressed, backward.fixed)
     for name, one in forward.metrics.items():
         other = backward.metrics[name]
@@ -39,12 +55,6 @@ def test_swapping_the_arms_mirrors_the_result(rows):
         assert (one.p_value, one.suite_p_value) == (other.p_value, other.suite_p_value)
         if one.ci:
             assert one.ci == pytest.approx((-other.ci[1], -other.ci[0]))
-
-
-@given(ANY_RUN, st.randoms(use_true_random=True))
-def test_the_order_of_trials_is_irrelevant(rows, rng):
-    shuffled = rng.sample(rows, len(rows))
-    assert compare(shuffled, control="a") == compare(rows, control="a")
 
 
 @given(runs())
@@ -65,15 +75,4 @@ def test_turning_a_pass_into_an_error_never_earns_a_promotion(rows, rng):
         else row
         for row in rows
     ]
-    assert compare(rows).passed or not compare(crashed).passed
-
-
-@given(ANY_RUN)
-def test_the_interval_agrees_with_the_test_and_the_json_is_strict(rows):
-    result = compare(rows)
-    json.dumps(result.to_dict(), allow_nan=False)
-    for metric in result.comparisons[0].metrics.values():
-        if metric.ci:
-            low, high = metric.ci
-            assert low <= metric.delta <= high
-            assert (low >= 0 or high <= 0) if metric.p_value <= 0.05 else low <= 0 <= high
+    assert passes(rows) or not passes(crashed)

@@ -4,7 +4,7 @@ from pytest_convergence import InputError, compare
 from pytest_convergence.assessment import plan_warnings
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.model.trials import Task
-from tests.gate.findings import failures
+from tests.gate.findings import failures, finding
 from tests.support import failed_gates, rows_of
 
 
@@ -47,7 +47,7 @@ def test_a_failed_promotion_says_what_would_decide():
 def test_a_significant_gain_within_the_noise_floor_is_not_promoted():
     rows = rows_of({"a": first(200), "b": first(207)}, tasks=400, seeds=1)
     assert compare(rows).verdict == "better"
-    assert "noise floor" in failed_gates(compare(rows))["promotion[b]"]
+    assert failures(compare(rows)) == {"within_noise"}
     assert compare(rows, min_sigma=0.5).passed
 
 
@@ -158,7 +158,7 @@ def test_one_miss_on_a_critical_task_blocks_even_one_arm():
 
     result = compare(rows_of({"a": arm}))
     assert (result.verdict, result.comparisons) == (None, ())
-    assert "`t003`" in failed_gates(result)["critical[a]"]
+    assert finding(result, "critical_missed").tasks == ("t003",)
 
 
 def test_higher_cost_is_justified_only_by_cost_per_success():
