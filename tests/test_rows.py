@@ -192,14 +192,14 @@ def test_rows_give_the_same_trials_together_as_one_by_one():
         except InputError as error:
             return str(error)
 
-    rng, quick = random.Random(1), 0
+    rng, valid = random.Random(1), 0
     for _ in range(1_000):
         names = [name for name in USUAL if rng.random() < (0.9 if name in KEY else 0.4)]
         rows = [
             {name: rng.choice(ODD if rng.random() < 0.05 else USUAL[name]) for name in names}
             for _ in range(2)
         ]
-        together = trials_from_rows(rows)
-        quick += isinstance(together, list)
-        assert made(together) == made(map(trial_from_row, rows)), rows
-    assert quick > 500
+        together = made(trials_from_rows(rows))
+        valid += isinstance(together, list)
+        assert together == made(map(trial_from_row, rows)), rows
+    assert valid > 500

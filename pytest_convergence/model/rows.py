@@ -23,7 +23,8 @@ import msgspec
 
 from pytest_convergence.errors import InputError
 from pytest_convergence.model.messages import as_messages
-from pytest_convergence.model.trials import BUILT_IN_FLAGS, FIELD_METRICS, LARGEST, Trial
+from pytest_convergence.model.metrics import BUILT_IN_FLAGS, FIELD_METRICS
+from pytest_convergence.model.trials import LARGEST, Trial
 from pytest_convergence.model.values import as_label, as_text, storable
 from pytest_convergence.model.values import plain as plain
 from pytest_convergence.text import encodable, quoted
@@ -98,27 +99,33 @@ def trial_from_row(row: Mapping[str, Any], *, primary: str | None = None) -> Tri
                 trial.metrics = metrics or None
                 _complete(trial)
                 return trial
-    return trials_from_columns({name: [value] for name, value in row.items()}, primary=primary)[0]
+    return _trials({name: [value] for name, value in row.items()}, primary)[0]
 
 
 def trials_from_rows(
     rows: Sequence[Mapping[str, Any]], *, primary: str | None = None
-) -> Iterable[Trial]:
-    """A trial for each row. A bad one raises only when its turn comes."""
-    names = dict.fromkeys(chain.from_iterable(row.keys() for row in rows))
-    try:
-        return trials_from_columns({n: [r.get(n) for r in rows] for n in names}, primary=primary)
-    except InputError:
-        return (trial_from_row(row, primary=primary) for row in rows)
+) -> Iterator[Trial]:
+    names = dict.fromkeys(chain(["task"], *(row.keys() for row in rows)))
+    return trials_from_columns({n: [row.get(n) for row in rows] for n in names}, primary=primary)
 
 
-def trials_from_columns(columns: Columns, *, primary: str | None = None) -> list[Trial]:
-    """Check a table, and make each row a trial.
+def trials_from_columns(columns: Columns, *, primary: str | None = None) -> Iterator[Trial]:
+    """A trial for each row. A bad row raises only when its turn comes, so callers can name it.
 
     Blank cells and NaN mean not measured. Unknown columns are metrics where they hold numbers or
     booleans, and are otherwise ignored. Without `passed`, a row that has the primary metric (by
     default `score`) passes, as an eval that asserts nothing does, and one that lacks it is void.
     """
+    for start in range(0, max(map(len, columns.values())), _BATCH):
+        batch = {name: column[start : start + _BATCH] for name, column in columns.items()}
+        try:
+            yield from _trials(batch, primary)
+        except InputError:
+            for row in zip(*batch.values(), strict=True):
+                yield from _trials({n: [v] for n, v in zip(batch, row, strict=True)}, primary)
+
+
+def _trials(columns: Columns, primary: str | None) -> list[Trial]:
     cells = {name: _column(name, column) for name, column in _unnested(columns).items()}
     own = {encodable(str(name)): cells.pop(name) for name in list(cells) if name not in FIELDS}
     fields = _typed(cells, strict=False)

@@ -2,70 +2,116 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
 from pytest_convergence.errors import InputError
+from pytest_convergence.model.trials import Trial
+from pytest_convergence.readers.source import Source
 from pytest_convergence.text import encodable, listed, quoted, suggestion
 
 _CONTROLS = ("control", "baseline")
+_LIKE_A_CONTROL = re.compile(r"(?<![a-z])(control|baseline|old|before|main|master)(?![a-z])|^base$")
 _MOST_LISTED = 60
 
 
-class Pick(NamedTuple):
-    path: int  # its position among the paths
-    found: str  # the arm's name in the file
-    name: str  # its name in the result
+@dataclass(eq=False)
+class Arm:
+    name: str  # in the result; its trials still bear the one that they have in the file
+    trials: list[Trial] = field(default_factory=list)
+    sources: list[Source] = field(default_factory=list)
 
 
-def pick_from_one(
-    path: Path, found: Sequence[str], wanted: Sequence[str], known_order: Sequence[str], files: int
-) -> list[Pick]:
-    """The arms of a single path. `known_order` is that of the settings, or of the run itself."""
-    names = [_matching(name, found, path) for name in wanted]
-    if not names:
-        controls = [arm for arm in found if arm.lower() in _CONTROLS]
-        if set(found) <= set(known_order):
-            names = [arm for arm in known_order if arm in found]
-        elif len(controls) == 1:
-            names = [*controls, *(arm for arm in found if arm not in controls)]
-        elif len(found) == 1 or (len(found) == 2 and files == 1):  # a folder has no first arm
-            names = list(found)
-        else:
+Found = dict[str, Arm]  # the arms under one path, by their names there
+
+
+def arms_in(sources: Iterable[Source]) -> Found:
+    found: Found = {}
+    for source in sources:
+        by_arm = defaultdict(list)
+        for trial in source.trials:
+            by_arm[trial.arm].append(trial)
+        for name, trials in by_arm.items():
+            arm = found.setdefault(name, Arm(name))
+            arm.trials += trials
+            arm.sources.append(source)
+    return found
+
+
+def pick_from_one(path: Path, found: Found, sources: Sequence[Source]) -> list[Arm]:
+    """The arms of a single path, the control first."""
+    first = sources[0]
+    order = first.order or first.settings.arms
+    controls = [name for name in found if name.lower() in _CONTROLS]
+    if first.choices.arms:
+        return _distinct([_matching(name, found, path) for name in first.choices.arms])
+    if found.keys() <= set(order):
+        return [found[name] for name in order if name in found]
+    if len(controls) == 1:
+        return [found[name] for name in dict.fromkeys([*controls, *found])]
+    if len(found) == 1 or (len(found) == 2 and len(sources) == 1):  # a folder has no first arm
+        if control := misplaced_control(list(found)):
             raise InputError(
-                f"{path} holds {len(found):,} arms. Pick some with --arms, the control first: "
-                f"{listed(found, _MOST_LISTED)}."
+                f"In {path}, {quoted(control)} comes second, but is named like a control. Name "
+                f"the arms with --arms, the control first: {listed(list(found))}."
             )
-    return _distinct([Pick(0, name, name) for name in names])
+        return list(found.values())
+    raise InputError(
+        f"{path} holds {len(found):,} arms. Pick some with --arms, the control first: "
+        f"{listed(list(found), _MOST_LISTED)}."
+    )
 
 
 def pick_from_each(
-    paths: Sequence[Path], found: Sequence[Sequence[str]], wanted: Sequence[str]
-) -> list[Pick]:
-    """The arms of several files: by default, the only arm of each, in the order given."""
-    labels = _labels(paths)
-    every = _told_apart([Pick(i, arm, arm) for i, arms in enumerate(found) for arm in arms], labels)
+    paths: Sequence[Path], found: Sequence[Found], wanted: Sequence[str]
+) -> list[Arm]:
+    """The arms of several paths: by default, the only arm of each, in the order given."""
+    labels, every = _labels(paths), [arm for own in found for arm in own.values()]
+    if _repeated_name(every):  # as with two runs of one model
+        for label, own in zip(labels, found, strict=True):
+            for name, arm in own.items():
+                arm.name = f"{label}:{name}" if len(own) > 1 else label
     if not wanted and len(every) == len(paths):
+        if control := misplaced_control(labels):
+            raise InputError(
+                f"{paths[labels.index(control)]} is named like a control, but the first file is "
+                "taken for that. Give it first. If this order is meant, confirm it with "
+                f"{quoted('--arms ' + ','.join(labels))}."
+            )
         return every
-    by_name = {pick.name: pick for pick in every}
-    if wanted and all(name in by_name for name in wanted):
+    by_name = {arm.name: arm for arm in every}
+    if wanted and by_name.keys() >= set(wanted):
         return _distinct([by_name[name] for name in wanted])
     if len(wanted) != len(paths):
-        index = max(range(len(paths)), key=lambda each: len(found[each]))
+        path, most = max(zip(paths, found, strict=True), key=lambda pair: len(pair[1]))
         raise InputError(
             "Name one arm for each file with --arms, the control first. "
-            f"{paths[index]} holds {listed(found[index], _MOST_LISTED)}."
+            f"{path} holds {listed(list(most), _MOST_LISTED)}."
         )
-    picks = []
-    for index, name in enumerate(wanted):
+    picked = []
+    names = wanted if len(set(wanted)) == len(wanted) else labels
+    for path, own, asked, name in zip(paths, found, wanted, names, strict=True):
         # A file's only arm takes any new name, but not that of another file: that is a mix-up.
-        renames = len(found[index]) == 1 and by_name.get(name, Pick(index, "", "")).path == index
-        arm = found[index][0] if renames else _matching(name, found[index], paths[index])
-        picks.append(Pick(index, arm, name))
-    return _distinct(_told_apart(picks, labels))
+        arm, *others = own.values()
+        if others or by_name.get(asked, arm) is not arm:
+            arm = _matching(asked, own, path)
+        arm.name = name
+        picked.append(arm)
+    return picked
+
+
+def misplaced_control(names: Sequence[str]) -> str | None:
+    """A later name that looks like the control's, where the order may be only the alphabet's.
+
+    A shell's `*` and pandas sort `new` before `old`, which would turn a loss into a gain.
+    """
+    like = [name for name in names if _LIKE_A_CONTROL.search(name.lower())]
+    is_sorted = list(names) in (sorted(names), sorted(names, key=str.lower))
+    return like[0] if like and like[0] != names[0] and is_sorted else None
 
 
 def left_out(found: Iterable[str], taken: Collection[str]) -> Iterator[str]:
@@ -78,7 +124,7 @@ def left_out(found: Iterable[str], taken: Collection[str]) -> Iterator[str]:
             f"Rows whose arm is {listed(list(map(repr, alike)))} are left out. If they belong to "
             f"{listed(meant)}, spell their arm the same way."
         )
-    if rest := [name for name in others if _letters(name) not in by_letters]:
+    if rest := [name for name in others if name not in alike]:
         yield f"Arms that are left out: {listed(rest)}."
 
 
@@ -86,39 +132,28 @@ def _letters(name: str) -> str:
     return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold())) or name
 
 
-def _matching(name: str, found: Sequence[str], path: Path) -> str:
-    alike = [arm for arm in found if arm.casefold() == name.casefold()]
+def _matching(name: str, found: Found, path: Path) -> Arm:
+    alike = [arm for own, arm in found.items() if own.casefold() == name.casefold()]
     if name not in found and len(alike) != 1:
         raise InputError(f"{path} has no arm {quoted(name)}. {suggestion(name, found)}")
-    return name if name in found else alike[0]
+    return found.get(name, alike[0])
 
 
-def _distinct(picks: list[Pick]) -> list[Pick]:
-    for name, count in Counter(pick.name for pick in picks).items():
-        if count > 1:
-            raise InputError(f"--arms names {quoted(name)} twice. Compare different arms.")
-    return picks
+def _repeated_name(arms: Iterable[Arm]) -> str | None:
+    return next((name for name, n in Counter(arm.name for arm in arms).items() if n > 1), None)
 
 
-def _told_apart(picks: Sequence[Pick], labels: Sequence[str]) -> list[Pick]:
-    """Arms that share a name, such as two runs of one model, are called after their files."""
-    names, paths = Counter(pick.name for pick in picks), Counter(pick.path for pick in picks)
-    if max(names.values()) == 1:
-        return list(picks)
-    return [
-        pick._replace(name=labels[pick.path] + (f":{pick.name}" if paths[pick.path] > 1 else ""))
-        for pick in picks
-    ]
+def _distinct(arms: list[Arm]) -> list[Arm]:
+    if name := _repeated_name(arms):
+        raise InputError(f"--arms names {quoted(name)} twice. Compare different arms.")
+    return arms
 
 
 def _labels(paths: Sequence[Path]) -> list[str]:
     """A short name for each path: the last of its parts in which all the paths differ."""
+    whole = [path.absolute() for path in paths]
     parts = [
-        [
-            path.absolute().name if path.is_dir() else path.stem,
-            *reversed(path.absolute().parts[:-1]),
-        ]
-        for path in paths
+        [path.name if path.is_dir() else path.stem, *path.parent.parts[::-1]] for path in whole
     ]
     for names in zip(*parts, strict=False):
         if len(set(names)) == len(paths):

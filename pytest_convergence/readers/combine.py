@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
-from itertools import filterfalse
-from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -15,13 +12,8 @@ from pytest_convergence.errors import InputError
 from pytest_convergence.model.run import Run
 from pytest_convergence.model.settings import MetricRule, Settings
 from pytest_convergence.model.trials import Trial
-from pytest_convergence.readers.arms import Pick, left_out, pick_from_each, pick_from_one
-from pytest_convergence.readers.pairing import (
-    Arm,
-    keep_to_equal_tasks,
-    refuse_duplicates,
-    stopped_early,
-)
+from pytest_convergence.readers import pairing
+from pytest_convergence.readers.arms import Arm, arms_in, left_out, pick_from_each, pick_from_one
 from pytest_convergence.readers.source import Choices, Source, digest
 from pytest_convergence.text import quoted
 
@@ -52,47 +44,43 @@ def read_trials(
     read = [read_path(path, settings, choices, hooks) for path in paths]
     if any(len({source.benchmark for source in sources}) > 1 for sources in read):
         _name_benchmarks([source for sources in read for source in sources])
-    grouped = list(map(_by_arm, read))
-    whole = len(paths) == 1 and not choices.one_arm_each
-    saved = read[0][0].saved if whole else None
-    if whole:
-        order = read[0][0].order or tuple(settings.arms)
-        picks = pick_from_one(paths[0], list(grouped[0]), choices.arms, order, len(read[0]))
+    found = list(map(arms_in, read))
+    if len(paths) == 1 and not choices.one_arm_each:
+        arms, saved = pick_from_one(paths[0], found[0], read[0]), read[0][0].saved
     else:
-        picks = pick_from_each(paths, [list(arms) for arms in grouped], choices.arms)
+        arms, saved = pick_from_each(paths, found, choices.arms), None
 
-    names = tuple(pick.name for pick in picks)
+    run = Run(arms=tuple(arm.name for arm in arms))
     # A run keeps its plan, and its absent arms, only where it is asked the same question again.
-    same = saved if saved and (saved.arms == names or not choices.arms) else None
-    arms = [_renamed(grouped[pick.path][pick.found], pick, fresh=bool(same)) for pick in picks]
-    sources = list({id(source): source for arm in arms for source in arm.sources}.values())
-    _settle_marks(sources)
+    as_it_ran = saved is not None and (saved.arms == run.arms or not choices.arms)
+    if saved and as_it_ran:
+        run = replace(saved, source="compare", shard=None, code={}, ladder=None)
     for arm in arms:
-        refuse_duplicates(arm)
+        _prepare(arm, as_it_ran=as_it_ran)
+    sources = list(dict.fromkeys(source for arm in arms for source in arm.sources))
+    _settle_scores(sources, settings)
+
     notes = [f"{quoted(source.path)}: {note}" for source in sources for note in source.notes]
-    for index, found in enumerate(grouped):
-        taken = [pick.found for pick in picks if pick.path == index]
-        notes += [f"{quoted(paths[index])}: {note}" for note in left_out(found, taken)]
-    changed, too_many = keep_to_equal_tasks(arms, settings.max_error_rate)
-    if changed and not too_many:
+    if len({source.path.resolve() for source in sources}) < len(sources):
+        notes.append("One file was given for more than one arm.")
+    for path, own in zip(paths, found, strict=True):
+        taken = [name for name, arm in own.items() if arm in arms]
+        notes += [f"{quoted(path)}: {note}" for note in left_out(own, taken)]
+    cut = next(filter(None, (_cut(source, as_it_ran=as_it_ran) for source in sources)), None)
+    changed, too_many = pairing.keep_to_equal_tasks(arms, settings.max_error_rate)
+    if too_many:
+        cut = cut or f"the arms differ in the input, answer or checks of {changed}"
+    elif changed:
         notes.append(f"Not compared, for differing in content between the arms: {changed}.")
+    cut = cut or pairing.stopped_early(arms, limits_pass_rate="passed" in settings.metrics)
 
-    run = Run(arms=names)
-    if same:
-        run = replace(same, source="compare", shard=None, code={}, ladder=None)
-    cut = next(filter(None, (_cut(source, as_it_ran=bool(same)) for source in sources)), None)
-    if too_many and not cut:
-        cut = f"the arms differ in the input, answer or checks of {changed}"
-    cut = cut or stopped_early(arms, limits_pass_rate="passed" in settings.metrics)
-    trials = [trial for arm in arms for trial in arm.trials]
-    run = replace(run, cut=cut, notes=tuple(dict.fromkeys(notes)))
-    return Loaded(trials, run, _with_own_figures(settings, sources))
-
-
-def _with_own_figures(settings: Settings, sources: Sequence[Source]) -> Settings:
     rules = {name: MetricRule(better="higher") for source in sources for name in source.gating}
-    headline = next((source.headline for source in sources if source.headline), None)
-    return replace(settings, metrics=rules | settings.metrics, primary=settings.primary or headline)
+    primary = next(filter(None, [settings.primary, *(source.primary for source in sources)]), None)
+    return Loaded(
+        [trial for arm in arms for trial in arm.trials],
+        replace(run, cut=cut, notes=tuple(dict.fromkeys(notes))),
+        replace(settings, metrics=rules | settings.metrics, primary=primary),
+    )
 
 
 def _name_benchmarks(sources: Sequence[Source]) -> None:
@@ -103,28 +91,16 @@ def _name_benchmarks(sources: Sequence[Source]) -> None:
             trial.fingerprint = trial.fingerprint and digest([source.benchmark, trial.fingerprint])
 
 
-def _by_arm(sources: Sequence[Source]) -> dict[str, Arm]:
-    arms: dict[str, Arm] = {}
-    for source in sources:
-        trials = defaultdict(list)
-        for trial in source.trials:
-            trials[trial.arm].append(trial)
-        for name, own in trials.items():
-            arm = arms.setdefault(name, Arm(name, own, []))
-            if arm.trials is not own:
-                arm.trials.extend(own)
-            arm.sources.append(source)
-    return arms
-
-
-def _renamed(arm: Arm, pick: Pick, *, fresh: bool) -> Arm:
-    """Trials that confirmed a break were chosen by one comparison, and would bias any other."""
-    trials = arm.trials if fresh else list(filterfalse(attrgetter("confirmation"), arm.trials))
-    if not trials:
+def _prepare(arm: Arm, *, as_it_ran: bool) -> None:
+    # Trials that confirmed a break were chosen by one comparison, and would bias any other.
+    if not as_it_ran:
+        arm.trials = [trial for trial in arm.trials if not trial.confirmation]
+    if not arm.trials:
         raise InputError(f"{arm.sources[0].path} has only trials with `confirmation` set.")
-    for trial in trials if pick.name != pick.found else ():
-        trial.arm = pick.name
-    return Arm(pick.name, trials, arm.sources)
+    if arm.trials[0].arm != arm.name:
+        for trial in arm.trials:
+            trial.arm = arm.name
+    pairing.refuse_duplicates(arm)
 
 
 def _cut(source: Source, *, as_it_ran: bool) -> str | None:
@@ -134,24 +110,20 @@ def _cut(source: Source, *, as_it_ran: bool) -> str | None:
     return cut and f"in {quoted(source.path, 300)}, {cut}"
 
 
-def _settle_marks(sources: Sequence[Source]) -> None:
+def _settle_scores(sources: Sequence[Source], settings: Settings) -> None:
     """Decide what the scores mean, for all arms together so that they mean the same in each.
 
-    Marks of 0, a half and 1 are wrong, partly right and right. Any others are a scale with no pass
-    mark, so every trial passes and the score is the primary metric. A score that only repeats the
-    pass mark is dropped.
+    Scores of 0, a half and 1 are wrong, partly right and right. Any others are a scale with no pass
+    mark, so every trial passes and the score is the primary metric. A score that only repeats
+    whether the trial passed is dropped.
     """
     scored = [(s, t) for s in sources if s.scoring for t in s.trials if t.score is not None]
     graded = {trial.score for _, trial in scored} <= {0, 0.5, 1}
     for source, trial in scored:
         if source.scoring == "alone" and graded and trial.score != 1 and trial.passed:
             trial.passed, trial.outcome = False, "missed"
-    settings = sources[0].settings
-    wanted = settings.primary == "score" or "score" in settings.metrics
-    if (
-        not wanted
-        and all(s.scoring for s in sources)
-        and all(t.score == t.passed for _, t in scored)
-    ):
+    if settings.primary == "score" or "score" in settings.metrics:
+        return
+    if all(source.scoring for source in sources) and all(t.score == t.passed for _, t in scored):
         for _, trial in scored:
             trial.score = None

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice, product
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain, islice, product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,7 @@ from pytest_convergence.model.settings import Settings
 from pytest_convergence.model.values import plain
 from pytest_convergence.readers import saved
 from pytest_convergence.readers.parsing.files import (
+    JSON_SUFFIXES,
     Located,
     check_regular,
     json_values,
@@ -40,8 +41,12 @@ if TYPE_CHECKING:
 
 _TOOLS = (inspect_ai, promptfoo, terminal_bench, harbor, deepeval, pydantic_evals)
 _ENVELOPES = ("results", "testRunData")  # in which promptfoo and deepeval may save a document
-_JSON = (".json", ".jsonl", ".ndjson")
-_TABLES = (".csv", ".tsv")
+_BY_SUFFIX: dict[str, Callable[[Source], None]] = {
+    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), inputs.read_workbook),
+    **dict.fromkeys((".eval", ".zip"), inspect_ai.read_archive),
+    ".parquet": inputs.read_parquet,
+    ".xml": junit.read,
+}
 # What a tool leaves in the folder of a run. The first that matches counts.
 _IN_FOLDERS = (
     *("*.eval", "????-??-??T*.json", "samples_*.jsonl", "*/samples_*.jsonl", "*.xml"),
@@ -58,22 +63,23 @@ def read_path(
         raise InputError(f"{path} does not exist. Check the path.")
     name = encodable(path.resolve().name if path.is_dir() else path.stem)
     sources = list(_sources(Source(path, settings, choices, name), hooks))
-    # Among many suites, one may be empty, but not for having broken off.
+    filled = [source for source in sources if source.trials]
     for source in sources:
-        if not source.trials and (source.cut or not any(each.trials for each in sources)):
+        # Among many suites, one may be empty, but not for having broken off.
+        if not source.trials and (source.cut or not filled):
             why = f", because {source.cut}" if source.cut else ""
             raise InputError(f"{source.path} holds no trials{why}. Check the run that wrote it.")
         if choices.scorers and not source.scorer:
             source.notes.append("--scorer has no effect on this format.")
     if sources[0].path != path:
         lm_eval.check_whole(sources)
-    return [source for source in sources if source.trials]
+    return filled
 
 
 def _sources(source: Source, hooks: pluggy.HookRelay | None) -> Iterator[Source]:
     path = source.path
     if hooks and (rows := hooks.pytest_convergence_read(path=path)) is not None:
-        inputs.read_records(source, list(_own_rows(path, rows)).copy)
+        inputs.read_records(source, _own_rows(path, rows))
     elif folder := saved.open_run(path):
         saved.read(source, folder)
     elif files := _files_behind(path):
@@ -81,7 +87,7 @@ def _sources(source: Source, hooks: pluggy.HookRelay | None) -> Iterator[Source]
             yield from _sources(Source(file, source.settings, source.choices, source.arm), hooks)
         return
     else:
-        _read_file(source)
+        _reader_of(path)(source)
     yield source
 
 
@@ -96,57 +102,52 @@ def _files_behind(path: Path) -> list[Path]:
     raise InputError(f"{path} is a folder, but holds no run that I know. Name the files in it.")
 
 
-def _read_file(source: Source) -> None:
-    path, suffix = source.path, source.path.suffix.lower()
+def _reader_of(path: Path) -> Callable[[Source], None]:
+    suffix = path.suffix.lower()
     check_regular(path)
     if suffix in (".numbers", ".gz"):
         raise InputError(f"{path} is not text. Unpack it, or save it as CSV, in UTF-8.")
-    if suffix in inputs.WORKBOOKS:
-        return inputs.read_workbook(source)
-    if suffix == ".parquet":
-        return inputs.read_parquet(source)
-    if suffix in (".eval", ".zip"):
-        return inspect_ai.read_archive(source)
-    if suffix == ".xml":
-        return junit.read(source)
+    if suffix in _BY_SUFFIX:
+        return _BY_SUFFIX[suffix]
     with open_text(path) as file:
         start = file.read(1000).lstrip()[:1]
-    if suffix in _JSON or (suffix not in _TABLES and start in ("{", "[")):
-        return _read_json(source)
-    return junit.read(source) if start == "<" else inputs.read_table(source)
+    if suffix in JSON_SUFFIXES or (suffix not in (".csv", ".tsv") and start in ("{", "[")):
+        return _read_json
+    return junit.read if start == "<" else inputs.read_text
 
 
 def _read_json(source: Source) -> None:
-    head = list(islice(json_values(source.path), 2))
-
-    def rows() -> Iterator[Located]:
-        return records(source.path, iter(head) if len(head) < 2 else json_values(source.path))
-
+    values = json_values(source.path)
+    head = list(islice(values, 2))
+    rows = records(source.path, chain(head, values))
+    _, first = next(records(source.path, head), (0, {}))
     if source.choices.rows:
-        return inputs.read_documents(source, [document for _, document in rows()])
-    _, first = next(rows(), (0, {}))
-    if _shows(first, lm_eval.SIGNS) and "task" not in source.choices.columns:
-        source.format = lm_eval.NAME
-        return lm_eval.read(source, rows())
-    if _shows(first, promptfoo.SIGNS_OF_A_RESULT):
-        source.format = promptfoo.NAME
-        return promptfoo.read_results(source, rows())
-    if len(head) != 1 or head[0][1] is not first:
-        return inputs.read_records(source, rows)
-    for document, tool in product((first, *map(first.get, _ENVELOPES)), _TOOLS):
-        if _shows(document, tool.SIGNS):
+        inputs.read_documents(source, [document for _, document in rows])
+    elif _shows(first, lm_eval.SIGNS) and "task" not in source.choices.columns:
+        lm_eval.read(source, rows)
+    elif _shows(first, promptfoo.SIGNS_OF_A_RESULT):
+        promptfoo.read_results(source, rows)
+    elif len(head) == 1 and head[0][1] is first:
+        _read_document(source, first)
+    else:
+        inputs.read_records(source, rows)
+
+
+def _read_document(source: Source, document: dict[str, Any]) -> None:
+    for inner, tool in product((document, *map(document.get, _ENVELOPES)), _TOOLS):
+        if _shows(inner, tool.SIGNS):
             source.format = tool.NAME
-            tool.read(source, document)
-            return None
-    if swebench.recognises(first):
-        source.format = swebench.NAME
-        return swebench.read(source, first)
-    if lm_eval.is_summary(first):
+            tool.read(source, inner)
+            return
+    if swebench.recognises(document):
+        swebench.read(source, document)
+    elif lm_eval.is_summary(document):
         raise InputError(
             f"{source.path} holds only the totals of lm-eval, and no samples file stands beside "
             "it. Run lm-eval with --log_samples, and give the samples file or its folder."
         )
-    return inputs.read_documents(source, [first])
+    else:
+        inputs.read_documents(source, [document])
 
 
 def _shows(value: Any, signs: Iterable[str]) -> bool:

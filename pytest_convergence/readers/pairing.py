@@ -1,4 +1,4 @@
-"""Make sure that two trials of one name are of one task."""
+"""Make sure that the arms' trials can be paired: each once, of equal tasks, with none cut off."""
 
 from __future__ import annotations
 
@@ -6,34 +6,17 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import chain, takewhile
 from operator import attrgetter
-from typing import NamedTuple
 
 from pytest_convergence.errors import InputError
 from pytest_convergence.model.trials import Trial
+from pytest_convergence.readers.arms import Arm
 from pytest_convergence.readers.parsing.files import where
-from pytest_convergence.readers.source import Source, digest
+from pytest_convergence.readers.source import Source, digest, repeats_a_key
 from pytest_convergence.text import counted, listed, quoted
 
 
-class Arm(NamedTuple):
-    name: str
-    trials: list[Trial]
-    sources: list[Source]
-
-    def tasks(self) -> set[str]:
-        return set(map(attrgetter("task"), self.trials))
-
-    def place_of(self, trial: Trial) -> str:
-        return next(
-            where(source.path, place)
-            for source in self.sources
-            for each, place in zip(source.trials, chain(*source.places), strict=True)
-            if each is trial
-        )
-
-
 def refuse_duplicates(arm: Arm) -> None:
-    if len(arm.sources) == 1 and arm.sources[0].distinct:
+    if not repeats_a_key(map(attrgetter("task", "seed"), arm.trials)):
         return
     seen: dict[tuple[str, int], Trial] = {}
     for trial in arm.trials:
@@ -44,7 +27,7 @@ def refuse_duplicates(arm: Arm) -> None:
                 else "A folder must hold one run: name the files to compare, or move the others."
             )
             raise InputError(
-                f"{arm.place_of(trial)}: a duplicate of {arm.place_of(earlier)}. Task "
+                f"{_place(arm, trial)}: a duplicate of {_place(arm, earlier)}. Task "
                 f"{quoted(trial.task)} occurs twice in arm {quoted(arm.name)} with seed "
                 f"{trial.seed}. {cure}"
             )
@@ -118,16 +101,29 @@ def _pair_tasks(control: Arm, candidate: Arm) -> tuple[set[str], float]:
         theirs = {names.get(task, task): content for task, content in theirs.items()}
     changed = {task for task, content in theirs.items() if ours.get(task, content) != content}
     first = candidate.trials[0].task  # nearly always the control's first too
-    if first != control.trials[0].task and control.tasks().isdisjoint(candidate.tasks()):
+    if first != control.trials[0].task and not _shared_tasks(control, candidate):
         left, right = (
-            f"{quoted(arm.name)} has {quoted(arm.trials[0].task)} at {arm.place_of(arm.trials[0])}"
+            f"{quoted(arm.name)} has {quoted(arm.trials[0].task)} at {_place(arm, arm.trials[0])}"
             for arm in (control, candidate)
         )
         raise InputError(
             f"The arms have no task in common. For example, {left}, and {right}. "
             "Run both arms on the same version of the same tasks."
         )
-    return changed, len(changed) / len(control.tasks() & candidate.tasks()) if changed else 0
+    return changed, len(changed) / _shared_tasks(control, candidate) if changed else 0
+
+
+def _shared_tasks(control: Arm, candidate: Arm) -> int:
+    return len({t.task for t in control.trials} & {t.task for t in candidate.trials})
+
+
+def _place(arm: Arm, trial: Trial) -> str:
+    return next(
+        where(source.path, place)
+        for source in arm.sources
+        for each, place in zip(source.trials, source.places, strict=True)
+        if each is trial
+    )
 
 
 def _contents(*arms: Arm) -> tuple[dict[str, str], dict[str, str], bool]:

@@ -30,13 +30,10 @@ def open_run(path: Path) -> RunFolder | None:
 def read(source: Source, folder: RunFolder) -> None:
     run = source.saved = folder.run
     source.path, source.order = folder.path / TRIALS, run.arms
-    trials = [trial for trial, _ in stored_trials(source.path, format_1=folder.format == 1)]
-    order = {arm: index for index, arm in enumerate(run.arms)}
-    indices = sorted(range(len(trials)), key=lambda each: order.get(trials[each].arm, 0))
-    for index in indices:
-        trials[index].reused = True
-        source.trials.append(trials[index])
-    source.add_places([index + 1 for index in indices])
+    source.trials = [trial for trial, _ in stored_trials(source.path, format_1=folder.format == 1)]
+    source.places = range(1, len(source.trials) + 1)
+    for trial in source.trials:
+        trial.reused = True
 
     received = sum(not trial.confirmation for trial in source.trials)
     if run.cut:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from array import array
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -13,11 +12,10 @@ from typing import Any, Literal, TypeVar
 import msgspec
 
 from pytest_convergence.errors import InputError
-from pytest_convergence.model.rows import batches, trials_from_rows
 from pytest_convergence.model.run import Run
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.model.trials import Trial
-from pytest_convergence.readers.parsing.files import Located, Place, where
+from pytest_convergence.readers.parsing.files import Place, where
 from pytest_convergence.text import counted, listed, quoted
 
 T = TypeVar("T")
@@ -35,7 +33,7 @@ class Choices:
     one_arm_each: bool = False  # read even a single path as one arm, as several paths are
 
 
-@dataclass
+@dataclass(eq=False)
 class Source:
     """The trials of one file."""
 
@@ -45,8 +43,7 @@ class Source:
     arm: str  # for trials that name none: the name of the file, or of the folder that was given
     format: str = "a table"  # what it was taken for
     trials: list[Trial] = field(default_factory=list)
-    # Where each trial stands, batch by batch, for messages.
-    places: list[Sequence[Place]] = field(default_factory=list)
+    places: Sequence[Place] = ()  # where each trial stands, for messages
     cut: str | None = None  # why the file cannot be trusted, as a clause
     notes: list[str] = field(default_factory=list)
     benchmark: str | None = None  # tells apart the files of a folder, whose task ids overlap
@@ -54,28 +51,19 @@ class Source:
     scorer: str = ""  # the one that was picked, where the format has scorers
     # Whether `score` is all that the tool says of a trial, or stands beside its pass mark.
     scoring: Literal["alone", "beside"] | None = None
-    distinct: bool = False  # its reader has made sure that it holds no trial twice
     pairs_by_content: bool = False  # a fingerprint identifies a task better than its name does
     gating: tuple[str, ...] = ()  # further figures that the file's author judges by; more is better
-    headline: str | None = None  # the one of them that takes the place of the pass rate
+    primary: str | None = None  # the one of them that takes the place of the pass rate
     order: tuple[str, ...] = ()  # of its arms, where the file or its layout gives one
     saved: Run | None = None  # the facts of a run of our own
 
-    def add(self, rows: Iterable[Located]) -> None:
-        for batch in batches(rows):
-            trials = iter(
-                trials_from_rows([row for _, row in batch], primary=self.settings.primary)
-            )
-            for place, _ in batch:
-                try:
-                    self.trials.append(next(trials))
-                except InputError as error:
-                    raise InputError(f"{where(self.path, place)}: {error}") from None
-            self.add_places([place for place, _ in batch])
-
-    def add_places(self, places: Sequence[Any]) -> None:
-        """Line numbers take a fifth of the memory in an array."""
-        self.places.append(array("q", places) if set(map(type, places)) == {int} else places)
+    def take(self, trials: Iterable[Trial], places: Sequence[Place]) -> None:
+        """Keep the trials, which are checked as they come, and say where a bad one stands."""
+        self.places = places
+        try:
+            self.trials.extend(trials)
+        except InputError as error:
+            raise InputError(f"{where(self.path, places[len(self.trials)])}: {error}") from None
 
     def check_count(self, stated: int | None, found: int, noun: str) -> None:
         """A file with fewer than it says was cut short. One with more is not understood."""
@@ -123,3 +111,10 @@ class Source:
 
 def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def repeats_a_key(keys: Iterable[Hashable]) -> bool:
+    """Whether two keys have one hash. Sorted hashes take a tenth of the memory of a set."""
+    import numpy as np
+
+    return not np.diff(np.sort(np.fromiter(map(hash, keys), np.int64))).all()

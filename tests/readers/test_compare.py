@@ -98,6 +98,25 @@ def test_arms_that_are_left_out_are_named(write, command, slip):
     assert [f"`rows.jsonl`: {note}" for note in from_python] == [alike, other]
 
 
+@pytest.mark.parametrize(
+    ("candidate", "control"),
+    [("new", "old"), ("after", "before"), ("branch", "main"), ("run_New", "run_Old")],
+)
+def test_the_alphabet_does_not_choose_the_control(write, candidate, control):
+    files = [write(f"{name}.csv", "task,passed\na,1\n") for name in (candidate, control)]
+    both = write("r.jsonl", rows_of({candidate: weak, control: strong}))
+    assert f"--arms {candidate},{control}" in refusal(*files)
+    assert "named like a control" in refusal(both)
+    assert read(*files[::-1]).run.arms == (control, candidate)
+    for paths in (files, [both]):
+        assert read(*paths, arms=(candidate, control)).run.arms == (candidate, control)
+
+
+def test_a_file_that_is_compared_with_itself_is_pointed_out(write):
+    path = write("r.csv", "task,passed\na,1\n")
+    assert read(path, path.resolve()).run.notes == ("One file was given for more than one arm.",)
+
+
 def test_many_arms_are_listed(write):
     path = write("r.jsonl", rows_of(dict.fromkeys("xyz", strong)))
     assert "--arms, the control first: `x`, `y`, `z`" in refusal(path)

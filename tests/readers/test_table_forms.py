@@ -121,6 +121,30 @@ def test_errors_that_are_nested_renamed_or_of_one_arm(write):
     assert "".join(trial.outcome[0] for trial in read(wide, arms=ARMS).trials) == "eemp"
 
 
+def test_repeats_in_a_table_with_the_errors_of_one_arm(write):
+    path = write("r.csv", "task,old,new,old_error\na,0,1,down\na,1,1,\nb,0,0,\nb,0,0,\n")
+    assert "".join(trial.outcome[0] for trial in read(path, arms=ARMS).trials) == "epmmppmm"
+
+
+def test_a_column_is_judged_by_all_of_its_rows_and_not_the_first(write):
+    early = [{"task": n, "passed": False, "error": None} for n in range(600)]
+    late = {"task": "last", "passed": False, "error": 0.25, "topic": "maths"}
+    last = read(write("r.jsonl", [*early, late]), columns={"slice": "topic"}).trials[-1]
+    assert (last.outcome, last.metrics, last.slice) == ("missed", {"error": 0.25}, ("maths",))
+    exit_codes = write("r.csv", "task,passed,error\na,0,137\nb,0,no space left\n")
+    assert set(outcomes(read(exit_codes)).values()) == {"errored"}
+
+
+@pytest.mark.parametrize("kept", [str, lambda text: {"turns": [text]}])
+def test_a_long_cell_that_is_left_out_still_tells_a_repeat_from_a_copy(write, kept):
+    def rows(ends):
+        logs = [(task, kept("x" * 500 + task + end)) for task in "ab" for end in ends]
+        return [{"task": task, "passed": True, "log": log} for task, log in logs]
+
+    assert [trial.seed for trial in read(write("r.jsonl", rows("12"))).trials] == [1, 2, 1, 2]
+    assert "a duplicate" in refusal(write("r.jsonl", rows("11")))
+
+
 def test_a_metric_with_a_dot_may_be_absent_from_repeats(write):
     rows = [{"task": "a", "passed": True, "run_id": run} for run in "xy"]
     loaded = read(write("r.jsonl", rows), settings={"metrics": {"a.b": {"better": "higher"}}})

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import csv
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from itertools import islice
@@ -34,13 +34,11 @@ class DelimitedFile:
     """
 
     def __init__(
-        self,
-        path: Path,
-        expected: Collection[str],
-        lines: Callable[[], Iterator[str]] | None = None,  # in place of the file's own
+        self, path: Path, expected: Collection[str], lines: Sequence[str] | None = None
     ) -> None:
+        """`lines` take the place of the file's own."""
         self.path = path
-        self._lines = lines or partial(lines_of, path)
+        self._lines = partial(lines_of, path) if lines is None else lines.__iter__
         self.header_line, self.separator, header = _find_header(path, self._lines(), expected)
         self._header = header
         self.names = [name.strip() for name in header]  # as written; blank where unnamed

@@ -5,7 +5,7 @@ from __future__ import annotations
 import codecs
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -16,6 +16,7 @@ import msgspec
 from pytest_convergence.errors import InputError
 from pytest_convergence.text import quoted
 
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 MAX_LINE_CHARS = 100_000_000
 MAX_DOCUMENT_BYTES = 500_000_000  # of a file that has to be parsed in one piece
 _BLOCK = 1 << 16
@@ -113,20 +114,29 @@ def json_values(path: Path) -> Iterator[tuple[int, Any]]:
     The content decides which it is, since either is often saved under the other's name.
     """
     lines = enumerate(lines_of(path), 1)
-    with open_text(path) as file:
-        first = next(filter(str.strip, iter(partial(file.readline, MAX_LINE_CHARS), "")), "")
-        try:
-            value = parse_json(first)
-        except ValueError:
-            if first:
-                check_size(path)
-                file.seek(0)
-                yield 1, _parsed(file.read(), path, None)
-            return
-    yield next(number for number, line in lines if line.strip()), value
-    for number, line in lines:
-        if not line.isspace():
-            yield number, _parsed(line, path, number)
+    number = 0
+    try:
+        with open_text(path) as file:
+            first = next(filter(str.strip, iter(partial(file.readline, MAX_LINE_CHARS), "")), "")
+            try:
+                value = parse_json(first)
+            except ValueError:
+                if first:
+                    check_size(path)
+                    file.seek(0)
+                    yield 1, parse_json(file.read())
+                return
+        yield next(number for number, line in lines if line.strip()), value
+        for number, line in lines:
+            if not line.isspace():
+                yield number, parse_json(line)
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(
+            f"{where(path, number or getattr(error, 'lineno', 1))}: not valid JSON "
+            f"({getattr(error, 'msg', error)}). Repair it, or write the file again."
+        ) from None
 
 
 def json_document(path: Path) -> Any:
@@ -134,7 +144,7 @@ def json_document(path: Path) -> Any:
     return next(json_values(path), (1, {}))[1] if path.is_file() else {}
 
 
-def records(path: Path, values: Iterator[tuple[int, Any]]) -> Iterator[Located]:
+def records(path: Path, values: Iterable[tuple[int, Any]]) -> Iterator[Located]:
     """The objects among these values, whether they stand one on a line or in a list."""
     for line, value in values:
         if type(value) is dict:
@@ -171,14 +181,3 @@ def leaves(value: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]
             yield f"{prefix}{key}", item
         elif prefix.count(".") < _DEEPEST_LISTED:
             yield from leaves(item, f"{prefix}{key}.")
-
-
-def _parsed(text: str, path: Path, line: int | None) -> Any:
-    try:
-        return parse_json(text)
-    except ValueError as error:
-        place = line or getattr(error, "lineno", 1)
-        raise InputError(
-            f"{where(path, place)}: not valid JSON ({getattr(error, 'msg', error)}). "
-            "Repair it, or write the file again."
-        ) from None

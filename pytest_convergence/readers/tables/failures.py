@@ -8,14 +8,16 @@ from typing import Any
 
 from pytest_convergence.model.values import as_text
 from pytest_convergence.readers.parsing.cells import as_flag, is_flag, is_number
-from pytest_convergence.readers.tables.columns import title_key
+from pytest_convergence.readers.tables.columns import Column
+from pytest_convergence.readers.tables.table import Table, option, title_key
+from pytest_convergence.text import counted, quoted
 
 _ERROR_TITLE = re.compile(
     r"((?P<judge>judge|grader|scorer|eval(uator|uation)?|verifier)|info|result|response|metadata)?"
     r"\.?(has|is|infra|api|run|task|agent|system)?"
     r"(err(or(ed|s)?)?|exception|traceback|timedout|crashed)(message|msg|type|info|code|reason)?"
 )
-STATUS_TITLES = ("status", "exitstatus", "terminationreason", "failuremode")
+_STATUS_TITLES = ("status", "exitstatus", "terminationreason", "failuremode")
 _ERROR_STATUS = re.compile(r"(?!assert)\w*error(ed)?|timeout|timedout|crash(ed)?")
 # Under `error`, "ok" denies one and "failed" reports one, the reverse of what they say of a pass.
 _WORDS_OF_STATUS = ("ok", "success", "pass", "passed", "fail", "failed", "failure")
@@ -23,7 +25,7 @@ _MISS = re.compile(r"\s*assert", re.IGNORECASE)
 
 
 def tells_failures(name: str) -> bool:
-    return title_key(name) in STATUS_TITLES or bool(_ERROR_TITLE.fullmatch(title_key(name)))
+    return title_key(name) in _STATUS_TITLES or bool(_ERROR_TITLE.fullmatch(title_key(name)))
 
 
 def nested_errors(columns: Mapping[str, Sequence[Any]]) -> list[str]:
@@ -37,36 +39,56 @@ def nested_errors(columns: Mapping[str, Sequence[Any]]) -> list[str]:
     return sorted(path for path in paths if _ERROR_TITLE.fullmatch(title_key(path)))
 
 
-def is_measurement(cells: Sequence[Any]) -> bool:
-    """`error` may also be a distance from the right answer. A status code or a 1 is none."""
-    numbers = [c for c in cells if not is_flag(c) and is_number(str(c))]
-    return not all(re.fullmatch(r"[45]\d\d(\.0)?", str(number).strip()) for number in numbers)
+def take_columns(table: Table) -> list[Column]:
+    """Remove the columns that tell of failures, unless they are metrics, and return them."""
+    settings = table.source.settings
+    return [
+        table.columns.pop(title)
+        for title, column in list(table.columns.items())
+        if tells_failures(column.field)
+        and column.field not in (*settings.metrics, settings.primary)
+        and not _is_measurement(column)
+    ]
 
 
-def mark_failures(name: str, cells: Sequence[Any], values: dict[str, list[Any]]) -> int:
-    """Make each row that has an error errored, or unmeasured if it is the judge's. How many."""
-    named = _ERROR_TITLE.fullmatch(title_key(name))
-    blank = [None] * len(cells)
+def mark(column: Column, values: dict[str, list[Any]], notes: list[str]) -> bool:
+    """Make each row that has an error errored, or unmeasured if it is the judge's.
+
+    Returns whether the column is of use: a status may never say that anything failed.
+    """
+    named = _ERROR_TITLE.fullmatch(title_key(column.field))
+    blank = [None] * len(column.values)
     marks = values.get("passed") or [score == 1 for score in values.get("score", blank)]
     stated = values.get("outcome", blank)
-    failed = [
-        index
-        for index, cell in enumerate(cells)
-        if cell
-        and (_is_error(cell) if named else _ERROR_STATUS.fullmatch(title_key(str(cell))))
+    failed = {
+        row: cell
+        for row, cell in enumerate(column.values)
         # A row that passed got over its error.
-        and not marks[index]
-        and stated[index] in (None, "missed")
-    ]
-    ending: dict[str, Any] = {"outcome": "errored", "transient": True}
-    if named and named["judge"]:
-        ending = {"judge_failed": True}
-    for index in failed:
-        for field, value in (ending | {"message": as_text(cells[index])}).items():
+        if cell
+        and not marks[row]
+        and stated[row] in (None, "missed")
+        and (_is_error(cell) if named else _ERROR_STATUS.fullmatch(title_key(str(cell))))
+    }
+    by_judge = named and named["judge"]
+    ending = {"judge_failed": True} if by_judge else {"outcome": "errored", "transient": True}
+    for row, cell in failed.items():
+        for field, value in (ending | {"message": as_text(cell)}).items():
             if field not in values:
                 values[field] = list(blank)
-            values[field][index] = value
-    return len(failed)
+            values[field][row] = value
+    if failed:
+        notes.append(
+            f"{counted(len(failed), 'row')} failed to run, as {quoted(column.title)} says. If it "
+            f"only explains wrong answers, give {option('message', column.title)}."
+        )
+    return bool(named or failed)
+
+
+def _is_measurement(column: Column) -> bool:
+    """`error` may also be a distance from the right answer. A status code or a 1 is none."""
+    texts = [text.strip() for text in set(map(str, column.values)) if not is_flag(text)]
+    codes = all(re.fullmatch(r"[45]\d\d(\.0)?", text) for text in texts)
+    return not codes and all(map(is_number, texts))
 
 
 def _is_error(cell: Any) -> bool:

@@ -1,11 +1,11 @@
-"""Batches of rows from text tables, workbooks, Parquet and JSON."""
+"""Tables from text, workbooks, Parquet and JSON."""
 
 from __future__ import annotations
 
 import csv
 import io
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, repeat
 from pathlib import Path
@@ -15,15 +15,13 @@ from pytest_convergence.errors import InputError
 from pytest_convergence.model.rows import batches
 from pytest_convergence.model.values import plain
 from pytest_convergence.readers.parsing.delimited import MAX_COLUMNS, DelimitedFile
-from pytest_convergence.readers.parsing.files import Located, at_path, records
+from pytest_convergence.readers.parsing.files import Located, at_path, leaves, records
 from pytest_convergence.readers.source import Source
-from pytest_convergence.readers.tables import advice
-from pytest_convergence.readers.tables.columns import Batch, title_key
+from pytest_convergence.readers.tables import tidy
 from pytest_convergence.readers.tables.failures import nested_errors
-from pytest_convergence.readers.tables.tidy import TidyReader
+from pytest_convergence.readers.tables.table import Table, title_key
 from pytest_convergence.text import listed, quoted
 
-WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _USUAL_TITLES = ("task", "arm", "seed", "passed", "score", "winner")
 _USUAL_PLACES = ("trials", "rows", "results", "data")
 _PASS_RATES = [
@@ -33,44 +31,38 @@ _PASS_RATES = [
 ]
 
 
-def read_table(source: Source, lines: Callable[[], Iterator[str]] | None = None) -> None:
-    table = DelimitedFile(source.path, [*_USUAL_TITLES, *source.choices.columns.values()], lines)
-
-    def batched() -> Iterator[Batch]:
-        for batch in batches(table.rows()):
-            places, rows = zip(*batch, strict=True)
-            columns = zip(table.names, zip(*rows, strict=True), strict=True)
-            yield Batch(places, {title: cells for title, cells in columns if title})
-
-    TidyReader(source, batched, table.decimal, header=table.header_line).read()
+def read_text(source: Source, lines: Sequence[str] | None = None) -> None:
+    file = DelimitedFile(source.path, [*_USUAL_TITLES, *source.choices.columns.values()], lines)
+    table = Table(source, file.decimal, file.header_line)
+    for batch in batches(file.rows()):
+        places, rows = zip(*batch, strict=True)
+        columns = zip(file.names, zip(*rows, strict=True), strict=True)
+        table.extend(places, {title: cells for title, cells in columns if title})
+    tidy.read(table)
 
 
-def read_records(source: Source, located: Callable[[], Iterable[Located]]) -> None:
-    """`located` is called again where the rows must be looked at twice."""
+def read_records(source: Source, located: Iterable[Located]) -> None:
     named = [*source.choices.columns.values(), *source.settings.metrics]
-
-    def batched() -> Iterator[Batch]:
-        titles: dict[str, None] = {}
-        paths: dict[str, None] = {}
-        for batch in batches(located()):
-            places, rows = zip(*batch, strict=True)
-            if set().union(*rows) - titles.keys():
-                titles |= dict.fromkeys(chain.from_iterable(rows))
-            if len(titles) > MAX_COLUMNS:
-                raise InputError(f"{source.path} has over {MAX_COLUMNS:,} fields. Remove some.")
-            cells: dict[str, Any] = {t: list(map(dict.get, rows, repeat(t))) for t in titles}
-            dotted = [name for name in named if "." in name] + nested_errors(cells)
-            paths |= {p: None for p in dotted if any(at_path(row, p) is not None for row in rows)}
-            cells |= {path: [at_path(row, path) for row in rows] for path in paths}
-            yield Batch(places, cells)
-
-    TidyReader(source, batched, ".").read()
+    table = Table(source)
+    titles: dict[str, None] = {}
+    paths: dict[str, None] = {}
+    for batch in batches(located):
+        places, rows = zip(*batch, strict=True)
+        if set().union(*rows) - titles.keys():
+            titles |= dict.fromkeys(chain.from_iterable(rows))
+        if len(titles) > MAX_COLUMNS:
+            raise InputError(f"{source.path} has over {MAX_COLUMNS:,} fields. Remove some.")
+        cells = {title: list(map(dict.get, rows, repeat(title))) for title in titles}
+        dotted = [name for name in named if "." in name] + nested_errors(cells)
+        paths |= {p: None for p in dotted if any(at_path(row, p) is not None for row in rows)}
+        table.extend(places, cells | {path: [at_path(row, path) for row in rows] for path in paths})
+    tidy.read(table)
 
 
 def read_documents(source: Source, documents: list[dict[str, Any]]) -> None:
     """JSON of no tool that we know, which holds its rows somewhere inside."""
     rows = [row for document in documents for row in _rows_in(source, document)]
-    read_records(source, lambda: records(source.path, iter([(1, rows)])))
+    read_records(source, records(source.path, [(1, rows)]))
     if len(documents) == 1:
         _check_pass_rate(source, documents[0])
 
@@ -95,7 +87,7 @@ def read_workbook(source: Source) -> None:
                 f"{source.path} has {problem}. Pick one with --rows: {listed(filled, 40)}."
             )
         lines = list(map(_csv_line, sheets[wanted].to_python(skip_empty_area=False)))
-    read_table(source, lambda: iter(lines))
+    read_text(source, lines)
 
 
 def read_parquet(source: Source) -> None:
@@ -109,7 +101,7 @@ def read_parquet(source: Source) -> None:
                     row.pop("__index_level_0__", None)  # pandas' row numbers
                     yield f"row {number}", plain(row)
 
-    read_records(source, located)
+    read_records(source, located())
 
 
 def _rows_in(source: Source, document: dict[str, Any]) -> list[Any]:
@@ -124,7 +116,16 @@ def _rows_in(source: Source, document: dict[str, Any]) -> list[Any]:
     if not path and task in map(title_key, document) and type(document.get("task")) is not dict:
         return [document]
     problem = f"has no rows at {quoted(path)}" if path else "is not a format that I read"
-    raise InputError(f"{source.path} {problem}. {advice.for_rows(document)}")
+    lists = [
+        path
+        for path, value in leaves(document)
+        if isinstance(value, list) and set(map(type, value)) == {dict}
+    ]
+    advice = (
+        f"If a list in it has a row for each trial, name it with --rows: {listed(lists, 20)}. "
+        "Then --column FIELD=NAME reads a field from a key, which may be nested: a.b."
+    )
+    raise InputError(f"{source.path} {problem}. {advice if lists else tidy.OWN_READER}")
 
 
 def _check_pass_rate(source: Source, document: dict[str, Any]) -> None:

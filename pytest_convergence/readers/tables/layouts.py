@@ -1,83 +1,103 @@
-"""Tables with a column for each arm, or a column of winners, as batches of one arm each."""
+"""Unfold a table with a column for each arm, or a column of winners, to a row for each trial."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from pytest_convergence.errors import InputError
 from pytest_convergence.readers.parsing.cells import as_name, is_blank
-from pytest_convergence.readers.parsing.files import where
-from pytest_convergence.readers.source import Source
-from pytest_convergence.readers.tables.columns import Batch, title_key
+from pytest_convergence.readers.tables.columns import MARK, take_outcomes
 from pytest_convergence.readers.tables.failures import tells_failures
+from pytest_convergence.readers.tables.table import Table, title_key
 from pytest_convergence.text import listed, quoted
 
 _TIES = ("tie", "tied", "draw", "both", "neither", "equal", "same", "=", "bothbad", "tiebothbad")
 _SIDES = {"modela": 0, "a": 0, "modelb": 1, "b": 1}  # where each row names the two that it compares
 
 
-def usual_arms(source: Source, names: Sequence[str]) -> Sequence[str]:
-    """The arms asked for; else those of the settings or the usual two, if all are here."""
-    keys = set(map(title_key, names))
-    usual = (tuple(source.settings.arms), ("control", "candidate"), ("baseline", "candidate"))
-    present = (arms for arms in usual if len(arms) > 1 and keys >= set(map(title_key, arms)))
-    return source.choices.arms or next(present, ())
+def unfold_arms(table: Table) -> bool:
+    """Whether the table has a column for each arm, which holds its passes or its scores."""
+    source, count = table.source, len(table.places)
+    arms = _arms_among(table, table.columns)
+    if table.of_field("arm") or not any(map(table.titled, arms)):
+        return False
+    own = [table.need(arm, list(table.columns)) for arm in arms]
+    marks, outcomes = take_outcomes([m for c in own for m in table.read_as(c, MARK)], None)
+    table.columns = {title: c for title, c in table.columns.items() if c not in own}
+    _repeat_for_arms(table, arms, range(count))
+    for column in table.columns.values():
+        for arm in arms if column.field else ():
+            if field := _error_of(arm, column.title):
+                cells = column.values[:count]
+                column.field = field
+                column.values = [cell if each == arm else None for each in arms for cell in cells]
+    table.put("outcome", outcomes)
+    primary = source.settings.primary
+    if primary in source.settings.metrics and primary not in ("passed", "score"):
+        table.put(primary, marks)
+    else:
+        table.put("score", [float(mark) if type(mark) is bool else mark for mark in marks])
+        source.scoring = "alone"
+    return True
 
 
-def by_arm_columns(batch: Batch, arms: Mapping[str, str]) -> Iterator[Batch]:
-    """`arms` gives each arm's name by the title of its column. `old_error` is the arm `old`'s."""
-    owners = {t: own for t in batch.cells for own in arms if t == own or own_error(t, [own])}
-    for own, arm in arms.items():
-        cells = {title: c for title, c in batch.cells.items() if owners.get(title, own) == own}
-        yield Batch(batch.places, {**cells, "arm": [arm] * len(batch.places)})
-
-
-def own_error(title: str, arms: Iterable[str]) -> str | None:
-    """What is left of a title such as `old_error` or `error_old`, without the arm's name."""
-    key = title_key(title)
-    rests = (cut(title_key(arm)) for arm in arms for cut in (key.removeprefix, key.removesuffix))
-    return next((rest for rest in rests if rest != key and tells_failures(rest)), None)
-
-
-def by_winner(source: Source, batch: Batch, title: str, arms: Sequence[str]) -> Iterator[Batch]:
-    """The candidate's preference is 1 for a win, a half for a tie and 0 for a loss."""
-    keys = [title_key(arm) for arm in arms]
-    values = {**dict.fromkeys(_TIES, 0.5), keys[0]: 0.0, keys[1]: 1.0}
-    sides = _sides_of(batch)
+def unfold_winners(table: Table) -> bool:
+    """Whether the table has a column of winners. A win is a preference of 1, and a tie a half."""
+    if table.of_field("arm") or not (winners := table.of_field("winner")):
+        return False
+    first, second = table.titled("model_a"), table.titled("model_b")
+    sides = [first.values, second.values] if first and second else []
+    named = dict.fromkeys(str(cell) for cells in sides or [winners.values] for cell in cells)
+    seen = [name for name in named if not is_blank(name) and _key(name) not in _TIES]
+    if len(arms := _arms_among(table, seen)) != 2:
+        raise table.refusal(
+            f"{quoted(winners.title)} gives winners. Name the two arms with --arms, the "
+            f"control first: {listed(seen, 40)}."
+        )
+    keys = list(map(title_key, arms))
+    worth = {**dict.fromkeys(_TIES, 0.5), keys[0]: 0.0, keys[1]: 1.0}
     preferences: dict[int, float | None] = {}
-    for index, cell in enumerate(batch.cells[title]):
-        winner, pair = _key(cell), [_key(side[index]) for side in sides]
+    for row, cell in enumerate(winners.values):
+        winner, pair = _key(cell), [_key(side[row]) for side in sides]
         if pair and set(pair) != set(keys):
             continue
         if pair and winner in _SIDES and winner not in keys:
             winner = pair[_SIDES[winner]]
-        if winner not in values and not is_blank(cell):
-            raise InputError(
-                f"{where(source.path, batch.places[index])}: the winner {quoted(cell)} is none of "
-                f"{listed([*arms, 'tie'])}. Correct it, or name the two arms with --arms."
+        if winner not in worth and not is_blank(cell):
+            raise table.refusal(
+                f"the winner {quoted(cell)} is none of {listed([*arms, 'tie'])}. Correct it, or "
+                "name the two arms with --arms.",
+                row,
             )
-        preferences[index] = values.get(winner)
-    places = [batch.places[index] for index in preferences]
-    common: dict[str, Sequence[Any]] = {
-        name: [cells[index] for index in preferences] for name, cells in batch.cells.items()
-    }
-    unjudged = [value is None for value in preferences.values()]
-    common |= {"passed": [True] * len(places), "judge_failed": unjudged}
-    even = [None if blank else 0.5 for blank in unjudged]
-    for arm, cells in zip(arms, (even, list(preferences.values())), strict=True) if places else ():
-        yield Batch(places, {**common, "arm": [arm] * len(places), title: cells})
+        preferences[row] = worth.get(winner)
+    del table.columns[winners.title]
+    _repeat_for_arms(table, arms, preferences)
+    blanks = [value is None for value in preferences.values()]
+    table.put("preference", [*(None if blank else 0.5 for blank in blanks), *preferences.values()])
+    table.put("judge_failed", 2 * blanks)
+    table.put("passed", [True] * len(table.places))
+    return True
 
 
-def _sides_of(batch: Batch) -> list[Sequence[Any]]:
-    """The columns `model_a` and `model_b`, where there are both."""
-    by_key = {title_key(title): cells for title, cells in batch.cells.items()}
-    return [by_key["modela"], by_key["modelb"]] if {"modela", "modelb"} <= by_key.keys() else []
+def _arms_among(table: Table, names: Iterable[str]) -> Sequence[str]:
+    """The arms asked for; else those of the settings or the usual two, if all are here."""
+    keys = set(map(title_key, names))
+    usual = (table.source.settings.arms, ("control", "candidate"), ("baseline", "candidate"))
+    present = (tuple(arms) for arms in usual if len(arms) > 1 and keys >= set(map(title_key, arms)))
+    return table.source.choices.arms or next(present, ())
 
 
-def contenders(batch: Batch, title: str) -> list[str]:
-    cells = [cell for side in _sides_of(batch) for cell in side] or batch.cells[title]
-    return list(dict.fromkeys(str(c) for c in cells if not is_blank(c) and _key(c) not in _TIES))
+def _repeat_for_arms(table: Table, arms: Sequence[str], rows: Collection[int]) -> None:
+    table.rearrange(list(rows) * len(arms))
+    table.put("arm", [arm for arm in arms for _ in rows])
+    table.source.order = tuple(arms)
+
+
+def _error_of(arm: str, title: str) -> str | None:
+    """What is left of a title such as `old_error` or `error_old`, without the arm's name."""
+    key, name = title_key(title), title_key(arm)
+    rests = (key.removeprefix(name), key.removesuffix(name))
+    return next((rest for rest in rests if rest != key and tells_failures(rest)), None)
 
 
 def _key(cell: Any) -> str:

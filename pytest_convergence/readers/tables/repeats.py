@@ -5,77 +5,105 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 
 from pytest_convergence.errors import InputError
-from pytest_convergence.readers.source import Source
-from pytest_convergence.readers.tables.columns import option, title_key
+from pytest_convergence.model.rows import FIELDS
+from pytest_convergence.readers.parsing.cells import is_blank, is_number
+from pytest_convergence.readers.source import repeats_a_key
+from pytest_convergence.readers.tables.columns import Column
+from pytest_convergence.readers.tables.failures import tells_failures
+from pytest_convergence.readers.tables.table import Table, option, title_key
 from pytest_convergence.text import listed, quoted
 
-_OF_A_REPEAT = re.compile(
+_ID = re.compile(
     r"(run|trial|attempt|rep|repeat|repetition|replicate|epoch|iteration|rollout|episode|sample)"
     r"(id|name|no|num|number|index|idx)?|(trace|request|session|uu)?id|timestamp"
 )
 _OF_AN_ARM = ("model", "modelname", "variant", "system", "version", "config", "agent", "provider")
+# No column of these fields is an arm in disguise.
+_NEVER_ARMS = FIELDS - {"model", "judge", "slice", "cluster", "task_type"} | {""}
 _USUAL_SHARE = 0.8
 
-
-def names_repeats(title: str) -> bool:
-    return bool(_OF_A_REPEAT.fullmatch(title_key(title)))
+Groups = Collection[Sequence[int]]  # the rows of each task and arm
 
 
-def number_repeats(
-    source: Source,
-    cells: Mapping[str, Sequence[str]],
-    *,
-    conditions: Sequence[str],
-    chosen: str | None,
-    votes: bool,
-) -> list[str]:
-    """Give seeds to the trials, if the file shows that they are repeats. The columns that do so.
+def is_id(title: str) -> bool:
+    """Whether a column of this title would tell repeats apart."""
+    return bool(_ID.fullmatch(title_key(title)))
 
-    `cells` has every column's text for each trial. `conditions` are the columns that could be an
-    arm in disguise, `chosen` is one that the user gave as the seed, and `votes` may come in any
-    number. Where the file leaves a doubt, the seeds stay as they are, to be refused as duplicates.
+
+def number(table: Table, *, votes: bool) -> None:
+    """Give the table a column of seeds, if it shows that rows of one task and arm are repeats.
+
+    Where it leaves a doubt, they are later refused as duplicates. `votes` may come in any number.
     """
+    chosen = table.of_field("seed")
+    if chosen and "seed" not in table.source.choices.columns:
+        return
+    if chosen and all(is_blank(cell) or is_number(cell) for cell in set(_texts(chosen))):
+        chosen.values = table.read_as(chosen, "seed")
+        return
+    if chosen:
+        chosen.field = ""
+    columns = list(table.columns.values())
+    keys = [column.values for field in ("task", "arm") if (column := table.of_field(field))]
+    if not repeats_a_key(zip(*keys, strict=True)):
+        return
     grouped = defaultdict(list)
-    for index, trial in enumerate(source.trials):
-        grouped[trial.task, trial.arm].append(index)
-    groups = list(grouped.values())
-    ids = [chosen] if chosen else list(filter(names_repeats, cells))
-    ids = [title for title in ids if any(len({cells[title][i] for i in g}) > 1 for g in groups)]
-    for title in conditions:
-        if title not in ids and not votes and _splits(title, cells[title], groups):
-            as_arm = "" if source.order else f" If that is the arm, give {option('arm', title)}."
-            raise InputError(
-                f"{source.path}: rows of one task differ in {quoted(title)}.{as_arm} "
-                f"If it counts repeats, give {option('seed', title)}."
-            )
-    keys = list(zip(*(cells[title] for title in ids or cells), strict=True))
-    copies = [count for group in groups for count in Counter(keys[i] for i in group).values()]
+    for row, key in enumerate(zip(*keys, strict=True)):
+        grouped[key].append(row)
+    groups = grouped.values()
+    ids = [chosen] if chosen else [column for column in columns if is_id(column.title)]
+    ids = [column for column in ids if any(len(mix) > 1 for mix in _mixes(column, groups))]
+    for column in columns if not votes else ():
+        if column not in ids:
+            _refuse_hidden_arm(table, column, groups)
+
+    rows = list(zip(*map(_texts, ids or columns), strict=True))
+    copies = [count for group in groups for count in Counter(rows[i] for i in group).values()]
     if ids and not votes:
-        repeats = max(copies) == 1
+        are_repeats = max(copies) == 1
     else:
         # A file that was pasted twice has every row twice, and a stray copy makes one task longer.
         sizes = {(arm, len(group)) for (_, arm), group in grouped.items()}
         even = len(sizes) == len({arm for arm, _ in sizes}) < len(groups)
-        repeats = (even or votes) and math.gcd(*copies) == 1
-    if not repeats:
-        return []
+        are_repeats = (even or votes) and math.gcd(*copies) == 1
+    if not are_repeats:
+        return
+    seeds = [1] * len(rows)
     for group in groups:
         # The order of a file may follow the results, so an id is the better guide to pairs.
-        order = sorted(group, key=lambda i: [(len(t), t) for t in keys[i]]) if ids else group
-        for seed, index in enumerate(order, 1):
-            source.trials[index].seed = seed
-    by = f", told apart by {listed(ids)}" if ids else ""
-    source.notes.append(f"Rows of one task and arm are read as repeats{by}.")
-    return ids
+        order = sorted(group, key=lambda i: [(len(t), t) for t in rows[i]]) if ids else group
+        for seed, row in enumerate(order, 1):
+            seeds[row] = seed
+    table.columns = {t: c for t, c in table.columns.items() if c not in ids}
+    table.put("seed", seeds)
+    by = f", told apart by {listed([column.title for column in ids])}" if ids else ""
+    table.source.notes.append(f"Rows of one task and arm are read as repeats{by}.")
 
 
-def _splits(title: str, cells: Sequence[str], groups: Sequence[Sequence[int]]) -> bool:
-    """Whether the column divides nearly every task's rows in one way, as a design does."""
-    mixes = Counter(frozenset(Counter(cells[i] for i in group).items()) for group in groups)
-    if title_key(title) in _OF_AN_ARM:
-        return any(len(mix) > 1 for mix in mixes)
+def _refuse_hidden_arm(table: Table, column: Column, groups: Groups) -> None:
+    """A column that divides nearly every task's rows in one way is a condition, not chance."""
+    source, title = table.source, column.title
+    if column.field in (*_NEVER_ARMS, source.settings.primary) or tells_failures(column.field):
+        return
+    mixes = _mixes(column, groups)
     [(usual, count)] = mixes.most_common(1)
-    return len(usual) > 1 and count > 1 and count >= _USUAL_SHARE * len(groups)
+    by_design = len(usual) > 1 and count > 1 and count >= _USUAL_SHARE * len(groups)
+    if by_design or (title_key(title) in _OF_AN_ARM and any(len(mix) > 1 for mix in mixes)):
+        as_arm = "" if source.order else f" If that is the arm, give {option('arm', title)}."
+        raise InputError(
+            f"{source.path}: rows of one task differ in {quoted(title)}.{as_arm} "
+            f"If it counts repeats, give {option('seed', title)}."
+        )
+
+
+def _mixes(column: Column, groups: Groups) -> Counter[frozenset[tuple[str, int]]]:
+    """How many groups have each mixture of this column's values."""
+    texts = _texts(column)
+    return Counter(frozenset(Counter(texts[row] for row in group).items()) for group in groups)
+
+
+def _texts(column: Column) -> list[str]:
+    return list(map(str, column.values))

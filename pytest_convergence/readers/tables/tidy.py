@@ -1,253 +1,147 @@
-"""Results with one row for each trial. They are converted a column at a time, for speed."""
+"""Trials from a table with one row for each, and what to advise where a column is lacking."""
 
 from __future__ import annotations
 
-from array import array
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
-from itertools import chain
-from operator import attrgetter
+from collections.abc import Sequence
 from typing import Any
-
-import numpy as np
 
 from pytest_convergence.errors import InputError
 from pytest_convergence.model.rows import FIELDS, OPTIONAL_FIELDS, trials_from_columns
-from pytest_convergence.model.trials import BUILT_IN_FLAGS
-from pytest_convergence.readers.parsing.cells import column_key, is_blank, is_number
-from pytest_convergence.readers.parsing.files import Place, where
-from pytest_convergence.readers.source import Source
-from pytest_convergence.readers.tables import advice, failures, layouts
-from pytest_convergence.readers.tables.columns import MARK, Batch, Column, option, title_key
-from pytest_convergence.readers.tables.repeats import number_repeats
-from pytest_convergence.text import counted, encodable, listed, quoted, suggestion
+from pytest_convergence.readers.parsing.cells import is_blank, is_flag, is_value
+from pytest_convergence.readers.parsing.files import at_path, leaves
+from pytest_convergence.readers.tables import failures, layouts, repeats
+from pytest_convergence.readers.tables.columns import OUTCOMES, take_outcomes
+from pytest_convergence.readers.tables.table import Table, title_key
+from pytest_convergence.text import listed, quoted
 
+OWN_READER = "Export one row for each trial as CSV, or add a `pytest_convergence_read` hook."
 # Beside a score, one of these would pass for a metric that gates nothing, and hide every miss.
 _PASS_MARKS = {"pass", "success", "correct", "iscorrect", "resolved", "isresolved", "solved"}
-_DESCRIBING = ("model", "judge", "slice", "cluster", "task_type")
+_ROWS_FOR_ADVICE = 50
+_MOST_LISTED = 30
 
 
-class TidyReader:
-    """Adds a file's rows to its source, under our names for the columns.
+def read(table: Table) -> None:
+    """Give the table's source its trials, and a note on each column that is left out."""
+    source = table.source
+    if not table.places:
+        return
+    for title in source.choices.columns.values():
+        table.need(title, list(_flat_sample(table)))
+    if not table.of_field("task"):
+        raise table.refusal(f"there is no column `task`. {_advice_on_tasks(table)}")
+    in_order, votes = list(table.columns), False
+    if not _has_marks(table):
+        votes = layouts.unfold_winners(table)
+        if not votes and not layouts.unfold_arms(table):
+            raise table.refusal(f"there is no column `passed`. {_advice_on_marks(table)}")
+    if not table.of_field("arm"):
+        table.put("arm", [source.arm] * len(table.places))
+    for column in table.columns.values():
+        if column.field in ("task", "arm") and not all(column.values):
+            raise table.refusal(
+                f"`{column.field}` has no value. Fill it in, or remove the row if it is no trial.",
+                row=list(map(bool, column.values)).index(False),
+            )
+    repeats.number(table, votes=votes)
 
-    `header` is the line of a table's header. JSON has none, and its keys keep their spelling.
-    """
+    errors = failures.take_columns(table)
+    values, unread = _values(table)
+    if str in set(map(type, values.get("passed", ()))):
+        values["passed"], values["outcome"] = take_outcomes(values["passed"], values.get("outcome"))
+    unread += [each.title for each in errors if not failures.mark(each, values, source.notes)]
+    source.take(trials_from_columns(values, primary=source.settings.primary), table.places)
 
-    def __init__(
-        self,
-        source: Source,
-        batches: Callable[[], Iterator[Batch]],
-        decimal: str | None,
-        header: int | None = None,
-    ) -> None:
-        self.source, self._batches, self._decimal, self._header = source, batches, decimal, header
-        settings, chosen = source.settings, source.choices.columns
-        self._required = {*settings.metrics, *chosen, settings.primary or "passed"}
-        names = (*self._required, *BUILT_IN_FLAGS, *FIELDS, "winner")
-        ours = {title_key(name): name for name in names}
-        # A column that bears our name for a field gives way to the one chosen for it.
-        self._fields = ours | {title_key(field): "" for field in chosen}
-        self._fields |= {title_key(title): ours[title_key(f)] for f, title in chosen.items()}
-        self._columns: dict[str, Column] = {}
-        self._split: Callable[[Batch], Iterable[Batch]] = lambda batch: [batch]
-        self._failures: dict[str, str] = {}  # the columns that tell of failures, and their names
-        self._failed: Counter[str] = Counter()  # rows, by such a column
-        self._repeat_id: str | None = None
-        self._votes = False
+    for field in OPTIONAL_FIELDS:
+        if (given := table.of_field(field)) and not any(getattr(t, field) for t in source.trials):
+            unread.append(given.title)
+    # A mapping that --column reaches into is read, if only in part.
+    reached = {title.partition(".")[0] for title in source.choices.columns.values()}
+    if titles := [title for title in in_order if title in unread and title not in reached]:
+        source.notes.append(f"Columns that are left out: {listed(titles, 20)}.")
 
-    def read(self) -> None:
-        batches = self._batches()
-        if (first := next(batches, None)) is None:
-            return
-        self._settle_layout(first)
-        keys = array("q")  # hashes, taken while the trials are in the cache: smaller than a set
-        for batch in chain([first], batches):
-            for part in self._split(batch):
-                self._add(part)
-                added = self.source.trials[-len(part.places) :]
-                keys.extend(map(hash, map(attrgetter("task", "arm", "seed"), added)))
-        self.source.distinct = bool(np.diff(np.sort(keys)).all())
-        seeded = any(column.field == "seed" for column in self._columns.values())
-        ids = [] if seeded or self.source.distinct else self._repeats()
-        self._account_for_columns(ids)
 
-    def _field(self, title: str) -> str:
-        own_name = column_key(title) if self._header else encodable(title)
-        return self._fields.get(title_key(title), own_name)
+def _has_marks(table: Table) -> bool:
+    fields = {column.field for column in table.columns.values()}
+    return bool(fields & {"passed", "outcome"}) or (
+        bool(fields & {"score", "scores", table.source.settings.primary})
+        and not any(title_key(field) in _PASS_MARKS for field in fields - table.required)
+    )
 
-    def _settle_layout(self, first: Batch) -> None:
-        source = self.source
-        here = where(source.path, self._header or first.places[0])
-        for title in source.choices.columns.values():
-            if title_key(title) not in map(title_key, first.cells):
-                hint = suggestion(title, dict(advice.flat(first)))
-                raise InputError(f"{here}: there is no column {quoted(title)}. {hint}")
-        titles = {self._field(title): title for title in first.cells}
-        if "task" not in titles:
-            raise InputError(f"{here}: there is no column `task`. {advice.for_task(first)}")
-        if "seed" in source.choices.columns:
-            cells = first.cells[titles["seed"]]
-            if not all(is_blank(cell) or is_number(str(cell)) for cell in cells):
-                self._repeat_id = titles["seed"]
-                self._fields[title_key(self._repeat_id)] = ""
 
-        judged = bool(titles.keys() & {"passed", "outcome"}) or (
-            bool(titles.keys() & {"score", "scores", source.settings.primary})
-            and not any(title_key(f) in _PASS_MARKS for f in titles.keys() - self._required)
-        )
-        if judged or ("arm" not in titles and self._take_other_layout(first, titles, here)):
-            return
-        taken = [title for field, title in titles.items() if field in FIELDS - {"score"}]
-        hint = advice.for_marks(first, taken, has_arms="arm" in titles)
-        raise InputError(f"{here}: there is no column `passed`. {hint}")
-
-    def _take_other_layout(self, first: Batch, titles: dict[str, str], here: str) -> bool:
-        source, by_key = self.source, {title_key(title): title for title in first.cells}
-        arms = layouts.usual_arms(source, list(first.cells))
-        if any(title_key(arm) in by_key for arm in arms) and "winner" not in titles:
-            for arm in (arm for arm in arms if title_key(arm) not in by_key):
-                hint = suggestion(arm, first.cells)
-                raise InputError(f"{here}: there is no column {quoted(arm)}. {hint}")
-            self._fields |= {title_key(arm): MARK for arm in arms}
-            columns = {by_key[title_key(arm)]: arm for arm in arms}
-            self._split = lambda batch: layouts.by_arm_columns(batch, columns)
-            source.scoring = "alone"
-        elif title := titles.get("winner"):
-            seen = layouts.contenders(first, title)
-            if len(arms := layouts.usual_arms(source, seen)) != 2:
-                raise InputError(
-                    f"{here}: {quoted(title)} gives winners. Name the two arms with --arms, the "
-                    f"control first: {listed(seen, 40)}."
-                )
-            self._fields[title_key(title)], self._votes = "preference", True
-            self._split = lambda batch: layouts.by_winner(source, batch, title, arms)
-        else:
-            return False
-        source.order = tuple(arms)
-        return True
-
-    def _column(self, title: str, cells: Sequence[Any]) -> Column:
-        if title not in self._columns:
-            field, settings = self._field(title), self.source.settings
-            name = field and (layouts.own_error(title, self.source.order) or field)
-            is_own = field not in (*FIELDS, MARK, *settings.metrics, settings.primary)
-            if is_own and failures.tells_failures(name) and not failures.is_measurement(cells):
-                self._failures[title], field = name, ""
-            for other in self._columns.values() if field not in ("", MARK) else ():
-                if other.field == field:
-                    raise InputError(
-                        f"{self.source.path}: {quoted(other.title)} and {quoted(title)} both give "
-                        f"{quoted(field)}. Keep one spelling."
-                    )
-            required = field in self._required
-            self._columns[title] = Column(title, field, self._decimal, required=required)
-        return self._columns[title]
-
-    def _add(self, batch: Batch) -> None:
-        source, places = self.source, batch.places
-        values: dict[str, list[Any]] = {"arm": [source.arm] * len(places)}
-        for title, cells in batch.cells.items():
-            if (column := self._column(title, cells)).field:
-                values[column.field] = self._converted(column, cells, places)
-        for field in ("task", "arm"):
-            if not all(values[field]):
-                place = places[list(map(bool, values[field])).index(False)]
-                raise InputError(
-                    f"{where(source.path, place)}: `{field}` has no value. Fill it in, or remove "
-                    "the row if it is no trial."
-                )
-        if str in set(map(type, values.get("passed", ()))):
-            values["passed"] = _without_outcomes(values["passed"], values)
-        if MARK in values:
-            self._take_marks(_without_outcomes(values.pop(MARK), values), values)
-        for title, name in self._failures.items():
-            if title in batch.cells:
-                self._failed[title] += failures.mark_failures(name, batch.cells[title], values)
-        with suppress(InputError):
-            source.trials += trials_from_columns(values, primary=source.settings.primary)
-            source.add_places(places)
-            return
-        # One by one, to find the row that is wrong.
-        rows = (dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True))
-        source.add(zip(places, rows, strict=True))
-
-    def _take_marks(self, marks: list[Any], values: dict[str, list[Any]]) -> None:
-        primary = self.source.settings.primary
-        if primary in self.source.settings.metrics and primary not in ("passed", "score"):
-            values[primary], self.source.scoring = marks, None
-        else:
-            values["score"] = [float(mark) if type(mark) is bool else mark for mark in marks]
-
-    def _converted(
-        self, column: Column, cells: Sequence[Any], places: Sequence[Place]
-    ) -> list[Any]:
+def _values(table: Table) -> tuple[dict[str, list[Any]], list[str]]:
+    """The values of each field and metric, and the titles of the columns that give neither."""
+    values, unread = {}, []
+    for column in table.columns.values():
+        if column.field and (first := table.of_field(column.field)) and first is not column:
+            raise InputError(
+                f"{table.source.path}: {quoted(first.title)} and {quoted(column.title)} both give "
+                f"{quoted(column.field)}. Keep one spelling."
+            )
         try:
-            return column.read(cells)
-        except InputError as error:
-            if len(cells) == 1:
-                here = where(self.source.path, places[0])
-                raise InputError(f"{here}: {quoted(column.title)}: {error}.") from None
-            for cell, place in zip(cells, places, strict=True):
-                self._converted(column, [cell], [place])
-            raise
-
-    def _repeats(self) -> list[str]:
-        texts: dict[str, list[str]] = defaultdict(list)
-        count = 0
-        for batch in chain.from_iterable(map(self._split, self._batches())):
-            for title, cells in batch.cells.items():
-                if (field := self._columns[title].field) not in ("task", "arm"):
-                    column = texts[MARK if field == MARK else title]
-                    column += [""] * (count - len(column)) + list(map(str, cells))
-            count += len(batch.places)
-        conditions = [
-            title
-            for title, column in self._columns.items()
-            if column.field in _DESCRIBING or column.field not in (*FIELDS, "", MARK)
-        ]
-        return number_repeats(
-            self.source, texts, conditions=conditions, chosen=self._repeat_id, votes=self._votes
-        )
-
-    def _account_for_columns(self, ids: list[str]) -> None:
-        """Say what became of each column that is not read as it stands."""
-        notes, trials, unread = self.source.notes, self.source.trials, []
-        for title, count in self._failed.items():
-            if count:
-                notes.append(
-                    f"{counted(count, 'row')} failed to run, as {quoted(title)} says. If it only "
-                    f"explains wrong answers, give {option('message', title)}."
+            if not column.field:
+                unread.append(column.title)
+            elif column.field in FIELDS:
+                values[column.field] = column.values
+            else:
+                values[column.field] = table.read_as(column, column.field)
+        except InputError:
+            text = next((cell for cell in column.values if not is_value(str(cell))), None)
+            if text is None or column.field in table.required:
+                raise
+            if _is_mostly_numbers(column.values[:1000]):
+                table.source.notes.append(
+                    f"The column {quoted(column.title)} is left out, since not all of it is "
+                    f"numbers: it holds {quoted(text, 40)}."
                 )
-            elif title_key(title) in failures.STATUS_TITLES:
-                unread.append(title)
-        chosen = {title.partition(".")[0] for title in self.source.choices.columns.values()}
-        for title, column in self._columns.items():
-            if column.texts and column.numbers >= column.texts and column.first_text:
-                notes.append(
-                    f"The column {quoted(title)} is left out, since not all of it is "
-                    f"numbers: it holds {quoted(column.first_text, 40)}."
-                )
-            elif title not in (*ids, *chosen, *self._failures) and (
-                column.texts
-                or not column.field
-                or (
-                    column.field in OPTIONAL_FIELDS
-                    and not any(getattr(t, column.field) for t in trials)
-                )
-            ):
-                unread.append(title)
-        if unread:
-            notes.append(f"Columns that are left out: {listed(unread, 20)}.")
-        columns = self._columns.values()
-        dropped = {c.field for c in columns if c.numbers and (c.texts or c.title in ids)}
-        for trial in trials if dropped else ():
-            kept = {name: v for name, v in (trial.metrics or {}).items() if name not in dropped}
-            trial.metrics = kept or None
+            else:
+                unread.append(column.title)
+        column.values = []  # to make room for the trials
+    return values, unread
 
 
-def _without_outcomes(marks: list[Any], values: dict[str, list[Any]]) -> list[Any]:
-    """`error` or `skipped` among the marks says how the trial ended, so it moves to `outcome`."""
-    stated = values.get("outcome") or [None] * len(marks)
-    values["outcome"] = [m if type(m) is str else o for m, o in zip(marks, stated, strict=True)]
-    return [None if type(mark) is str else mark for mark in marks]
+def _is_mostly_numbers(cells: Sequence[Any]) -> bool:
+    texts = {str(cell) for cell in cells if not is_blank(cell)}
+    return 2 * sum(map(is_value, texts)) >= len(texts) > 0
+
+
+def _flat_sample(table: Table) -> dict[str, Sequence[Any]]:
+    """The first cells of each column, and of each dotted path into one that holds mappings."""
+    flat: dict[str, Sequence[Any]] = {}
+    for title, column in table.sample.items():
+        cells = column[:_ROWS_FOR_ADVICE]
+        paths = dict.fromkeys(p for cell in cells if type(cell) is dict for p, _ in leaves(cell))
+        nested = {f"{title}.{path}": [at_path(cell, path) for cell in cells] for path in paths}
+        flat.update(nested or [(title, cells)])
+    return flat
+
+
+def _advice_on_tasks(table: Table) -> str:
+    titles = [
+        title
+        for title, cells in _flat_sample(table).items()
+        if all(type(cell) in (str, int) and cell != "" for cell in cells)
+        and any(cells)  # `trial` is often 0 throughout
+    ]
+    advice = f"Say which one it is with --column task=NAME: {listed(titles, _MOST_LISTED)}."
+    return advice if titles else OWN_READER
+
+
+def _advice_on_marks(table: Table) -> str:
+    """Only options that would work on this file."""
+    taken = [title for title, c in table.columns.items() if c.field in FIELDS - {"score"}]
+    judged = {
+        title: [cell for cell in cells if str(cell).strip().lower() not in OUTCOMES]
+        for title, cells in _flat_sample(table).items()
+        if not (title in taken or repeats.is_id(title) or all(map(is_blank, cells)))
+    }
+    flags = [title for title, cells in judged.items() if all(map(is_flag, cells))]
+    marks = [title for title, cells in judged.items() if all(is_value(str(c)) for c in cells)]
+    ways = []
+    if flags:
+        ways.append(f"Say which it is with --column passed=NAME: {listed(flags, _MOST_LISTED)}.")
+    if scores := [title for title in marks if title not in flags]:
+        ways.append(f"For a score, give --column score=NAME: {listed(scores, _MOST_LISTED)}.")
+    if sum(title in table.columns for title in marks) > 1 and not table.of_field("arm"):
+        ways.append("If each arm has a column, name those with --arms, the control first.")
+    return " ".join(ways) or OWN_READER

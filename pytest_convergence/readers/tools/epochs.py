@@ -50,7 +50,7 @@ def apply_reducers(
     graded = all(sample.marks.get(scorer, 0) in (0, 0.5, 1) for sample in samples)
     if not others or (graded and all(name.startswith("pass_k_") for name in others)):
         source.gating = tuple(name.replace("pass_k_", "pass^") for name in others)
-        source.headline = source.gating[0] if names[0] in others else None
+        source.primary = source.gating[0] if names[0] in others else None
         return samples
     epochs = defaultdict(list)
     for sample in sorted(samples, key=lambda sample: sample.row["seed"]):

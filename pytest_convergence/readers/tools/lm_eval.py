@@ -16,7 +16,6 @@ from pytest_convergence.readers.source import Source
 from pytest_convergence.readers.tools.results import Result, add_scored, pick_scorer
 from pytest_convergence.text import counted, listed, quoted
 
-NAME = "results of lm-eval"
 SIGNS = ["doc_id resps", "doc_id filtered_resps"]
 _STAMP = r"(\d{4}-\d\d-\d\dT[\d.:-]+)"
 _SAMPLES = re.compile(rf"samples_(.+)_{_STAMP}")
@@ -73,6 +72,7 @@ def check_whole(sources: Sequence[Source]) -> None:
 
 
 def read(source: Source, records: Iterable[Located]) -> None:
+    source.format = "results of lm-eval"
     named = _SAMPLES.fullmatch(source.path.stem)
     benchmark = source.benchmark = named[1] if named else source.path.stem
     if not (summary := _summary(source)):

@@ -104,6 +104,7 @@ def read(source: Source, summary: dict[str, Any]) -> None:
 def read_results(
     source: Source, records: Iterable[Located], head: Sequence[_Prompt | str] = ()
 ) -> None:
+    source.format = NAME
     found = [(source.shaped(record, _Result, place), place, record) for place, record in records]
     # Results are saved as they finish. The control is the first column of the configuration.
     order = [("", p) if isinstance(p, str) else (p.provider or "", p.name) for p in head]

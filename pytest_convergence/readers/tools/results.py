@@ -8,8 +8,8 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from pytest_convergence.errors import InputError
-from pytest_convergence.model.rows import FIELDS
-from pytest_convergence.model.trials import BUILT_IN_FLAGS
+from pytest_convergence.model.metrics import BUILT_IN_FLAGS
+from pytest_convergence.model.rows import FIELDS, trials_from_rows
 from pytest_convergence.readers.parsing.cells import as_flag, as_names
 from pytest_convergence.readers.parsing.files import Place, at_path, leaves
 from pytest_convergence.readers.source import Source, digest
@@ -56,7 +56,8 @@ def add(source: Source, results: Sequence[Result]) -> None:
         row.setdefault("seed", repeats[key])
         # No tool tells an outage from the arm's own crash, so the other arm must not gain by it.
         row["transient"] = row["outcome"] == "errored"
-    source.add((each.place, each.row) for each in results)
+    trials = trials_from_rows([each.row for each in results], primary=source.settings.primary)
+    source.take(trials, [each.place for each in results])
 
 
 def pick_scorer(source: Source, results: Sequence[Result], cure: str, usual: str = "") -> str:
@@ -107,7 +108,7 @@ def ending(failed: Mapping[str, str | None], judge_errors: Sequence[str]) -> dic
 
 def own_metrics(scores: Mapping[str, Any]) -> dict[str, Any]:
     """A tool's named scores. One whose name means something else to us becomes `metrics.NAME`."""
-    taken = FIELDS | BUILT_IN_FLAGS.keys()
+    taken = FIELDS.union(BUILT_IN_FLAGS)
     return {f"metrics.{name}" if name in taken else name: value for name, value in scores.items()}
 
 

@@ -56,6 +56,7 @@ def recognises(value: dict[str, Any]) -> bool:
 
 def read(source: Source, report: dict[str, Any]) -> None:
     """Read a whole run's report, or a mapping from each instance to its own."""
+    source.format = NAME
     if _has_lists(report):
         rows = _listed_rows(source, report)
     else:
