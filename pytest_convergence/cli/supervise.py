@@ -6,7 +6,7 @@ import argparse
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -17,14 +17,13 @@ from pytest_convergence.model.trials import Loader, Trial, as_is, is_heldout
 from pytest_convergence.readers.agent_log import last_runs
 from pytest_convergence.readers.saved import open_run
 from pytest_convergence.redaction.secrets import Secrets
+from pytest_convergence.redaction.task_names import TaskNames
 from pytest_convergence.report.console import wants_color
 from pytest_convergence.report.escape import terminal_text
 from pytest_convergence.report.signals import signal_lines
 from pytest_convergence.signals import SIGNALS, measure_signals
+from pytest_convergence.store.folder import RunFolder
 from pytest_convergence.text import counted, listed, quoted
-
-if TYPE_CHECKING:
-    from pytest_convergence.store.folder import RunFolder
 
 DEFAULT_WINDOW = 20
 
@@ -108,10 +107,6 @@ def _of_log(args: argparse.Namespace, settings: Settings) -> _Findings:
 
 
 def _of_run(folder: RunFolder, args: argparse.Namespace, settings: Settings) -> _Findings:
-    # The gate loads NumPy, which a log does without.
-    from pytest_convergence.gate.labels import labeller
-    from pytest_convergence.gate.table import HIDDEN_LABEL
-
     names = folder.run.arms
     arm = args.arm or (names[-1] if 0 < len(names) <= 2 else None)
     if arm not in names:
@@ -131,13 +126,8 @@ def _of_run(folder: RunFolder, args: argparse.Namespace, settings: Settings) -> 
         for trial in trials
         if is_heldout(trial.task, cluster=trial.cluster, pinned=trial.heldout, holdout=holdout)
     }
-    short = labeller(list({trial.task for trial in trials}))
-    signals = _measured(
-        arms,
-        settings,
-        load=folder.journal.load,
-        label=lambda task: HIDDEN_LABEL if task in hidden else short(task),
-    )
+    label = TaskNames(list({trial.task for trial in trials}), hidden).label
+    signals = _measured(arms, settings, load=folder.journal.load, label=label)
     count = len(arms[arm])
     subject = f"{counted(count, 'trial')}{_of_type(args)} of {quoted(arm)} in {quoted(args.log)}."
     return _Findings(subject, count, signals[arm])
@@ -172,7 +162,6 @@ def _failure(signals: Mapping[str, Signal], settings: Settings) -> str | None:
         return f"{listed(fired)} fired"
     if len(unknown) == len(signals):
         return "no signal could be measured"
-    required = [name for name in unknown if name in settings.signals]
-    return (
-        f"the settings name {listed(required)}, which could not be measured" if required else None
-    )
+    if required := [name for name in unknown if name in settings.signals]:
+        return f"the settings name {listed(required)}, which could not be measured"
+    return None

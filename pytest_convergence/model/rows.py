@@ -6,8 +6,6 @@ Rows are checked a column at a time, which for many rows is several times quicke
 from __future__ import annotations
 
 import gc
-import hashlib
-import json
 import math
 import re
 import sys
@@ -22,6 +20,8 @@ from typing import Any, TypeVar
 import msgspec
 
 from pytest_convergence.errors import InputError
+from pytest_convergence.model.behaviour import behaviour_of as behaviour_of
+from pytest_convergence.model.behaviour import without_call_id as without_call_id
 from pytest_convergence.model.messages import as_messages
 from pytest_convergence.model.metrics import BUILT_IN_FLAGS, FIELD_METRICS
 from pytest_convergence.model.trials import LARGEST, Trial
@@ -86,7 +86,7 @@ def check_recorded(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def trial_from_row(row: Mapping[str, Any], *, primary: str | None = None) -> Trial:
-    """As a table of one row would give it. The plugin's own rows leave nothing to work out."""
+    """The trial that a table of this one row gives, by a shorter way for the plugin's own rows."""
     fields: dict[str, Any] = {}
     metrics: dict[str, Any] = {}
     if "outcome" in row and "metrics" not in row:
@@ -173,31 +173,6 @@ def gc_paused() -> Iterator[None]:
     finally:
         if was_on:
             gc.enable()
-
-
-def behaviour_of(trial: Trial) -> str | None:
-    """A digest of the output and the tool calls. Without an output, the answers stand in for it."""
-    if trial.output is None and trial.tool_calls is None:
-        return None
-    digest = hashlib.sha256((trial.output or "").encode())
-    if trial.tool_calls:
-        calls = list(map(without_call_id, trial.tool_calls))
-        digest.update(json.dumps(calls, sort_keys=True).encode())
-    if trial.output is None:
-        seen = [m for c in trial.transcript or () if not c.judging for m in c.messages[-1:]]
-        answers = [turn.content for turn in trial.messages or seen if turn.role == "assistant"]
-        digest.update("\0".join(filter(None, [trial.predicted, *answers])).encode())
-    return digest.hexdigest()[:16]
-
-
-def without_call_id(call: str | dict[str, Any]) -> str | dict[str, Any]:
-    """The tool call without the random id that a provider gives it. An argument `id` stays."""
-    if isinstance(call, str):
-        return call
-    arguments_apart = not call.keys().isdisjoint(("arguments", "args", "input", "function"))
-    if arguments_apart or str(call.get("id")).startswith(("call_", "toolu_", "fc_")):
-        return {key: value for key, value in call.items() if key not in ("id", "call_id")}
-    return call
 
 
 def _unnested(columns: Columns) -> Columns:

@@ -23,8 +23,14 @@ from pytest_convergence.readers.parsing.files import (
 )
 
 _LIST_OF_RUNS = re.compile(rb"(\xef\xbb\xbf)?\s*\[\s*\{")
-_AS_THEY_ARE = ("task_type", "orchestrated")
-_NUMBERS = ("score", "output_bytes", "search_rounds", "total_search_chars")
+_KEPT = (
+    "score",
+    "output_bytes",
+    "search_rounds",
+    "total_search_chars",
+    "task_type",
+    "orchestrated",
+)
 
 
 class Window(NamedTuple):
@@ -59,30 +65,24 @@ def last_runs(path: Path, count: int, wanted: Callable[[dict[str, Any]], bool]) 
 
 def _row(record: dict[str, Any], from_end: int) -> dict[str, Any]:
     """Only what the signals use, so that no other field can spoil a line."""
-    scores = record.get("wiggum_scores") or record.get("scores") or []
-    scores = [_finite(score) for score in (scores if isinstance(scores, list) else [scores])]
-    calls = record.get("tool_calls")
-    return {
+    scores = record.get("wiggum_scores") or record.get("scores") or [None]
+    scores = list(map(_finite, scores if isinstance(scores, list) else [scores]))
+    row = {
         "task": record.get("run_id") or record.get("task") or f"run {from_end} from the end",
         "arm": record.get("arm") or "log",
         "outcome": "void" if record.get("outcome") == "void" else "passed",
         "output": record.get("final_content") or record.get("output"),
-        # The last score is the one that counts, so without it the run has none.
-        "scores": [s for s in scores if s is not None]
-        if scores and scores[-1] is not None
-        else None,
-        "tool_calls": [_named(call) for call in calls] if isinstance(calls, list) else None,
-        **{name: record.get(name) for name in _AS_THEY_ARE},
-        **{name: _finite(record.get(name)) for name in _NUMBERS},
+        **{name: _finite(record.get(name)) for name in _KEPT},
     }
+    if scores[-1] is not None:  # the last score is the one that counts
+        row["scores"] = [score for score in scores if score is not None]
+    if isinstance(calls := record.get("tool_calls"), list):
+        row["tool_calls"] = [tool_name(c) if isinstance(c, str | dict) else "" for c in calls]
+    return row
 
 
 def _finite(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def _named(call: Any) -> str:
-    return tool_name(call) if isinstance(call, str | dict) else ""
 
 
 def _records_from_end(path: Path) -> Iterator[Any]:

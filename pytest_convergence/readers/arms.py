@@ -14,7 +14,7 @@ from pytest_convergence.model.trials import Trial
 from pytest_convergence.readers.source import Source
 from pytest_convergence.text import encodable, listed, quoted, suggestion
 
-_CONTROLS = ("control", "baseline")
+CONTROL_NAMES = ("control", "baseline")
 _LIKE_A_CONTROL = re.compile(r"(?<![a-z])(control|baseline|old|before|main|master)(?![a-z])|^base$")
 _MOST_LISTED = 60
 
@@ -46,7 +46,7 @@ def pick_from_one(path: Path, found: Found, sources: Sequence[Source]) -> list[A
     """The arms of a single path, the control first."""
     first = sources[0]
     order = first.order or first.settings.arms
-    controls = [name for name in found if name.lower() in _CONTROLS]
+    controls = [name for name in found if name.lower() in CONTROL_NAMES]
     if first.choices.arms:
         return _distinct([_matching(name, found, path) for name in first.choices.arms])
     if found.keys() <= set(order):

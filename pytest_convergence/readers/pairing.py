@@ -79,27 +79,26 @@ def keep_to_equal_tasks(arms: Sequence[Arm], limit: float) -> tuple[str, bool]:
     Returns how many did, in words, and whether their share is over the limit.
     """
     control, *candidates = arms
-    pairings = [_pair_tasks(control, candidate) for candidate in candidates]
-    changed = {task for tasks, _ in pairings for task in tasks}
+    changed: set[str] = set()
+    share = 0.0
+    for candidate in candidates:
+        if differing := _pair_tasks(control, candidate):
+            changed |= differing
+            share = max(share, len(differing) / _shared_tasks(control, candidate))
     if not changed:
         return "", False
     # With no task left there would be no control to report on.
-    control.trials[:] = [t for t in control.trials if t.task not in changed] or control.trials
-    share = max(share for _, share in pairings)
+    control.trials = [t for t in control.trials if t.task not in changed] or control.trials
     return counted(len(changed), "task"), share > limit or share == 1
 
 
-def _pair_tasks(control: Arm, candidate: Arm) -> tuple[set[str], float]:
-    """Give the candidate's tasks the names that they have in the control.
-
-    Returns the tasks whose content differs, and their share of those that both arms have.
-    """
+def _pair_tasks(control: Arm, candidate: Arm) -> set[str]:
+    """Give the candidate's tasks the control's names. Returns those whose content differs."""
     ours, theirs, by_content = _contents(control, candidate)
     if by_content and (names := _names_by_content(ours, theirs)):
         for trial in candidate.trials:
             trial.task = names.get(trial.task, trial.task)
         theirs = {names.get(task, task): content for task, content in theirs.items()}
-    changed = {task for task, content in theirs.items() if ours.get(task, content) != content}
     first = candidate.trials[0].task  # nearly always the control's first too
     if first != control.trials[0].task and not _shared_tasks(control, candidate):
         left, right = (
@@ -110,7 +109,7 @@ def _pair_tasks(control: Arm, candidate: Arm) -> tuple[set[str], float]:
             f"The arms have no task in common. For example, {left}, and {right}. "
             "Run both arms on the same version of the same tasks."
         )
-    return changed, len(changed) / _shared_tasks(control, candidate) if changed else 0
+    return {task for task, content in theirs.items() if ours.get(task, content) != content}
 
 
 def _shared_tasks(control: Arm, candidate: Arm) -> int:
@@ -131,9 +130,9 @@ def _contents(*arms: Arm) -> tuple[dict[str, str], dict[str, str], bool]:
     ours, theirs = ({t.task: t.fingerprint for t in arm.trials if t.fingerprint} for arm in arms)
     if ours or theirs:
         return ours, theirs, all(s.pairs_by_content for arm in arms for s in arm.sources)
-    if not any(map(attrgetter("input"), arms[0].trials)):
-        return {}, {}, False
-    inputs = [{(t.task, t.input, t.expected) for t in arm.trials if t.input} for arm in arms]
+    inputs = [
+        dict.fromkeys((t.task, t.input, t.expected) for t in a.trials if t.input) for a in arms
+    ]
     ours, theirs = ({task: digest(content) for task, *content in each} for each in inputs)
     # An `input` that varies by seed, or in most tasks by arm, holds the prompt under test.
     steady = len(ours) + len(theirs) == sum(map(len, inputs))

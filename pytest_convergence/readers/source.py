@@ -88,7 +88,7 @@ class Source:
                 "export its results as a table with one row for each trial."
             )
 
-    def shaped(self, value: Any, kind: type[T], place: Place | None = None) -> T:
+    def typed(self, value: Any, kind: type[T], place: Place | None = None) -> T:
         """The parts of another tool's JSON that we read, with their types checked."""
         try:
             return msgspec.convert(value, kind, strict=False)

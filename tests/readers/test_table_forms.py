@@ -197,6 +197,14 @@ def test_an_input_pairs_the_rows_unless_it_is_the_prompt_under_test(write):
     assert not read(old, write("new.csv", "task,input,passed\n1,Say a,1\n2,Say b,1\n")).run.cut
 
 
+def test_tasks_with_one_input_are_paired_in_the_order_of_their_files(write):
+    old, new = (
+        write(f"{arm}.jsonl", [{"task": f"{arm}{n}", "input": "q", "score": n} for n in range(9)])
+        for arm in ARMS
+    )
+    assert {(t.task, t.score) for t in read(old, new).trials} == {(f"old{n}", n) for n in range(9)}
+
+
 def test_the_advice_on_nested_json_leads_to_a_result(write):
     rows = [{"id": "a", "trial": 0, "info": {"ok": True, "grade": 0.7, "why": "fine"}}]
     path = write("r.json", {"name": "x", "run": {"cases": rows, "tags": ["t"]}})

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any
+from zlib import crc32
 
 import msgspec
 
@@ -81,12 +82,14 @@ def take_outcomes(marks: Sequence[Any], stated: Sequence[Any] | None) -> tuple[l
 
 
 def _shortened(cell: Any) -> Any:
-    """A long cell is no metric, so a hash will do: it still tells a repeat from a copy."""
+    """A long cell is no metric, so a checksum will do: it still tells a repeat from a copy."""
     if type(cell) in (dict, list):
         with suppress(ValueError, TypeError):
-            return f"… {hash(msgspec.json.encode(cell))}"  # several times quicker than `str`
+            return f"… {crc32(msgspec.json.encode(cell))}"  # several times quicker than `str`
         cell = str(cell)
-    return f"{cell[:40]}… {hash(cell)}" if type(cell) is str and len(cell) > _LONG else cell
+    if type(cell) is str and len(cell) > _LONG:
+        return f"{cell[:40]}… {crc32(cell.encode(errors='replace'))}"
+    return cell
 
 
 def _value(field: str, decimal: str | None, spellings: dict[str, str], text: str) -> Any:

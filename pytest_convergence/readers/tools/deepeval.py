@@ -62,9 +62,9 @@ class _Run(Struct, rename="camel"):
 
 
 def read(source: Source, document: dict[str, Any]) -> None:
-    run = source.shaped(document, _Run)
+    run = source.typed(document, _Run)
     records = (run.test_cases or []) + (run.conversational_test_cases or [])
-    cases = source.shaped(records, list[_Case])
+    cases = source.typed(records, list[_Case])
     marks = [case.success for case in cases if case.success is not None]
     if run.test_passed is not None and run.test_failed is not None:
         source.check_count(run.test_passed + run.test_failed, len(marks), "test case")
@@ -103,7 +103,7 @@ def _row(case: _Case) -> dict[str, Any]:
 def _ending(source: Source, case: _Case) -> dict[str, Any]:
     trace = case.trace or {}
     kinds = [[trace], *(spans or [] for key, spans in trace.items() if key.endswith("Spans"))]
-    spans = [case, *(span for kind in source.shaped(kinds, list[list[_Span]]) for span in kind)]
+    spans = [case, *(span for kind in source.typed(kinds, list[list[_Span]]) for span in kind)]
     metrics = [metric for span in spans for metric in span.metrics_data or ()]
     failed = {m.name: m.reason for m in metrics if m.success is False and not (m.error or m.flaky)}
     errors = [metric.error for metric in metrics if metric.error]

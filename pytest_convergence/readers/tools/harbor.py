@@ -52,8 +52,8 @@ class _Details(Struct):
 
 
 def read(source: Source, document: dict[str, Any]) -> None:
-    job = source.shaped(document, _Job)
-    evals = source.shaped(document["stats"]["evals"], dict[str, _Eval])
+    job = source.typed(document, _Job)
+    evals = source.typed(document["stats"]["evals"], dict[str, _Eval])
     rewards = {key: _rewards(stats) for key, stats in evals.items()}
     source.check_count(job.n_total_trials, sum(map(len, rewards.values())), "trial")
     several = len({key.rpartition("__")[2] for key in evals}) > 1
@@ -65,7 +65,7 @@ def read(source: Source, document: dict[str, Any]) -> None:
         raised = {name: kind for kind, names in stats.exception_stats.items() for name in names}
         for name, marks in sorted(rewards[key].items()):
             place, record = f"trial {quoted(name)}", included.get(name) or _details(source, name)
-            row = _row(name, source.shaped(record, _Details, place))
+            row = _row(name, source.typed(record, _Details, place))
             row |= {"arm": arm or dataset, **_ending(raised.get(name), marks)}
             if several:
                 row |= {"task": f"{dataset}/{row['task']}", "slice": dataset}

@@ -101,7 +101,7 @@ class _Sample(Struct):
 
 
 def read(source: Source, log: dict[str, Any]) -> None:
-    _add(source, log, source.shaped(log.get("samples") or [], list[dict[str, Any]]))
+    _add(source, log, source.typed(log.get("samples") or [], list[dict[str, Any]]))
 
 
 def read_archive(source: Source) -> None:
@@ -116,11 +116,11 @@ def read_archive(source: Source) -> None:
 
 
 def _add(source: Source, log: Any, records: Iterable[dict[str, Any]]) -> None:
-    header = source.shaped(log, _Header)
+    header = source.typed(log, _Header)
     source.arm, source.benchmark = header.eval.model or source.arm, header.eval.task
     samples, ungraded, numeric = [], [], set()
     for record in records:
-        sample = source.shaped(record, _Sample)
+        sample = source.typed(record, _Sample)
         scores = sample.scores or ({"score": sample.score} if sample.score else {})
         marks = dict(_marks(scores))
         numeric |= {name for name, mark in marks.items() if mark is not None}
@@ -152,7 +152,7 @@ def _add(source: Source, log: Any, records: Iterable[dict[str, Any]]) -> None:
     for trial, failed in zip(trials, ungraded, strict=True):
         if scorer in failed:
             trial.row.update(results.judge_failure(f"{_NO_GRADE}."))
-    reducers = source.shaped(at_path(log, "eval.config.epochs_reducer") or ["mean"], list[str])
+    reducers = source.typed(at_path(log, "eval.config.epochs_reducer") or ["mean"], list[str])
     results.add_scored(source, apply_reducers(source, trials, scorer, reducers))
 
 

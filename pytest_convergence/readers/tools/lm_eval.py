@@ -86,7 +86,7 @@ def read(source: Source, records: Iterable[Located]) -> None:
     repeats: Counter[int | str] = Counter()
     of_lists = set()
     for place, record in records:
-        sample = source.shaped(record, _Sample, place)
+        sample = source.typed(record, _Sample, place)
         repeats[sample.doc_id] += 1
         turn = repeats[sample.doc_id]
         row = {
@@ -125,7 +125,7 @@ def read(source: Source, records: Iterable[Located]) -> None:
 def _summary(source: Source) -> _Summary | None:
     named = _SAMPLES.fullmatch(source.path.stem)
     paths = sorted(source.path.parent.glob(f"*_{named[2]}.json")) if named else []
-    return source.shaped(json_document(paths[0]), _Summary) if paths else None
+    return source.typed(json_document(paths[0]), _Summary) if paths else None
 
 
 def _is_mean(summary: _Summary, source: Source) -> bool:

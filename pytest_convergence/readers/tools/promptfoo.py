@@ -90,14 +90,14 @@ class _Stats(Struct):
 
 
 def read(source: Source, summary: dict[str, Any]) -> None:
-    stats = source.shaped(summary["stats"], _Stats)
-    records = source.shaped(summary["results"], list[dict[str, Any]])
+    stats = source.typed(summary["stats"], _Stats)
+    records = source.typed(summary["results"], list[dict[str, Any]])
     stated = (stats.successes or 0) + stats.failures + stats.errors
     source.check_count(stated, len(records), "result")
     passed = sum(bool(record.get("success")) for record in records)
     source.check_figure("`successes`", stats.successes, passed)
     # Versions 1 and 2 give the order of the columns only in their table.
-    head = source.shaped(at_path(summary, "table.head.prompts") or [], list[_Prompt | str])
+    head = source.typed(at_path(summary, "table.head.prompts") or [], list[_Prompt | str])
     read_results(source, ((f"result {n}", each) for n, each in enumerate(records, 1)), head)
 
 
@@ -105,7 +105,7 @@ def read_results(
     source: Source, records: Iterable[Located], head: Sequence[_Prompt | str] = ()
 ) -> None:
     source.format = NAME
-    found = [(source.shaped(record, _Result, place), place, record) for place, record in records]
+    found = [(source.typed(record, _Result, place), place, record) for place, record in records]
     # Results are saved as they finish. The control is the first column of the configuration.
     order = [("", p) if isinstance(p, str) else (p.provider or "", p.name) for p in head]
     rank = {column: index for index, column in enumerate(order)}
@@ -198,4 +198,6 @@ def _arm_names(found: Iterable[tuple[int, str, str]], unnamed: str) -> dict[Any,
         provider, prompt = column[1] or unnamed, prompts[column[2]]
         both = f"{provider}/{prompt}"
         names[column] = provider if len(prompts) == 1 else prompt if one_provider else both
-    return names | {column: f"{names[column]}#{column[0] + 1}" for column in results.shared(names)}
+    return names | {
+        column: f"{names[column]}#{column[0] + 1}" for column in results.ambiguous(names)
+    }

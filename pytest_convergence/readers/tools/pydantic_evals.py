@@ -54,9 +54,9 @@ class _Report(Struct):
 
 
 def read(source: Source, document: dict[str, Any]) -> None:
-    report = source.shaped(document, _Report)
+    report = source.typed(document, _Report)
     records = report.cases + report.failures
-    cases = source.shaped(records, list[_Case])
+    cases = source.typed(records, list[_Case])
     repeats = {case.source_case_name: case.repeat[1] for case in cases if case.source_case_name}
     source.check_count(sum(repeats.values()), len(cases), "run")
     source.arm, source.pairs_by_content = report.name or source.arm, True

@@ -23,7 +23,7 @@ _USERS_DATA = ("", "metadata.", "doc.", "vars.", "testCase.metadata.", "inputs."
 
 
 class Result(NamedTuple):
-    """One attempt. Its row may lack `arm` and `seed`, and its `task` may be a `Case`."""
+    """A trial as a tool gives it. Its row may lack `arm` and `seed`; `task` may be a `Case`."""
 
     place: Place
     row: dict[str, Any]
@@ -125,7 +125,8 @@ def as_input(value: Any) -> str:
     return value if type(value) is str else json.dumps(value, sort_keys=True, ensure_ascii=False)
 
 
-def shared(names: Mapping[K, str]) -> list[K]:
+def ambiguous(names: Mapping[K, str]) -> list[K]:
+    """The keys whose name is another's too."""
     counts = Counter(names.values())
     return [key for key, name in names.items() if counts[name] > 1]
 
@@ -133,11 +134,11 @@ def shared(names: Mapping[K, str]) -> list[K]:
 def _task_names(cases: Iterable[Case]) -> dict[Case, str]:
     """Names that are the same in another file with these cases, in whatever order."""
     names = {case: case.title or case.input or "test" for case in cases}
-    names |= {c: f"{c.title}: {c.input}" for c in shared(names) if c.title and c.input}
+    names |= {c: f"{c.title}: {c.input}" for c in ambiguous(names) if c.title and c.input}
     for case, name in names.items():
         if len(name) > _LONGEST_NAME or one_line(name) != name:
             names[case] = f"{clip(one_line(name[:400]), _LONGEST_NAME)} #{digest(name)[:8]}"
-    return names | {case: f"{names[case]} #{digest(case)[:8]}" for case in shared(names)}
+    return names | {case: f"{names[case]} #{digest(case)[:8]}" for case in ambiguous(names)}
 
 
 def _take_columns(source: Source, results: Sequence[Result]) -> None:

@@ -60,7 +60,7 @@ def read(source: Source, report: dict[str, Any]) -> None:
     if _has_lists(report):
         rows = _listed_rows(source, report)
     else:
-        instances = source.shaped(report, dict[str, _Instance | bool])
+        instances = source.typed(report, dict[str, _Instance | bool])
         rows = {name: _row(instance) for name, instance in instances.items()}
     for instance, row in rows.items():
         owner, found, _ = instance.partition("__")
@@ -81,7 +81,7 @@ def _listed_rows(source: Source, report: dict[str, Any]) -> dict[str, dict[str, 
             "Give the report that `run_evaluation` writes, or per_instance_details.json."
         )
     lists = {
-        key: source.shaped(report.get(key, ()), list[str])
+        key: source.typed(report.get(key, ()), list[str])
         for key in _ENDINGS
         if key.endswith("_ids") == ("resolved_ids" in report)
     }
@@ -96,7 +96,7 @@ def _listed_rows(source: Source, report: dict[str, Any]) -> dict[str, dict[str, 
         for key, instances in lists.items()
         for instance in instances
     }
-    totals = source.shaped(report, _Totals)
+    totals = source.typed(report, _Totals)
     if totals.pending_instances:
         source.cut = "some instances are still pending"
     source.check_count(totals.total_instances, len(rows), "instance")

@@ -55,9 +55,9 @@ class _Metadata(Struct):
 
 
 def read(source: Source, document: dict[str, Any]) -> None:
-    run, beside = source.shaped(document, _Run), source.path.with_name("run_metadata.json")
+    run, beside = source.typed(document, _Run), source.path.with_name("run_metadata.json")
     known = json_document(beside) if source.path.name == "results.json" else {}
-    metadata = source.shaped(known, _Metadata)
+    metadata = source.typed(known, _Metadata)
     _check(source, run, metadata)
     trials = zip(run.results, document["results"], strict=True)
     results = [
