@@ -13,7 +13,9 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+from contextlib import redirect_stdout, suppress
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -45,7 +47,7 @@ class Process:
             if time.monotonic() > deadline:
                 self.kill()
                 raise subprocess.TimeoutExpired(self.args, timeout)
-            time.sleep(0.004)
+            time.sleep(0.002)
         return self.returncode
 
     def send_signal(self, number):
@@ -88,6 +90,7 @@ def _serve():
     own = (each.name for each in walk_packages(package.__path__, "pytest_convergence."))
     for name in (*LIBRARIES, *(n for n in own if not any(part in n for part in UNLOADED))):
         import_module(name)
+    _warm_up()
     gc.freeze()
     for request in map(json.loads, sys.stdin):
         if isinstance(request, int):
@@ -97,6 +100,30 @@ def _serve():
             return request
         print(json.dumps(answer), flush=True)
     sys.exit()
+
+
+def _warm_up():
+    """Load pytest's own plugins, and compile the report's templates by drawing a page."""
+    for name in import_module("_pytest.config").default_plugins:
+        import_module(f"_pytest.{name}")
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        os.environ.clear()
+        Path("rows.csv").write_text("task,arm,passed\n1,a,1\n1,b,0\n2,a,1\n2,b,1\n")
+        with Path(os.devnull).open("w") as nowhere, redirect_stdout(nowhere):
+            import_module("pytest_convergence.cli.main").main(["compare", "rows.csv"])
+        os.chdir("/")
+    tempfile.tempdir = None
+
+
+def _exit(status):
+    """As Python does, but without taking each module apart."""
+    threading._shutdown()
+    atexit._run_exitfuncs()
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError):
+            stream.flush()
+    os._exit(status)
 
 
 def _become(arguments, cwd, environment, streams):
@@ -112,7 +139,12 @@ def _become(arguments, cwd, environment, streams):
     # As under the `pytest` command, the working folder is not on the search path.
     sys.path[:0] = filter(None, environment.get("PYTHONPATH", "").split(os.pathsep))
     sys.argv[:] = arguments
-    runpy.run_module(arguments[0], run_name="__main__", alter_sys=True)
+    try:
+        runpy.run_module(arguments[0], run_name="__main__", alter_sys=True)
+    except SystemExit as leaving:
+        if isinstance(leaving.code, int):
+            _exit(leaving.code)
+        raise
 
 
 if __name__ == "__main__":
