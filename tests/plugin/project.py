@@ -15,7 +15,9 @@ from tests import forked
 
 XDIST = "-p xdist.plugin"
 # The three ways to run trials, for tests of what must hold in each.
-WAYS = {"serial": "", "jobs": "--jobs 3", "xdist": f"{XDIST} -n 2"}
+WAYS = {"serial": "", "jobs": "--jobs 3", "xdist": f"{XDIST} -n 1"}
+# The same, where it matters that trials run at once. A worker of xdist is slow to start.
+AT_ONCE = WAYS | {"xdist": f"{XDIST} -n 2"}
 
 
 class Run:
@@ -111,6 +113,13 @@ LOG = """
 def log(*words):
     with open("calls.log", "a") as file:
         file.write(" ".join(map(str, words)) + "\\n")
+"""
+
+
+# For the head of an eval in a process of its own: code that is stuck is given up sooner.
+IMPATIENT = """
+from pytest_convergence.plugin.execute import awaiting, timeouts
+timeouts.GRACE_SECONDS, awaiting.CANCEL_SECONDS = 0.3, 0.1
 """
 
 

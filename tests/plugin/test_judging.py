@@ -80,11 +80,12 @@ def test_the_entry_is_the_input_unless_the_eval_records_one(project):
 def test_prefer_sees_each_pair_in_both_orders_and_each_output_is_made_once(project, way):
     head = LOG + (
         "tries = []\n"
+        "class Busy(ConnectionError): headers = {'retry-after': 0}\n"
         "async def better(given, first, second):\n"
         "    log('judge', n := given['n'])\n"
         "    if n == 2: return 'first'\n"
         "    if n == 4: return 'the longer one'\n"
-        "    if n == 5 and not tries: tries.append(1); raise ConnectionError\n"
+        "    if n == 5 and not tries: tries.append(1); raise Busy\n"
         "    return 'first' if len(first) > len(second) else 'second'\n"
         "pytestmark = pytest.mark.convergence(prefer=better)"
     )

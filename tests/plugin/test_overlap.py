@@ -6,7 +6,7 @@ import pytest
 
 from pytest_convergence.plugin.execute.obstacles import obstacles_by_task
 from tests.calls.provider import READ, WRITTEN, Provider
-from tests.plugin.project import LOG, is_alive, read_trials, statistics, wait_until
+from tests.plugin.project import IMPATIENT, LOG, is_alive, read_trials, statistics, wait_until
 
 PLUGINS = {
     "own loop": ("", ""),
@@ -115,33 +115,38 @@ def test_trials_that_need_another_value_of_a_wider_fixture_wait_their_turn(proje
 
 
 def test_each_trial_has_its_own_timeout_and_retries(project):
-    head = LOG + (
-        "import asyncio\n"
-        "tries = []\n"
-        "@pytest.fixture(autouse=True)\n"
-        "def sandbox(request): yield; log(request.node.name)\n"
-        "@pytest.mark.convergence\n"
-        "async def test_waits(): await asyncio.sleep(600)"
+    head = (
+        LOG
+        + IMPATIENT
+        + (
+            "import asyncio\n"
+            "tries = []\n"
+            "class Busy(ConnectionError): headers = {'retry-after': 0}\n"
+            "@pytest.fixture(autouse=True)\n"
+            "def sandbox(request): yield; log(request.node.name)\n"
+            "@pytest.mark.convergence\n"
+            "async def test_waits(): await asyncio.sleep(600)"
+        )
     )
     body = """
         trial.record(cost_usd=1)
         while n == 0: time.sleep(0.01)
         if n == 1: time.sleep(600)
-        if n == 2 and not tries: tries.append(1); raise ConnectionError
+        if n == 2 and not tries: tries.append(1); raise Busy
         """
     project.eval(body, tasks=4, head=head)
-    run = project.run("--arms a --seeds 1 --overlap 5 --convergence-timeout 1", process=True)
+    run = project.run("--arms a --seeds 1 --overlap 5 --convergence-timeout 0.4", process=True)
     trials = sorted(run.trials, key=lambda trial: trial["task"])
-    late = "Timed out after 1 s"
+    late = "Timed out after 0.4 s"
     assert [trial.get("message") for trial in trials] == [late, late, None, None, late]
     assert [trial.get("cost_usd") for trial in trials] == [1, 1, 2, 1, None]
     assert len(project.log()) == 6
 
 
 def test_an_eval_that_blocks_the_loop_costs_only_its_own_trial(project):
-    body = "await asyncio.sleep(0.1 if n else 0)\nif n == 0: time.sleep(600)"
-    project.eval(body, tasks=3, head="import asyncio", kind="async def")
-    run = project.run("--arms a --seeds 1 --overlap 3 --convergence-timeout 1", process=True)
+    body = "await asyncio.sleep(0.05 if n else 0)\nif n == 0: time.sleep(600)"
+    project.eval(body, tasks=3, head=f"import asyncio{IMPATIENT}", kind="async def")
+    run = project.run("--arms a --seeds 1 --overlap 3 --convergence-timeout 0.4", process=True)
     assert sorted(trial["outcome"] for trial in run.trials) == ["errored", "passed", "passed"]
 
 
@@ -234,6 +239,7 @@ def test_each_task_keeps_its_own_calls_and_a_retry_does_not_pay_again(project):
     head = f"""
         import httpx2
         tries = []
+        class Busy(ConnectionError): headers = {{"retry-after": 0}}
         @pytest.fixture(scope="session")
         async def ask():
             async with httpx2.AsyncClient(base_url="{provider.url}", trust_env=False) as client:
@@ -245,7 +251,7 @@ def test_each_task_keeps_its_own_calls_and_a_retry_does_not_pay_again(project):
         """
     body = """
         for turn in range(n + 1): await ask(f"{n} {turn}")
-        if n == 1 and not tries: tries.append(1); raise ConnectionError
+        if n == 1 and not tries: tries.append(1); raise Busy
         with trial.judging(): await ask(f"judge {n}")
         """
     project.eval(body, tasks=3, head=head, fixtures="ask", kind="async def")

@@ -7,9 +7,9 @@ import time
 import pytest
 
 from pytest_convergence.cli.main import main
-from tests.plugin.project import LOG, WAYS, read_trials, statistics, wait_until
+from tests.plugin.project import AT_ONCE, LOG, WAYS, read_trials, statistics, wait_until
 
-every_way = pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
+every_way = pytest.mark.parametrize("way", AT_ONCE.values(), ids=AT_ONCE)
 
 
 @every_way
@@ -169,7 +169,7 @@ def checkouts(project, monkeypatch):
     return "--arms main --gate no-regression --baseline ../../base/convergence-results"
 
 
-@every_way
+@pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
 def test_a_baseline_from_another_checkout_pays_for_one_arm(project, checkouts, way):
     project.write("deeper/head/system.py", "WORKS = False")
     run = project.run(f"{checkouts} --no-confirm {way}", process=True)

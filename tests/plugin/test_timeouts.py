@@ -2,10 +2,10 @@
 
 import pytest
 
-from tests.plugin.project import LOG, XDIST, is_alive, wait_until
+from tests.plugin.project import IMPATIENT, LOG, XDIST, is_alive, wait_until
 
-TIMED_OUT = ("errored", "Timed out after 0.5 s")
-LIMITED = "--arms a --seeds 1 --convergence-timeout 0.5"
+TIMED_OUT = ("errored", "Timed out after 0.25 s")
+LIMITED = "--arms a --seeds 1 --convergence-timeout 0.25"
 
 
 @pytest.mark.parametrize("way", ["", "--jobs 2", "--overlap 2", f"{XDIST} -n 1"])
@@ -50,7 +50,7 @@ def test_a_hung_last_teardown_fails_the_run_and_leaves_a_report(project, way):
 
 def test_a_thread_that_is_left_hanging_does_not_keep_pytest_from_exiting(project):
     body = "await asyncio.to_thread(time.sleep, 600)"
-    project.eval(body, tasks=1, head="import asyncio", kind="async def")
+    project.eval(body, tasks=1, head=f"import asyncio{IMPATIENT}", kind="async def")
     run = project.run(LIMITED, process=True)
     assert (run.code, run.endings()) == (1, {TIMED_OUT})
 

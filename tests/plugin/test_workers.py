@@ -8,10 +8,10 @@ from itertools import accumulate
 import pytest
 
 from pytest_convergence.cli.main import main
-from tests.plugin.project import LOG, WAYS, XDIST, is_alive, statistics, wait_until
+from tests.plugin.project import AT_ONCE, IMPATIENT, LOG, XDIST, is_alive, statistics, wait_until
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="workers are forked only on Linux")
-PARALLEL = {way: WAYS[way] for way in ("jobs", "xdist")}
+PARALLEL = {way: AT_ONCE[way] for way in ("jobs", "xdist")}
 NOISY = """
     draw = random.Random(f"{n} {arm} {seed}").random()
     trial.record(score=numpy.float64(10 * draw), latency_ms=n, cost_usd=Decimal("0.25"))
@@ -24,7 +24,7 @@ IMPORTS = "import random, numpy\nfrom decimal import Decimal"
 
 def test_serial_jobs_xdist_and_merged_shards_give_the_same_statistics(project):
     project.eval(NOISY, tasks=20, head=IMPORTS)
-    runs = [project.run(f"--arms a,b {way}") for way in WAYS.values()]
+    runs = [project.run(f"--arms a,b {way}") for way in AT_ONCE.values()]
     assert [len(run.trials) for run in runs] == [120] * 3
     assert runs[0].comparison["pairs"] > 50
     for index in (1, 2):
@@ -125,14 +125,14 @@ def test_no_process_is_left_behind(project, signum):
     ("hang", "kind"),
     [
         ("time.sleep(60)", "def"),
-        ("await asyncio.sleep(0.3); log('went on')", "async def"),
+        ("await asyncio.sleep(0.25); log('went on')", "async def"),
         ("with contextlib.suppress(BaseException): time.sleep(60)", "def"),
     ],
     ids=["sync", "async", "swallowed"],
 )
 def test_a_hung_trial_is_timed_out(project, hang, kind):
     project.eval(hang, tasks=1, head=f"import asyncio, contextlib\n{LOG}", kind=kind)
-    run = project.run("--arms a --convergence-timeout 0.15", process=True)
+    run = project.run("--arms a --seeds 2 --convergence-timeout 0.15", process=True)
     assert (run.endings(), project.log()) == ({("errored", "Timed out after 0.15 s")}, [])
 
 
@@ -140,9 +140,9 @@ def test_a_hung_trial_is_timed_out(project, hang, kind):
 @pytest.mark.parametrize("way", PARALLEL.values(), ids=PARALLEL)
 def test_a_worker_that_cannot_be_interrupted_is_ended(project, way):
     body = "if seed == 1: signal.signal(signal.SIGALRM, signal.SIG_IGN); time.sleep(60)"
-    project.eval(body, tasks=1, head="import signal")
-    run = project.run(f"--arms a --convergence-timeout 0.5 {way}")
-    assert run.endings() == {("passed", None), ("errored", "Timed out after 0.5 s")}
+    project.eval(body, tasks=1, head=f"import signal{IMPATIENT}")
+    run = project.run(f"--arms a --convergence-timeout 0.25 {way}")
+    assert run.endings() == {("passed", None), ("errored", "Timed out after 0.25 s")}
 
 
 THREAD = "import threading\nthreading.Thread(target=time.sleep, args=[60], daemon=True).start()"
@@ -257,16 +257,16 @@ def test_workers_that_collect_different_tasks_are_refused(project):
         "import os, pytest\n@pytest.mark.convergence\n"
         "@pytest.mark.parametrize('q', [os.getpid()], ids=['q'])\ndef test_it(q): pass",
     )
-    run = project.run(f"--arms a,b {WAYS['xdist']}")
+    run = project.run(f"--arms a,b {AT_ONCE['xdist']}")
     assert run.code == 4
     assert "collected different" in run.output
 
 
 def test_a_run_that_mostly_waited_suggests_what_fits_its_evals(project, monkeypatch):
-    monkeypatch.setattr("pytest_convergence.plugin.session.notices._WAITING_SECONDS", 0.2)
-    project.eval("time.sleep(0.05)", tasks=1)
+    monkeypatch.setattr("pytest_convergence.plugin.session.notices._WAITING_SECONDS", 0.1)
+    project.eval("time.sleep(0.03)", tasks=1)
     assert "--overlap 6" in project.run().output
-    project.eval("time.sleep(0.05)", tasks=1, fixtures="monkeypatch")
+    project.eval("time.sleep(0.03)", tasks=1, fixtures="monkeypatch")
     assert "--jobs 6" in project.run().output
     project.eval("pass", tasks=1)
     assert "waiting" not in project.run().output

@@ -17,6 +17,7 @@ from pytest_convergence.plugin.collect.slots import SLOT
 from pytest_convergence.plugin.configuration import is_debugging
 from pytest_convergence.plugin.execute.attempts import CURRENT, RunningTrial
 from pytest_convergence.plugin.execute.calling import RUNNER
+from pytest_convergence.plugin.execute.leaks import LeakWatch
 from pytest_convergence.plugin.execute.phases import Phases
 from pytest_convergence.plugin.execute.retries import Retries
 from pytest_convergence.plugin.execute.timeouts import LIMIT, Limit, Timeouts
@@ -39,6 +40,7 @@ class Runner:
         self._last: pytest.Item | None = None
         self._neighbour: pytest.Item | None = None
         self._retries = Retries(settings.retries)
+        self._leaks = LeakWatch(session, settings.arms)
         self._watcher = Watcher(settings, config.rootpath)
         config.add_cleanup(self._watcher.close)
         self._redactor, debugging = Redactor.of(config), is_debugging(config)
@@ -80,7 +82,8 @@ class Runner:
             return
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
         trial = self.begin(item, job)
-        self.attempt(trial)
+        with self._leaks.watching(trial.slot):
+            self.attempt(trial)
         self.end(trial)
 
     def begin(self, item: pytest.Function, job: Job) -> RunningTrial:
