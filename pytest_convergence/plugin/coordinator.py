@@ -49,7 +49,7 @@ class Coordinator:
         self.left_out = 0  # planned trials that were deselected
         self.ended = 0
         # These may refuse a trial before it is saved, so that --resume cannot get past the doubt.
-        self.check: Callable[[], None] = lambda: None
+        self.check: Callable[[Trial], None] = lambda _: None
         self.judges: JudgeWatch | None = None
         self._new: set[str] = set()  # tasks that the control may turn out not to have the code for
         self.errored: set[TrialKey] = set()
@@ -73,6 +73,7 @@ class Coordinator:
             catalog.refuse_edited_cases(changed, "the baseline")
             files = {root / name: name for name in changed}
             self.judges = JudgeWatch(Path(os.environ[graders.VARIABLE]), files, "the baseline")
+            self.judges.read_source_since_baseline(root, run.code, changed, tasks)
         self.planner = self._plan(run)
 
     def _plan(self, run: Run) -> Planner:
@@ -130,7 +131,7 @@ class Coordinator:
         return None
 
     def finish(self, trial: Trial) -> None:
-        self.check()
+        self.check(trial)
         if self.judges:
             control, *others = self.folder.run.arms
             partner = trial.key._replace(arm=others[0] if trial.arm == control else control)

@@ -18,7 +18,7 @@ from pytest_convergence.commits.servers import ServerWatch
 from pytest_convergence.commits.source.revision import Eval, Revision
 from pytest_convergence.errors import InputError
 from pytest_convergence.model.run import Against
-from pytest_convergence.model.trials import Task
+from pytest_convergence.model.trials import Task, Trial
 from pytest_convergence.plugin.against.edits import EvalEdits
 from pytest_convergence.plugin.against.workplace import Workplace
 from pytest_convergence.plugin.collect.catalog import Catalog
@@ -126,18 +126,17 @@ class Control:
 
     def attach(self, coordinator: Coordinator) -> None:
         coordinator.check, coordinator.judges = self._check_trial, self._judges
-        self._coordinator, run = coordinator, coordinator.folder.run
+        run = coordinator.folder.run
         assert run.against
         if idle := [arm for arm in self._place.edited_arms() if arm != run.against.arm]:
             note = f"The params of {listed(idle)} changed, and were not tested. Name one in --arms."
             coordinator.save(replace(run, notes=(*run.notes, note)))
         coordinator.allow_unmatched(self._new)
 
-    def _check_trial(self) -> None:
+    def _check_trial(self, trial: Trial) -> None:
         self.check()
-        for trial in self._coordinator.folder.journal.trials[-1:]:
-            if trial.arm == self._evals.arms[0] and not trial.passed and not trial.reused:
-                self._place.require_own_files(self._coordinator.folder.journal.load(trial))
+        if trial.arm == self._evals.arms[0] and not trial.passed:
+            self._place.require_own_files(trial)
         if port := self._servers.crossed_port():
             raise InputError(
                 f"One side connects to a server that the other side started, on port {port}, so "

@@ -147,7 +147,7 @@ def _passing(handle: int, keeper: Keeper) -> dict[str, Any]:
 class Spawner:
     """Starts fresh pytests. Where the first can be forked, the workers are copies of that one."""
 
-    def __init__(self, config: pytest.Config, command: Command, _: object = None) -> None:
+    def __init__(self, config: pytest.Config, command: Command) -> None:
         self._config, self._expected = config, set[Task]()
         self._spawn = partial(_Spawned, config, command, self._expected)
         self._spare: list[_Spawned] = []
