@@ -115,7 +115,7 @@ def misplaced_control(names: Sequence[str]) -> str | None:
 
 
 def left_out(found: Iterable[str], taken: Collection[str]) -> Iterator[str]:
-    """Notes on the arms that are not compared. One that looks like a taken one may be a slip."""
+    """Notes on the arms that are not compared. One that looks like a taken one may be a typo."""
     by_letters = {_letters(name): name for name in taken}
     others = [name for name in found if name not in taken]
     if alike := [name for name in others if _letters(name) in by_letters]:

@@ -14,13 +14,18 @@ from pytest_convergence.errors import InputError
 from pytest_convergence.model.values import storable
 from pytest_convergence.readers.parsing import delimited
 from pytest_convergence.readers.parsing.cells import as_flag, as_name, as_names, column_key
-from pytest_convergence.readers.parsing.files import Located, Place, json_values, records, where
+from pytest_convergence.readers.parsing.files import (
+    JSON_SUFFIXES,
+    Located,
+    json_values,
+    records,
+    where,
+)
 from pytest_convergence.readers.source import digest
 from pytest_convergence.text import quoted
 from pytest_convergence.yaml_files import read_yaml
 
 _YAML = (".yaml", ".yml")
-_JSON = (".json", ".jsonl", ".ndjson")
 
 
 def _as_id(value: Any) -> str | None:
@@ -37,8 +42,8 @@ _KEYWORDS: dict[str, Callable[[Any], Any]] = {
     "slice": as_names,
     "cluster": as_name,
 }
-# How many slips of the keyboard still make a name a misspelling of each keyword.
-_SLIPS = {"critical": 2, "heldout": 2, "cluster": 1, "slice": 1}
+# The edit distance up to which a name is a misspelling of each keyword.
+_MOST_TYPOS = {"critical": 2, "heldout": 2, "cluster": 1, "slice": 1}
 _OTHER_WORDS = {"critic", "critics", "clinical", "handout", "soldout", "clutter", "clusters"}
 _OTHER_WORDS |= {"spice", "slide", "splice", "alice", "slime", "slick", "sliced", "slicer"}
 
@@ -59,7 +64,7 @@ def read_tasks(path: Path) -> list[dict[str, Any]]:
     Where an entry has them, `critical` and `heldout` are booleans, `slice` is a name or a list of
     several, and `cluster` is a name or None. All else is as written; in a table, that is text.
     """
-    places: dict[str, Place] = {}
+    places: dict[str, int | str] = {}
     tasks = []
     for place, entry in _entries(path):
         task = _checked(entry, where(path, place))
@@ -77,7 +82,7 @@ def read_tasks(path: Path) -> list[dict[str, Any]]:
 
 
 def without_entries(path: Path, ids: Collection[str]) -> bytes:
-    """The file, in its own format, without these tasks. Comments go too: they could tell."""
+    """The file, in its own format, without these tasks. Comments go too, lest they leak one."""
     hidden = set(ids)
     kept = [e for place, e in _entries(path) if _checked(e, where(path, place))["id"] not in hidden]
     suffix = path.suffix.lower()
@@ -85,11 +90,13 @@ def without_entries(path: Path, ids: Collection[str]) -> bytes:
         import yaml
 
         return yaml.safe_dump(
-            _shaped(read_yaml(path, as_written=True), kept), sort_keys=False
+            _wrapped_like(read_yaml(path, as_written=True), kept), sort_keys=False
         ).encode()
     if suffix == ".json":
-        return json.dumps(_shaped(next(json_values(path))[1], kept), indent=2).encode() + b"\n"
-    if suffix in _JSON:
+        return (
+            json.dumps(_wrapped_like(next(json_values(path))[1], kept), indent=2).encode() + b"\n"
+        )
+    if suffix in JSON_SUFFIXES:
         return "".join(json.dumps(entry) + "\n" for entry in kept).encode() or b"[]\n"
     original, text = delimited.DelimitedFile(path, _KEYWORDS), io.StringIO()
     writer = csv.writer(text, delimiter=original.separator)
@@ -105,7 +112,7 @@ def _entries(path: Path) -> Iterator[Located]:
         found = delimited.DelimitedFile(path, _KEYWORDS)
         names = list(filter(None, found.names))
         return ((line, _Row(zip(names, row.values(), strict=True))) for line, row in found)
-    if suffix not in _YAML + _JSON:
+    if suffix not in _YAML + JSON_SUFFIXES:
         raise InputError(f"{path} is no task file. Save it as YAML, JSON, JSONL, CSV or TSV.")
     values = [(1, read_yaml(path, as_written=True))] if suffix in _YAML else list(json_values(path))
     if values in ([], [(1, None)]):
@@ -117,26 +124,26 @@ def _is_wrapper(value: Any) -> bool:
     return isinstance(value, dict) and "id" not in value and isinstance(value.get("tasks"), list)
 
 
-def _shaped(document: Any, entries: list[dict[str, Any]]) -> Any:
+def _wrapped_like(document: Any, entries: list[dict[str, Any]]) -> Any:
     return {"tasks": entries} if _is_wrapper(document) else entries
 
 
-def _checked(entry: dict[str, Any], source: str) -> dict[str, Any]:
+def _checked(entry: dict[str, Any], here: str) -> dict[str, Any]:
     task = type(entry)()
     for name, value in entry.items():
         keyword = _keyword(name)
         if keyword not in _KEYWORDS or (keyword != name and keyword in entry):
-            _refuse_near_miss(name, value, entry, source)
+            _refuse_near_miss(name, value, entry, here)
             task[name] = value
             continue
         try:
             task[keyword] = _KEYWORDS[keyword](value)
         except InputError as error:
-            raise InputError(f"{source}: {quoted(name)}: {error}.") from None
+            raise InputError(f"{here}: {quoted(name)}: {error}.") from None
     if "id" not in task:
         task["id"] = _id_from_content(task)
     if not task["id"]:
-        raise InputError(f"{source}: this task has no value for `id`. Give it one.")
+        raise InputError(f"{here}: this task has no value for `id`. Give it one.")
     if len(task.get("slice", ())) == 1:
         task["slice"] = task["slice"][0]
     return task
@@ -153,7 +160,7 @@ def _keyword(name: object) -> str:
     return column_key(str(name)).replace("_", "")
 
 
-def _refuse_near_miss(name: object, value: Any, entry: dict[str, Any], source: str) -> None:
+def _refuse_near_miss(name: object, value: Any, entry: dict[str, Any], here: str) -> None:
     """Ignoring `critcal` would let a miss pass, and ignoring `holdout` would show a secret."""
     keyword = _resembled(_keyword(name))
     if keyword is None or keyword in map(_keyword, entry):
@@ -163,7 +170,7 @@ def _refuse_near_miss(name: object, value: Any, entry: dict[str, Any], source: s
     except InputError:
         return  # it holds something else
     raise InputError(
-        f"{source}: {quoted(name)} is not a keyword. Did you mean `{keyword}`? If it is data of "
+        f"{here}: {quoted(name)} is not a keyword. Did you mean `{keyword}`? If it is data of "
         f"your own, rename it, or give `{keyword}` as well."
     )
 
@@ -173,5 +180,5 @@ def _resembled(key: str) -> str | None:
     from rapidfuzz.distance import OSA
 
     key = key.removeprefix("is")
-    near = (word for word, slips in _SLIPS.items() if OSA.distance(key, word) <= slips)
+    near = (word for word, most in _MOST_TYPOS.items() if OSA.distance(key, word) <= most)
     return None if key in _OTHER_WORDS else next(near, None)

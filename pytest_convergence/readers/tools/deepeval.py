@@ -65,10 +65,10 @@ def read(source: Source, document: dict[str, Any]) -> None:
     run = source.typed(document, _Run)
     records = (run.test_cases or []) + (run.conversational_test_cases or [])
     cases = source.typed(records, list[_Case])
-    marks = [case.success for case in cases if case.success is not None]
+    judged = [case.success for case in cases if case.success is not None]
     if run.test_passed is not None and run.test_failed is not None:
-        source.check_count(run.test_passed + run.test_failed, len(marks), "test case")
-    source.check_figure("`testPassed`", run.test_passed, sum(marks))
+        source.check_count(run.test_passed + run.test_failed, len(judged), "test case")
+    source.check_figure("`testPassed`", run.test_passed, sum(judged))
     source.pairs_by_content = True
     trials = [
         results.Result(f"test case {number}", _row(case) | _ending(source, case), record)

@@ -63,13 +63,13 @@ def read(source: Source, document: dict[str, Any]) -> None:
         _check(source, stats, list(rewards[key].values()))
         arm, _, dataset = key.rpartition("__")
         raised = {name: kind for kind, names in stats.exception_stats.items() for name in names}
-        for name, marks in sorted(rewards[key].items()):
+        for name, scores in sorted(rewards[key].items()):
             place, record = f"trial {quoted(name)}", included.get(name) or _details(source, name)
             row = _row(name, source.typed(record, _Details, place))
-            row |= {"arm": arm or dataset, **_ending(raised.get(name), marks)}
+            row |= {"arm": arm or dataset, **_ending(raised.get(name), scores)}
             if several:
                 row |= {"task": f"{dataset}/{row['task']}", "slice": dataset}
-            trials.append(results.Result(place, row, record, marks))
+            trials.append(results.Result(place, row, record, scores))
     cut_names = Counter((t.row["task"], t.row["arm"]) for t in trials if not t.record)
     if any(len(task) > 30 and count > 1 for (task, _), count in cut_names.items()):
         source.notes.append(
@@ -90,8 +90,8 @@ def _rewards(stats: _Eval) -> dict[str, dict[str, float]]:
     return {name: {} for names in stats.exception_stats.values() for name in names} | rewards
 
 
-def _ending(exception: str | None, marks: dict[str, float]) -> dict[str, Any]:
-    if not exception or any(marks.values()) or (marks and exception.startswith(_AGENTS_OWN)):
+def _ending(exception: str | None, scores: dict[str, float]) -> dict[str, Any]:
+    if not exception or any(scores.values()) or (scores and exception.startswith(_AGENTS_OWN)):
         return {}
     if exception.startswith(_VERIFIERS):
         return results.judge_failure(exception)
@@ -101,7 +101,7 @@ def _ending(exception: str | None, marks: dict[str, float]) -> dict[str, Any]:
 def _check(source: Source, stats: _Eval, rewards: list[dict[str, float]]) -> None:
     source.check_figure("`n_trials`", stats.n_trials, sum(map(bool, rewards)), len(rewards))
     for scorer, by_value in stats.reward_stats.items():
-        values = [marks[scorer] for marks in rewards if scorer in marks]
+        values = [scores[scorer] for scores in rewards if scorer in scores]
         listed = sum(map(len, by_value.values()))
         source.check_figure(f"the trials with a {quoted(scorer)}", listed, len(values))
         for metric in stats.metrics if len(stats.reward_stats) == 1 and values else ():

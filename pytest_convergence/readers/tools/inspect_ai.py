@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from statistics import fmean
@@ -12,10 +11,10 @@ from typing import Any
 from msgspec import Struct, field
 
 from pytest_convergence.errors import InputError
-from pytest_convergence.readers.parsing.files import at_path
 from pytest_convergence.readers.source import Source, digest
 from pytest_convergence.readers.tools import results
-from pytest_convergence.readers.tools.epochs import apply_reducers, reducer
+from pytest_convergence.readers.tools.epochs import apply_reducers, by_task, reducer
+from pytest_convergence.readers.tools.results import Result
 from pytest_convergence.text import quoted
 
 NAME = "an Inspect log"
@@ -32,6 +31,7 @@ _BULKY = ("events", "messages", "attachments", "store", "output", "timelines")
 class _Spec(Struct):
     task: str = ""
     model: str = ""
+    config: dict[str, Any] | None = None
 
 
 class _Metric(Struct):
@@ -118,56 +118,55 @@ def read_archive(source: Source) -> None:
 def _add(source: Source, log: Any, records: Iterable[dict[str, Any]]) -> None:
     header = source.typed(log, _Header)
     source.arm, source.benchmark = header.eval.model or source.arm, header.eval.task
-    samples, ungraded, numeric = [], [], set()
+    samples, ungraded = [], []
+    numeric: set[str] = set()
     for record in records:
         sample = source.typed(record, _Sample)
         scores = sample.scores or ({"score": sample.score} if sample.score else {})
-        marks = dict(_marks(scores))
-        numeric |= {name for name, mark in marks.items() if mark is not None}
+        values = dict(_values(scores))
+        numeric |= {name for name, value in values.items() if value is not None}
         ungraded.append([n for n, s in scores.items() if str(s.explanation).startswith(_NO_GRADE)])
-        place = f"sample {quoted(sample.id)}, epoch {sample.epoch}"
         kept = {k: v for k, v in record.items() if source.choices.columns and k not in _BULKY}
-        samples.append((place, _row(sample), kept, marks))
+        place = f"sample {quoted(sample.id)}, epoch {sample.epoch}"
+        samples.append(Result(place, _row(sample), kept, {n: v or 0.0 for n, v in values.items()}))
     if not samples:
         raise InputError(
             f"{source.path} has no samples, and its status is {quoted(header.status)}. "
             "Run the eval to its end, without --no-log-samples."
         )
     # Inspect counts what is no number as 0. A scorer that never gives one only labels the samples.
-    trials = [
-        results.Result(place, row, kept, {n: m or 0.0 for n, m in marks.items() if n in numeric})
-        for place, row, kept, marks in samples
+    samples = [
+        s._replace(scores={n: v for n, v in s.scores.items() if n in numeric}) for s in samples
     ]
     totals = header.results or _Totals()
     if header.status != "success":
         source.cut = f"the log's status is {quoted(header.status)}"
     elif not totals.early_stopping:
-        source.check_count(totals.total_samples, len(trials), "sample")
-    source.pairs_by_content = all(trial.row["input"] for trial in trials)
+        source.check_count(totals.total_samples, len(samples), "sample")
+    source.pairs_by_content = all(sample.row["input"] for sample in samples)
 
-    scorer = results.pick_scorer(source, trials, _CURE)
+    scorer = results.pick_scorer(source, samples, _CURE)
     # Invalidating a sample does not change the log's figures.
-    if not any(trial.row.get("outcome") == "void" for trial in trials):
-        _check(source, totals, trials, scorer)
-    for trial, failed in zip(trials, ungraded, strict=True):
+    if not any(sample.row.get("outcome") == "void" for sample in samples):
+        _check(source, totals, samples)
+    for result, failed in zip(samples, ungraded, strict=True):
         if scorer in failed:
-            trial.row.update(results.judge_failure(f"{_NO_GRADE}."))
-    reducers = source.typed(at_path(log, "eval.config.epochs_reducer") or ["mean"], list[str])
-    results.add_scored(source, apply_reducers(source, trials, scorer, reducers))
+            result.row.update(results.judge_failure(f"{_NO_GRADE}."))
+    reducers = source.typed((header.eval.config or {}).get("epochs_reducer") or ["mean"], list[str])
+    results.add_scored(source, apply_reducers(source, samples, reducers))
 
 
-def _check(source: Source, totals: _Totals, trials: list[results.Result], scorer: str) -> None:
-    epochs = defaultdict(list)
-    for _, row, _, marks in sorted(trials, key=lambda trial: trial.row["seed"]):
-        if scorer in marks:
-            epochs[row["task"]].append(marks[scorer])
+def _check(source: Source, totals: _Totals, samples: list[Result]) -> None:
+    scorer = source.scorer
+    scored = by_task(sample for sample in samples if scorer in sample.scores)
+    epochs = [[sample.scores[scorer] for sample in own] for own in scored]
     for figures in totals.scores:
         reduce = reducer(figures.reducer or "mean")
         if not reduce or scorer not in (figures.name, f"{figures.scorer}/{figures.name}"):
             continue
-        found = [[value for value in map(reduce, epochs.values()) if value == value]]
+        found = [[value for value in map(reduce, epochs) if value == value]]
         if not figures.reducer:
-            found.append([value for values in epochs.values() for value in values])
+            found.append([value for values in epochs for value in values])
         for name in figures.metrics.keys() & {"accuracy", "mean"} if found[0] else ():
             source.check_figure(f"the {name}", figures.metrics[name].value, *map(fmean, found))
 
@@ -217,15 +216,15 @@ def _text(message: _Message) -> str:
     return message.content or ""
 
 
-def _marks(scores: dict[str, _Score]) -> Iterator[tuple[str, float | None]]:
+def _values(scores: dict[str, _Score]) -> Iterator[tuple[str, float | None]]:
     """None stands for a word or a list. Several values count as scorers named `scorer/key`."""
     for scorer, score in scores.items():
         values = score.value if isinstance(score.value, dict) else {"": score.value}
         for key, value in values.items():
             if isinstance(value, str):
                 value = _GRADES.get(value, _WORDS.get(value.lower(), value))
-            mark = None
+            number = None
             with suppress(TypeError, ValueError, OverflowError):
-                mark = float(value)
-            if value is not None and mark == mark:
-                yield f"{scorer}/{key}" if key else scorer, mark
+                number = float(value)
+            if value is not None and number == number:
+                yield f"{scorer}/{key}" if key else scorer, number

@@ -100,8 +100,8 @@ def read(source: Source, records: Iterable[Located]) -> None:
         }
         names = sample.metrics or [name for name in record if name not in _NOT_METRICS]
         of_lists |= {name for name in names if isinstance(record.get(name), list)}
-        marks = {name: mark for name in names if (mark := _mark(record.get(name))) is not None}
-        result = Result(place, row, record if source.choices.columns else {}, marks)
+        scores = {name: score for name in names if (score := _score(record.get(name))) is not None}
+        result = Result(place, row, record if source.choices.columns else {}, scores)
         by_filter[sample.filter or filters.get(turn, str(turn))].append(result)
 
     # In a folder, the filter that is asked for concerns only the benchmarks that have filters.
@@ -114,7 +114,7 @@ def read(source: Source, records: Iterable[Located]) -> None:
     scorer = pick_scorer(source, samples, _CURE)
     stated = figures.get(f"{scorer},{name}")
     if isinstance(stated, int | float) and scorer not in of_lists and _is_mean(summary, source):
-        found = fmean(sample.marks[scorer] for sample in samples if scorer in sample.marks)
+        found = fmean(sample.scores[scorer] for sample in samples if scorer in sample.scores)
         source.check_figure(quoted(scorer), stated, found)
     source.pairs_by_content = True
     higher = (summary.higher_is_better.get(benchmark) or {}).get(scorer)
@@ -141,7 +141,7 @@ def _generated(responses: list[Any]) -> str | None:
     return first[0] if isinstance(first, list) and first and isinstance(first[0], str) else None
 
 
-def _mark(value: Any) -> float | None:
+def _score(value: Any) -> float | None:
     """A list of booleans gives its share. Other lists are raw material for a corpus metric."""
     if isinstance(value, list) and value and all(isinstance(each, bool) for each in value):
         return fmean(value)

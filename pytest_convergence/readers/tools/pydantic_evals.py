@@ -67,7 +67,7 @@ def read(source: Source, document: dict[str, Any]) -> None:
     by_assertions = any(case.assertions for case in cases) and not source.choices.scorers
     if by_assertions or all(trial.row["outcome"] != "passed" for trial in trials):
         for trial in trials:
-            trial.row["metrics"] |= results.own_metrics(trial.marks)
+            trial.row["metrics"] |= results.own_metrics(trial.scores)
         results.add(source, trials)
     else:
         results.pick_scorer(source, trials, _CURE)

@@ -28,7 +28,7 @@ class Result(NamedTuple):
     place: Place
     row: dict[str, Any]
     record: dict[str, Any] = {}  # noqa: RUF012 - as the tool wrote it, for --column
-    marks: Mapping[str, float] = {}  # by scorer, without those that are missing or NaN
+    scores: Mapping[str, float] = {}  # by scorer, without those that are missing or NaN
 
 
 class Case(NamedTuple):
@@ -61,7 +61,7 @@ def add(source: Source, results: Sequence[Result]) -> None:
 
 
 def pick_scorer(source: Source, results: Sequence[Result], cure: str, usual: str = "") -> str:
-    scorers = dict.fromkeys(name for each in results for name in each.marks)
+    scorers = dict.fromkeys(name for each in results for name in each.scores)
     if not scorers:
         also = f" Besides, {source.cut}." if source.cut else ""
         raise InputError(f"{source.path} has no scores. {cure}{also}")
@@ -75,9 +75,9 @@ def pick_scorer(source: Source, results: Sequence[Result], cure: str, usual: str
 def add_scored(source: Source, results: Sequence[Result], *, lower: bool = False) -> None:
     """Add the results, judged by the scorer that was picked. `lower` is better, by the file."""
     settings, scorer = source.settings, source.scorer
-    scorers = {name for each in results for name in each.marks}
+    scorers = {name for each in results for name in each.scores}
     own = [name for name in settings.metrics if name in scorers and name not in FIELDS]
-    # `score` is always better when higher, so any other kind of mark keeps its own name.
+    # `score` is always better when higher, so any other kind of value keeps its own name.
     as_score = not (scorer in own and scorer == settings.primary)
     if as_score and (lower or settings.rule(scorer).better == "lower"):
         raise InputError(
@@ -85,12 +85,12 @@ def add_scored(source: Source, results: Sequence[Result], *, lower: bool = False
             f"and `metrics: {{{scorer}: {{better: lower}}}}` in the settings."
         )
     source.scoring = "alone" if as_score else None
-    for _, row, _, marks in results:
-        row |= {name: marks.get(name) for name in own}
-        if row.setdefault("outcome", "passed") == "passed" and scorer not in marks:
+    for _, row, _, scores in results:
+        row |= {name: scores.get(name) for name in own}
+        if row.setdefault("outcome", "passed") == "passed" and scorer not in scores:
             row |= judge_failure("The scorer gave no score.")
         if row["outcome"] == "passed" and as_score:
-            row["score"] = marks[scorer]
+            row["score"] = scores[scorer]
     add(source, results)
 
 

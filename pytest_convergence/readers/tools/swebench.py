@@ -13,10 +13,10 @@ from pytest_convergence.readers.tools.results import Result, add
 from pytest_convergence.text import quoted
 
 NAME = "a SWE-bench report"
-# `submitted_ids` is not among them: it may name instances that the run did not cover.
-# An instance in two lists ends as the later one says.
 _UNRESOLVED = ("missed", "The patch does not resolve the instance.")
 _EMPTY = ("missed", "The patch is empty.")
+# A report's lists. An instance that is in two ends as the later one says. `submitted_ids` is not
+# among them, since it may name instances that the run did not cover.
 _ENDINGS = {
     "failed_ids": ("errored", "The evaluation failed."),  # from sb-cli
     "resolved_ids": ("passed", None),
@@ -60,8 +60,10 @@ def read(source: Source, report: dict[str, Any]) -> None:
     if _has_lists(report):
         rows = _listed_rows(source, report)
     else:
-        instances = source.typed(report, dict[str, _Instance | bool])
-        rows = {name: _row(instance) for name, instance in instances.items()}
+        rows = {}
+        for name, own in source.typed(report, dict[str, _Instance | bool]).items():
+            own = _Instance(own) if isinstance(own, bool) else own
+            rows[name] = {"outcome": "passed" if own.resolved else "missed", "cost_usd": own.cost}
     for instance, row in rows.items():
         owner, found, _ = instance.partition("__")
         row |= {"task": instance, "slice": owner if found else None}
@@ -105,8 +107,3 @@ def _listed_rows(source: Source, report: dict[str, Any]) -> dict[str, dict[str, 
     unresolved = len(lists.get("unresolved_ids", ()))
     source.check_figure("`unresolved_instances`", totals.unresolved_instances, unresolved)
     return rows
-
-
-def _row(instance: _Instance | bool) -> dict[str, Any]:
-    instance = _Instance(instance) if isinstance(instance, bool) else instance
-    return {"outcome": "passed" if instance.resolved else "missed", "cost_usd": instance.cost}
