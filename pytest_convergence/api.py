@@ -15,10 +15,8 @@ from pytest_convergence.model.run import Run
 from pytest_convergence.model.settings import settings_from
 from pytest_convergence.model.trials import Trial
 from pytest_convergence.model.values import plain
-from pytest_convergence.readers.arms import left_out
+from pytest_convergence.readers.arms import CONTROL_NAMES, left_out, misplaced_control
 from pytest_convergence.text import quoted
-
-CONTROL_NAMES = ("control", "baseline")
 
 
 def compare(
@@ -48,8 +46,7 @@ def compare(
                     'For a data frame, pass `frame.to_dict("records")`.'
                 )
         try:
-            for trial in trials_from_rows(batch, primary=chosen.primary):
-                trials.append(trial)
+            trials.extend(trials_from_rows(batch, primary=chosen.primary))
         except InputError as error:
             raise InputError(f"Row {len(trials) + 1}: {error}") from None
 
@@ -60,7 +57,13 @@ def compare(
     named = [str(plain(arm)) for arm in given if arm is not None]
     if control is None:
         others = [arm for arm in present if arm not in named] or ["control"]
-        control = next((arm for arm in others if arm.lower() in CONTROL_NAMES), others[0])
+        control = next((arm for arm in others if arm.lower() in CONTROL_NAMES), None)
+        if control is None and (wrong := misplaced_control(others)):
+            raise InputError(
+                f"{quoted(wrong)} is named like a control, but does not come first. "
+                "Say which arm is the control with `control=`."
+            )
+        control = control or others[0]
     control = str(plain(control))
     arms = (control, *(named or [arm for arm in present if arm != control]))
     if len(set(arms)) < len(arms):

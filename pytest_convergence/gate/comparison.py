@@ -33,10 +33,6 @@ class Contrast(ArmData):
         return self.run.arms[0]
 
     @property
-    def candidate(self) -> str:
-        return self.arm
-
-    @property
     def candidates(self) -> int:
         return len(self.run.arms) - 1
 

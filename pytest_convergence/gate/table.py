@@ -13,7 +13,6 @@ from pytest_convergence.gate.columns import Columns
 from pytest_convergence.model.metrics import built_in
 from pytest_convergence.model.settings import Settings, check_limits, check_range
 from pytest_convergence.model.trials import Trial
-from pytest_convergence.redaction.task_names import HIDDEN_LABEL as HIDDEN_LABEL
 from pytest_convergence.signals import score_range
 from pytest_convergence.stats import Flags, Floats, Ints
 from pytest_convergence.stats.classification import MEASURES

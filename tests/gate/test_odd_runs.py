@@ -111,3 +111,10 @@ def test_fractions_are_not_compared_with_percentages(control):
         compare(rows_of(arms), control=control, gate="none", signals={"score_variance": False})
     ) == {"other_scale"}
     assert compare(rows_of(arms), control=control, score_range=(0, 100)).verdict != "not-verified"
+
+
+def test_arms_in_alphabetical_order_do_not_make_the_new_one_the_control():
+    rows = rows_of({"new": lambda task, seed: task < 6, "old": always})
+    with pytest.raises(InputError, match="`old` is named like a control"):
+        compare(rows)
+    assert compare(rows, candidate="new").verdict == "worse"

@@ -1,7 +1,7 @@
 """The tasks of a run that compares nothing."""
 
 from pytest_convergence import compare
-from pytest_convergence.gate import task_rows
+from pytest_convergence.gate.figures import task_rows
 from pytest_convergence.report.markdown import render_markdown
 from tests.report.runs import Rendered, embedded, mixed_rows, save
 from tests.support import rows_of

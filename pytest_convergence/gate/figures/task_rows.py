@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from operator import itemgetter
 from typing import Any, Literal
 
 import numpy as np
@@ -18,6 +17,7 @@ from pytest_convergence.stats import Ints
 
 _Status = Literal["regressed", "fixed", "unpaired", "same"]
 _STATUSES: tuple[_Status, ...] = ("regressed", "fixed", "unpaired", "same")
+_Rows = tuple[int, int]  # the control's and the candidate's, which is the later
 _MOST_TRIALS = 200_000  # that the rows of one result list
 
 
@@ -37,21 +37,12 @@ def task_rows(contrast: Contrast) -> tuple[tuple[TaskRow, ...], int]:
     shown = tasks[order][: _most_rows(len(tasks), len(rows), contrast.candidates)]
 
     means = _means(table, shown, {name: each.by_task for name, each in contrast.measured.items()})
-    sides = (_by_task(table, side, shown) for side in (pairs.control, pairs.candidate))
-    whole = (_by_task(table, table.rows[arm], shown) for arm in pairs.arms)
+    partners = np.full(len(table.trials), -1)
+    partners[pairs.control], partners[pairs.candidate] = pairs.candidate, pairs.control
+    sides = (_by_task(table, table.rows[arm], shown) for arm in pairs.arms)
     built = tuple(
-        _row(
-            table,
-            task,
-            _STATUSES[status[task]],
-            dict(zip(lefts, rights, strict=True)),
-            control,
-            candidate,
-            means[task],
-        )
-        for task, lefts, rights, control, candidate in zip(
-            shown.tolist(), *sides, *whole, strict=True
-        )
+        _row(table, task, _STATUSES[status[task]], _side_by_side(partners, *own), means[task])
+        for task, *own in zip(shown.tolist(), *sides, strict=True)
     )
     return built, len(tasks) - len(shown)
 
@@ -88,34 +79,28 @@ def _most_rows(tasks: int, trials: int, tables: int) -> int:
     return max(1, min(MAX_TASK_ROWS, _MOST_TRIALS * tasks // max(1, trials)) // tables)
 
 
+def _side_by_side(partners: Ints, control: list[int], candidate: list[int]) -> list[_Rows]:
+    """One task's rows, each with its partner, or with -1 where it has none."""
+    alone = [(row, -1) for row in control if partners[row] < 0]
+    return [(partners.item(row), row) for row in candidate] + alone
+
+
 def _row(
-    table: TrialTable,
-    task: int,
-    status: _Status,
-    partners: dict[int, int],
-    control: list[int],
-    candidate: list[int],
-    means: dict[str, Any],
+    table: TrialTable, task: int, status: _Status, rows: list[_Rows], means: dict[str, Any]
 ) -> TaskRow:
     trials = table.trials
-    matched = [(trials[left], trials[right]) for left, right in partners.items()]
+    matched = [(trials[left], trials[right]) for left, right in rows if min(left, right) >= 0]
     usable = [(a, b) for a, b in matched if "void" not in (a.outcome, b.outcome)]
     differs = [a.behaviour != b.behaviour for a, b in usable if a.behaviour or b.behaviour]
-    taken = set(partners.values())
-    cells: list[tuple[int, int | None, int | None]] = [
-        *((trials[right].seed, left, right) for left, right in partners.items()),
-        *((trials[row].seed, row, None) for row in control if row not in partners),
-        *((trials[row].seed, None, row) for row in candidate if row not in taken),
-    ]
-    cells.sort(key=itemgetter(0))
+    cells = sorted((trials[max(both)].seed, *both) for both in rows)
     primary = table.primary_metric
     by_seed = primary.name != "passed" and not primary.k
 
-    def outcome(row: int | None) -> Outcome | None:
-        return None if row is None else trials[row].outcome
+    def outcome(row: int) -> Outcome | None:
+        return None if row < 0 else trials[row].outcome
 
-    def value(row: int | None) -> float | None:
-        return None if row is None or math.isnan(known := primary.values.item(row)) else known
+    def value(row: int) -> float | None:
+        return None if row < 0 or math.isnan(known := primary.values.item(row)) else known
 
     return TaskRow(
         task=table.tasks[task],
@@ -127,7 +112,7 @@ def _row(
         seeds=tuple(SeedPair(seed, outcome(left), outcome(right)) for seed, left, right in cells),
         values=tuple((value(left), value(right)) for _, left, right in cells) if by_seed else (),
         metrics=means,
-        slice=trials[(candidate or control)[0]].slice,
+        slice=trials[max(rows[0])].slice,
         critical=bool(table.critical[task]),
     )
 
