@@ -83,7 +83,7 @@ def gains(runs, rng):
 
 def lone_arms(runs, rng):
     rows = []
-    arms = list(outcomes("livecodebench.csv").values())
+    arms = outcomes("livecodebench.csv")
     for index, (tasks, seeds) in zip(
         rng.permutation(len(arms)), ((50, 3), (80, 1), (80, 5)), strict=False
     ):
@@ -103,7 +103,7 @@ def lone_arms(runs, rng):
 
 def breaks(runs, rng):
     rows = []
-    arms = [arm for arm in outcomes("livecodebench.csv").values() if arm.mean() > 0.3]
+    arms = [arm for arm in outcomes("livecodebench.csv") if arm.mean() > 0.3]
     designs = ((50, 3), (100, 1), (200, 3))
     for index, (tasks, seeds) in zip(rng.permutation(len(arms)), designs, strict=False):
         rates = arms[index][rng.permutation(len(arms[index]))[:tasks]].mean(axis=1)
@@ -147,7 +147,7 @@ def main(argv=None):
     parser.add_argument("--runs", type=int, default=1_500, help="simulated runs for each row")
     parser.add_argument("--only", choices=("gains", "lone_arms", "breaks"))
     args = parser.parse_args(argv)
-    if not outcomes("livecodebench.csv"):
+    if not len(outcomes("livecodebench.csv")):
         return
     error = 50 / args.runs**0.5
     print(f"Standard error: at most {error:.1f} points, and {error * 3**0.5:.1f} for breaks.")

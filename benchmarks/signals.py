@@ -9,7 +9,6 @@ import sys
 import numpy as np
 
 from benchmarks.common import show
-from pytest_convergence import compare
 from tests.signals.pipelines import HEALTHY, fired_and_failed, unchanged_rows
 
 SIZES = [(3, 1), (3, 3), (5, 1), (5, 3), (8, 1), (8, 3), (12, 1), (20, 1), (20, 3), (50, 1)]
@@ -17,8 +16,8 @@ SIZES = [(3, 1), (3, 3), (5, 1), (5, 3), (8, 1), (8, 3), (12, 1), (20, 1), (20, 
 
 def cell(record, tasks, seeds, runs):
     rng = random.Random(0)
-    results = (compare(unchanged_rows(record, tasks, seeds, rng), gate="none") for _ in range(runs))
-    fired, failed = np.mean([fired_and_failed(result) for result in results], axis=0)
+    found = [fired_and_failed(unchanged_rows(record, tasks, seeds, rng)) for _ in range(runs)]
+    fired, failed = np.mean(found, axis=0)
     return f"{fired:.1%}, {failed:.1%}"
 
 

@@ -32,11 +32,11 @@ class Adviser:
     @property
     def advice(self) -> Finding:
         """How many more tasks (`count`) or seeds in all (`total`) show the gain `observed`."""
-        contrast, suite, primary = self.contrast, self._suite, self.contrast.primary
-        found = Finding(kind="advice", arm=contrast.arm, fails=False, rate=primary.rate)
+        contrast, suite = self.contrast, self._suite
+        found = Finding(kind="advice", arm=contrast.arm, fails=False, rate=contrast.primary.rate)
         if not suite or not len(contrast.evidence.measured.pairs):
             return found
-        seen = primary.sign * contrast.evidence.measured.delta
+        seen = contrast.evidence.measured.gain
         gain = seen or min(TIE * suite.scale, suite.largest_gain)
         goal: Goal = "fall" if gain < 0 else "gain"
         change = min(abs(gain), sizing.largest_change(suite, goal))
@@ -50,7 +50,7 @@ class Adviser:
         # Seeds are units of the suite test, which decides a fall, and under `scope: suite` a gain.
         by_pair = goal == "fall" or contrast.settings.scope == "suite"
         agree = not (by_pair or suite.difference.between_seeds) or all(
-            contrast.table.repeats_itself(arm) for arm in (contrast.control, contrast.arm)
+            map(contrast.table.repeats_itself, contrast.pairs.arms)
         )
         repeated, seeds = suite.seeds > 1 and suite.seeds_are_units, None
         if repeated and not agree and not contrast.run.baseline:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -51,6 +51,13 @@ def most_seeds(settings: Settings, tasks: int) -> int:
     return max(settings.seeds, settings.max_seeds or default_cap(tasks, narrowest, settings.seeds))
 
 
+class _Test(NamedTuple):
+    metric: Metric
+    sweeps: Sweeps
+    margin: float
+    unit: float  # of the gains and the margin, in the metric's own units
+
+
 @dataclass(frozen=True)
 class MarginTests:
     """One candidate's, on the planned and the further seeds, with what it lacks at its worst."""
@@ -65,36 +72,33 @@ class MarginTests:
         if self._obstacles or self._cap is None or self._seeds_run >= self._cap:
             return False
         states = {
-            margin_status(sweeps, margin / unit, level=self._level, cap=self._cap)
-            for _, margin, sweeps, unit in self._tests
+            margin_status(test.sweeps, test.margin, level=self._level, cap=self._cap)
+            for test in self._tests
         }
         return "margin_open" in states and states <= {"margin_open", "within_margin"}
 
     @cached_property
     def findings(self) -> list[Finding]:
-        found = list(self._obstacles)
-        for metric, margin, sweeps, unit in () if found else self._tests:
-            test = judge_margin(sweeps, margin / unit, level=self._level, cap=self._cap)
-            span = _span(metric) or 1
-            passes = test.status == "within_margin"
-            # A passing run must not show how the held-out tasks did.
-            hidden = passes and self._pairs.table.heldout[self._pairs.task].any()
-            found.append(
-                Finding(
-                    kind=test.status,
-                    arm=self.arm,
-                    fails=not passes,
-                    subject=metric.name,
-                    observed=None if hidden else test.loss * unit * span,
-                    bound=None if hidden else test.largest_loss * unit * span,
-                    threshold=margin * span,
-                    rate=metric.rate,
-                    count=test.seeds,
-                    total=test.seeds_needed or 0,
-                    cap=self._cap or 0,
-                )
-            )
-        return found
+        return self._obstacles or list(map(self._finding, self._tests))
+
+    def _finding(self, test: _Test) -> Finding:
+        found = judge_margin(test.sweeps, test.margin, level=self._level, cap=self._cap)
+        passes = found.status == "within_margin"
+        # A passing run must not show how the held-out tasks did.
+        hidden = passes and self._pairs.table.heldout[self._pairs.task].any()
+        return Finding(
+            kind=found.status,
+            arm=self.arm,
+            fails=not passes,
+            subject=test.metric.name,
+            observed=None if hidden else found.loss * test.unit,
+            bound=None if hidden else found.largest_loss * test.unit,
+            threshold=test.margin * test.unit,
+            rate=test.metric.rate,
+            count=found.seeds,
+            total=found.seeds_needed or 0,
+            cap=self._cap or 0,
+        )
 
     @cached_property
     def _pairs(self) -> Pairs:
@@ -139,15 +143,13 @@ class MarginTests:
         return found
 
     @cached_property
-    def _tests(self) -> list[tuple[Metric, float, Sweeps, float]]:
-        """Each metric, its margin, and what `_sweeps` gives for it."""
+    def _tests(self) -> list[_Test]:
         table, pairs = self.data.table, self._pairs
         planned = table.settings.seeds
         if not self._cap:
             planned = int(np.bincount(table.task[table.rows[self.arm]]).max(initial=1))
-        metrics = pairs.table.metrics
         return [
-            (metrics[name], margin, *_sweeps(pairs.measured(metrics[name]), metrics[name], planned))
+            _test_of(pairs.measured(pairs.table.metrics[name]), margin, planned)
             for name, margin in margins(self.data.with_further_seeds).items()
         ]
 
@@ -156,10 +158,11 @@ def _span(metric: Metric) -> float | None:
     return metric.span if metric.bounds else 1.0 if metric.binary else None
 
 
-def _sweeps(measured: Measured, metric: Metric, planned: int) -> tuple[Sweeps, float]:
-    """The gains as shares of the range, and what share of it a gain of 1 stands for."""
-    table, pairs = measured.pairs.table, measured.pairs
-    gains = metric.sign * (measured.candidate - measured.control) / (_span(metric) or 1)
+def _test_of(measured: Measured, margin: float, planned: int) -> _Test:
+    """The bets need gains from -1 to 1, so the unit is the most that one pair can gain."""
+    table, pairs, metric = measured.pairs.table, measured.pairs, measured.metric
+    span = _span(metric) or 1
+    gains = metric.sign * (measured.candidate - measured.control) / span
     seeds, unit = table.seed[pairs.control], 1.0
     if metric.k:
         (starts, before), (_, after) = (
@@ -179,4 +182,4 @@ def _sweeps(measured: Measured, metric: Metric, planned: int) -> tuple[Sweeps, f
         units, seeds = cells.T
         sizes = np.bincount(table.unit[measured.by_task[0]])[units].astype(float)
     sweeps = Sweeps.of(gains / unit, units, seeds, planned=planned, sizes=sizes)
-    return dataclasses.replace(sweeps, seeds_each=metric.k or 1), unit
+    return _Test(metric, replace(sweeps, seeds_each=metric.k or 1), margin / unit, unit * span)

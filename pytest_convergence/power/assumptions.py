@@ -166,23 +166,23 @@ def _changes(suite: SuiteModel, pilot: Pilot | None, stated: Stated) -> dict[Goa
     if changes:
         return changes
     usual: Goal = "fall" if suite.settings.gate == "no-regression" else "gain"
-    seen = pilot.gain if pilot and usual == "gain" else None
-    change = min(max(seen or 0, TIE * suite.scale), largest_change(suite, usual))
+    seen = pilot.measured.gain if pilot and usual == "gain" else 0
+    change = min(max(seen, TIE * suite.scale), largest_change(suite, usual))
     return {usual: change} if change > 0 else {}
 
 
 def _describe(pilot: Pilot) -> str:
-    measured, primary = pilot.measured, pilot.primary
+    measured, primary = pilot.measured, pilot.measured.metric
     tasks, control, _ = measured.by_task
     text = (
         f"From a pilot of {counted(len(tasks), 'task')} and {counted(pilot.suite.seeds, 'seed')}: "
         f"{metric_name(primary.name)} is {value_text(float(control.mean()), primary.rate)} in "
-        f"{quoted(pilot.arms[0])}"
+        f"{quoted(pilot.pairs.arms[0])}"
     )
     if not pilot.suite.compared:
         return f"{text}."
     change = change_text(measured.delta, primary.rate, signed=True)
-    return f"{text}, and {quoted(pilot.arms[1])} changes it by {change}."
+    return f"{text}, and {quoted(pilot.pairs.arms[1])} changes it by {change}."
 
 
 def _no_candidate(suite: SuiteModel) -> str:
@@ -195,7 +195,7 @@ def _no_candidate(suite: SuiteModel) -> str:
 
 
 def _caveats(suite: SuiteModel, pilot: Pilot | None) -> Iterator[str]:
-    if pilot and pilot.primary.sign < 0:
+    if pilot and pilot.measured.metric.sign < 0:
         yield f"Less {quoted(suite.primary)} is better, so a gain lowers it and a fall raises it."
     if suite.heldout:
         yield (

@@ -11,7 +11,7 @@ import numpy as np
 from pytest_convergence.errors import InputError
 from pytest_convergence.gate.pairs import Measured, Pairs
 from pytest_convergence.gate.power.suite import SuiteModel, fit_suite
-from pytest_convergence.gate.table import Metric, TrialTable
+from pytest_convergence.gate.table import TrialTable
 from pytest_convergence.model.metrics import USAGE_METRICS
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.model.trials import Trial
@@ -41,25 +41,13 @@ class Pilot:
     def table(self) -> TrialTable:
         return self.pairs.table
 
-    @property
-    def arms(self) -> list[str]:
-        return list(self.table.rows)
-
-    @property
-    def primary(self) -> Metric:
-        return self.table.metrics[self.table.primary]
-
     @cached_property
     def measured(self) -> Measured:
-        return self.pairs.visible().measured(self.primary)
+        return self.pairs.visible().primary
 
     @property
     def repeated(self) -> bool:
         return len(self.measured.pairs) > len(self.measured.task_differences)
-
-    @property
-    def gain(self) -> float | None:
-        return self.primary.sign * self.measured.delta if self.suite.compared else None
 
     @property
     def usage(self) -> dict[str, float]:
@@ -69,7 +57,7 @@ class Pilot:
 
     def flaky(self) -> list[tuple[str, int, int]]:
         """Tasks that the control both passed and missed, with its passes and runs, worst first."""
-        control = Pairs.of(self.table, self.arms[0], self.arms[0])
+        control = Pairs.of(self.table, self.pairs.arms[0], self.pairs.arms[0])
         passed = control.visible().measured(self.table.metrics["passed"])
         runs, passes = (np.bincount(passed.pairs.task, w) for w in (None, passed.control))
         tasks = np.flatnonzero((passes > 0) & (passes < runs))
@@ -79,17 +67,15 @@ class Pilot:
 
     def never_differing(self) -> dict[str, list[str]]:
         """Tasks on which all arms had one result on every seed, by what that result was."""
-        table = self.table
-        least, most = np.full(len(table.tasks), np.nan), np.full(len(table.tasks), np.nan)
-        np.fmin.at(least, table.task, self.primary.values)
-        np.fmax.at(most, table.task, self.primary.values)
+        table, primary = self.table, self.table.primary_metric
+        least, most = np.full((2, len(table.tasks)), np.nan)
+        np.fmin.at(least, table.task, primary.values)
+        np.fmax.at(most, table.task, primary.values)
         same = (least == most) & ~table.heldout
-        for arm in self.arms:
-            same &= np.isin(
-                np.arange(len(same)), table.task_means(table.rows[arm], table.primary)[0]
-            )
+        for rows in table.rows.values():
+            same &= np.isin(np.arange(len(same)), table.task_means(rows, primary.name)[0])
         groups = {"always_pass": same & (most == 1), "never_pass": same & (most == 0)}
-        if table.primary != "passed" and not self.primary.k:
+        if primary.name != "passed" and not primary.k:
             groups = {"same_value": same}
         mask = Secrets().mask
         return {

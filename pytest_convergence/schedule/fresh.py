@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from itertools import islice
 
 from pytest_convergence.gate.comparison import Contrast
@@ -37,12 +38,16 @@ def _margin(progress: Progress, skipped: Collection[str]) -> Iterator[Batch]:
     if not has_margin(progress.settings) or progress.run.shard:
         return
     contrasts = [c for c in progress.contrasts() if c.arm not in skipped and _only_margin_open(c)]
-    while arms := [c.arm for c in contrasts if c.margins and c.margin_tests.wants_seeds]:
-        seed = next(progress.unused_seeds())
-        tasks = sorted(set(contrasts[0].table.tasks) - set(progress.run.unmatched))
-        wanted = {(task, seed): [progress.run.arms[0], *arms] for task in tasks}
-        yield from progress.run_fresh(_keys(progress, wanted), "margin")
-        contrasts = [contrast for contrast in progress.contrasts() if contrast.arm in arms]
+    tests = [contrast.margin_tests for contrast in contrasts if contrast.margins]
+    while tests := [test for test in tests if test.wants_seeds]:
+        seed, data = next(progress.unused_seeds()), tests[0].data
+        tasks = sorted(set(data.table.tasks) - set(progress.run.unmatched))
+        arms = [progress.run.arms[0], *(test.arm for test in tests)]
+        yield from progress.run_fresh(
+            _keys(progress, {(task, seed): arms for task in tasks}), "margin"
+        )
+        data = replace(data, fresh=list(progress.fresh.values()))
+        tests = [replace(test, data=data) for test in tests]
 
 
 def _only_margin_open(contrast: Contrast) -> bool:

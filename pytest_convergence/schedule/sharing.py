@@ -31,8 +31,8 @@ class Sharing:
 
     def reach(self, pairs: Pairs) -> Reach:
         table, control, candidate = pairs.table, pairs.control, pairs.candidate
-        values = table.metrics[table.primary].values
-        finished = np.maximum(table.outcome[control], table.outcome[candidate]) < ERRORED
+        values = table.primary_metric.values
+        finished = ~pairs.either(table.outcome >= ERRORED)
         shared = finished & (values[control] == values[candidate])
         rows = zip(control[shared].tolist(), candidate[shared].tolist(), strict=True)
         shared[shared.copy()] = [

@@ -1,6 +1,5 @@
 """Pilots and runs drawn from a population of tasks, for the tests and the benchmark."""
 
-from collections import defaultdict
 from functools import cache
 
 import msgspec
@@ -12,26 +11,22 @@ from pytest_convergence.model.trials import Trial
 from pytest_convergence.power.assumptions import Stated, assume
 from pytest_convergence.power.pilot import Pilot
 from pytest_convergence.power.plan import chance_range
-from tests.published import published
+from tests.schedule.replays import results
 from tests.schedule.runs import ARMS, drive, gate_passes, suite
 
 PILOTS = 40
 PILOT_SEEDS = 3
 
 
-@cache
 def outcomes(name):
-    """For each arm, its passes by task and seed, on the tasks that all arms have."""
-    arms = defaultdict(lambda: defaultdict(list))
-    for row in published(name) or ():
-        arms[row["arm"]][row["task"]].append(row["passed"] == "1")
-    shared = sorted(set.intersection(*map(set, arms.values()))) if arms else ()
-    return {arm: np.array([tasks[task] for task in shared]) for arm, tasks in sorted(arms.items())}
+    """Passes by arm, task and seed, on the tasks that all arms have."""
+    found = results(name)
+    return found.passes if found else ()
 
 
 def random_pairs(name, count, rng):
     """Pairs of arms from 4 to 20 points apart, the weaker first."""
-    arms = outcomes(name).values()
+    arms = outcomes(name)
     pairs = [np.stack([a, b]) for a in arms for b in arms if 0.04 <= b.mean() - a.mean() <= 0.2]
     return [pairs[index] for index in rng.permutation(len(pairs))[:count]]
 
@@ -46,12 +41,24 @@ def trial(task, arm, seed, passed, **more):
     return Trial(task=task, arm=arm, seed=seed, passed=passed, outcome=outcome, **more)
 
 
-def trials_of(passes):
+@cache
+def _both_endings(arm, task, seeds, cluster):
+    named = {"cluster": f"c{task // cluster}"} if cluster > 1 else {}
     return [
-        trial(str(task), arm, seed, passed)
+        [trial(str(task), arm, seed, passed, **named) for passed in (False, True)]
+        for seed in range(1, seeds + 1)
+    ]
+
+
+def trials_of(passes, cluster=1):
+    """From passes by arm, task and seed. The trials are made once, which saves much of the time."""
+    return [
+        endings[passed]
         for arm, tasks in zip(ARMS, passes.tolist(), strict=False)
         for task, seeds in enumerate(tasks)
-        for seed, passed in enumerate(seeds, 1)
+        for endings, passed in zip(
+            _both_endings(arm, task, len(seeds), cluster), seeds, strict=True
+        )
     ]
 
 

@@ -59,11 +59,7 @@ def rates(rng, tasks, seeds, cluster=1):
     control = rng.beta(0.5, 0.5, tasks // cluster)
     candidate = np.where(rng.random(len(control)) < 0.4, rng.beta(1.5, 0.5, len(control)), control)
     chances = np.repeat([control, candidate], cluster, axis=1)
-    passes = rng.random((2, tasks, seeds)) < chances[:, :, None]
-    return [
-        trial(str(t), ARMS[a], s, bool(passed), cluster=f"c{t // cluster}" if cluster > 1 else None)
-        for (a, t, s), passed in np.ndenumerate(passes)
-    ]
+    return populations.trials_of(rng.random((2, tasks, seeds)) < chances[:, :, None], cluster)
 
 
 def clusters(rng, tasks, seeds):
@@ -75,8 +71,10 @@ def measured(field, sign):
         levels = 50 + 5 * rng.normal(size=tasks) + [[0], [sign]] * rng.normal(2, 4, tasks)
         values = levels[:, :, None] + 5 * rng.normal(size=(2, tasks, seeds))
         return [
-            trial(str(t), ARMS[a], s, True, **{field: float(value)})
-            for (a, t, s), value in np.ndenumerate(values)
+            trial(str(task), arm, seed, True, **{field: value})
+            for arm, own in zip(ARMS, values.tolist(), strict=True)
+            for task, seeds in enumerate(own)
+            for seed, value in enumerate(seeds)
         ]
 
     return draw

@@ -42,6 +42,11 @@ class Played:
         return sum(not trial.reused for trial in self.trials)
 
     @property
+    def ending(self):
+        """All that the result is made from."""
+        return sorted(self.trials, key=lambda trial: trial.key), self.run
+
+    @property
     def keys(self):
         return {trial.key for trial in self.trials}
 

@@ -7,14 +7,18 @@ from msgspec.structs import replace
 from pytest_convergence.assessment import assess
 from pytest_convergence.model.run import Run
 from pytest_convergence.model.settings import Settings
-from tests.gate.findings import failures
+from tests.gate.findings import failures, finding
 from tests.schedule.runs import ERRORED, VOID, at_rates, chance, drive, suite
 from tests.schedule.simulation import USUAL, broken, simulate
-from tests.support import failed_gates
 
 
 def gated(tasks, outcome, **options):
     return drive(tasks, outcome, **{"gate": "no-regression", **options})
+
+
+def found(played):
+    """What confirmation found, by kind."""
+    return {each.kind: each for each in played.confirmation.findings}
 
 
 def moving(broken=(), fixed=()):
@@ -38,7 +42,7 @@ def test_one_broken_task_in_fifty_blocks():
     played = gated(suite(50), moving(broken=[7]))
     assert played.result.verdict == "worse"
     assert played.confirmation.broken == ("7",)
-    assert "Fresh seeds confirm 1 task as broken: `7`." in played.result.summary
+    assert finding(played.result, "breaks").tasks == ("7",)
     assert {(t.task, t.seed) for t in played.fresh} == {("7", seed) for seed in range(4, 9)}
 
 
@@ -67,8 +71,8 @@ def test_nothing_is_rerun_once_the_suite_test_has_decided():
 def test_promote_confirms_only_on_request():
     outcome = moving(broken=[0], fixed=range(1, 20))
     assert not drive(suite(50), outcome).fresh
-    assert drive(suite(50), outcome, confirm=True).result.passed
-    assert not drive(suite(50), outcome, confirm=True, max_broken=0).result.passed
+    assert drive(suite(50), outcome, confirm=True).passed
+    assert not drive(suite(50), outcome, confirm=True, max_broken=0).passed
 
 
 def test_as_many_fixed_as_broken_passes_unless_max_broken_forbids_it():
@@ -76,9 +80,8 @@ def test_as_many_fixed_as_broken_passes_unless_max_broken_forbids_it():
     played = gated(suite(50), outcome)
     assert played.result.passed
     assert (played.confirmation.broken, played.confirmation.fixed) == (("0", "1"), ("2", "3"))
-    assert gated(suite(50), outcome, max_broken=2).result.passed
-    failed = failed_gates(gated(suite(50), outcome, max_broken=1).result)
-    assert "`max_broken` allows 1" in failed["regression[candidate]"]
+    assert gated(suite(50), outcome, max_broken=2).passed
+    assert finding(gated(suite(50), outcome, max_broken=1).result, "too_many_broken").threshold == 1
 
 
 def test_tasks_that_each_fall_a_little_block_together():
@@ -89,7 +92,7 @@ def test_tasks_that_each_fall_a_little_block_together():
 
     played = gated(suite(80), outcome)
     assert (played.result.verdict, played.confirmation.broken) == ("worse", ())
-    assert "Taken together" in played.result.summary
+    assert "pooled_loss" in found(played)
 
 
 def test_one_seed_is_enough():
@@ -130,7 +133,7 @@ def test_a_baseline_of_one_seed_blocks_breaks_where_the_candidate_misses_nothing
 @pytest.mark.parametrize("traded", [1, 2, 3, 4])
 def test_a_baseline_of_one_seed_blocks_no_even_trade(traded):
     outcome = moving(broken=range(traded), fixed=range(10, 10 + traded))
-    assert gated(suite(50), outcome, baseline=True, seeds=1).result.passed
+    assert gated(suite(50), outcome, baseline=True, seeds=1).passed
 
 
 def test_a_fix_offsets_a_break_although_the_baseline_passed_it_once():
@@ -144,14 +147,14 @@ def test_a_fix_offsets_a_break_although_the_baseline_passed_it_once():
 
 def test_the_tasks_of_a_cluster_are_one_piece_of_evidence_against_a_baseline():
     tasks = suite(60, cluster=lambda n: f"c{n // 3}")
-    assert gated(tasks, moving(broken=range(3)), baseline=True, seeds=1).result.passed
+    assert gated(tasks, moving(broken=range(3)), baseline=True, seeds=1).passed
 
 
 def test_among_tasks_that_seldom_pass_a_baseline_of_one_seed_cannot_tell_and_says_so():
     outcome = at_rates(control=lambda n: n < 40, candidate=lambda n: n < 40 and n != 7)
     played = gated(suite(50), outcome, baseline=True, seeds=1)
     assert (played.confirmation.unconfirmed, len(played.fresh)) == (("7",), 7)
-    assert played.confirmation.findings[-1].detail == "few_seeds"
+    assert found(played)["unconfirmed"].detail == "few_seeds"
 
 
 @pytest.mark.parametrize("cap", [0, 5, 8])
@@ -159,7 +162,7 @@ def test_the_cap_holds_and_what_it_leaves_is_listed(cap):
     played = gated(suite(50), moving(broken=[7]), max_confirm_trials=cap)
     assert len(played.fresh) == cap // 2 * 2
     assert played.confirmation.unconfirmed == ("7",)
-    assert "raise `max_confirm_trials`" in played.confirmation.sentence
+    assert found(played)["unconfirmed"].detail == "capped"
 
 
 def test_the_default_cap_is_the_size_of_the_plan():
@@ -175,7 +178,7 @@ def test_the_default_cap_is_the_size_of_the_plan():
 def test_a_lost_confirmation_is_not_green(fresh):
     played = gated(suite(50), then(moving(broken=[0]), fresh))
     assert played.result.verdict == "not-verified"
-    assert "errored or were void: `0`" in played.result.summary
+    assert (found(played)["unsettled"].detail, played.confirmation.lost) == ("lost", ("0",))
     assert len(played.fresh) <= 16
 
 
@@ -206,17 +209,17 @@ def unlucky(key):
 
 
 def test_a_fall_past_max_drop_that_does_not_repeat_is_cleared():
-    assert "max_drop[candidate]" in failed_gates(gated(suite(8), unlucky, confirm=False).result)
+    assert "drop" in failures(gated(suite(8), unlucky, confirm=False).result)
     played = gated(suite(8), unlucky)
     assert played.result.passed
     assert len(played.fresh) == 100
-    assert "On 50 fresh pairs the change is 0 points" in played.confirmation.sentence
+    assert (found(played)["drop_cleared"].count, found(played)["drop_cleared"].observed) == (50, 0)
 
 
 def test_a_fall_that_repeats_stands():
     played = gated(suite(8), lambda key: unlucky(key._replace(seed=key.seed % 3)))
-    assert list(failed_gates(played.result)) == ["max_drop[candidate]"]
-    assert played.confirmation.sentence.endswith("stands.")
+    assert failures(played.result) == {"drop"}
+    assert "drop_stands" in found(played)
 
 
 def test_fewer_than_fifty_pairs_clear_nothing_and_are_not_paid_for():
@@ -225,7 +228,7 @@ def test_fewer_than_fifty_pairs_clear_nothing_and_are_not_paid_for():
 
 
 def test_an_outage_clears_no_fall():
-    assert not gated(suite(8), lambda key: unlucky(key) if key.seed <= 3 else ERRORED).result.passed
+    assert not gated(suite(8), lambda key: unlucky(key) if key.seed <= 3 else ERRORED).passed
 
 
 @pytest.mark.parametrize("baseline", [False, True])
@@ -236,9 +239,8 @@ def test_jobs_and_kills_change_nothing(baseline):
     for killed_after in range(238, len(whole.trials), 5):
         part = gated(**options, jobs=6, killed_after=killed_after)
         resumed = gated(**options, jobs=3, known=part.trials)
-        assert len(resumed.trials) == len(resumed.keys)
-        assert resumed.keys == whole.keys
-        assert resumed.result == whole.result
+        assert resumed.ending == whole.ending
+    assert resumed.result == whole.result
 
 
 def test_fresh_trials_that_no_round_asks_for_still_count():

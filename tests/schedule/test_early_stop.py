@@ -4,6 +4,7 @@ import pytest
 
 from pytest_convergence.model.run import HoldoutBudget
 from pytest_convergence.model.trials import stable_fraction
+from tests.gate.findings import finding
 from tests.schedule import replays
 from tests.schedule.runs import ERRORED, VOID, at_rates, chance, drive, suite
 from tests.support import failed_gates
@@ -57,7 +58,7 @@ def test_jobs_and_kills_change_nothing(gate):
     for killed_after in range(1, len(whole.trials) + 1, len(whole.trials) // 6):
         part = stopped(**options, jobs=7, killed_after=killed_after)
         resumed = stopped(**options, jobs=3, known=part.trials)
-        assert (len(resumed.trials), resumed.result) == (len(whole.trials), whole.result)
+        assert resumed.ending == whole.ending
 
 
 def test_a_stopped_run_can_be_finished():
@@ -103,7 +104,7 @@ def test_critical_tasks_are_no_sample_of_the_rest():
     def outcome(key):
         return int(key.task) < 60 or GAIN(key)
 
-    assert stopped(suite(160, critical=lambda n: n < 60), outcome).result.passed
+    assert stopped(suite(160, critical=lambda n: n < 60), outcome).passed
 
 
 def test_more_errors_than_the_whole_plan_allows_end_the_run():
@@ -127,7 +128,7 @@ def test_a_gain_is_not_passed_before_a_broken_slice_shows(order_seed):
         return key.arm == "control" if int(key.task) < 6 else GAIN(key)
 
     played = stopped(tasks, outcome, run={"order_seed": order_seed})
-    assert "Slice `rare`" in failed_gates(played.result)["guardrails[candidate]"]
+    assert finding(played.result, "slice_worse").subject == "rare"
 
 
 def test_a_gain_is_not_passed_while_rare_harm_could_still_show():
@@ -198,7 +199,7 @@ def test_a_cluster_counts_once():
         return chance((int(key.task) // 20, key.arm), 0.8 if key.arm == "candidate" else 0.3)
 
     tasks = suite(160, cluster=lambda n: f"c{n // 20}")
-    assert stopped(tasks, outcome).result.passed == drive(tasks, outcome).result.passed is False
+    assert stopped(tasks, outcome).passed == drive(tasks, outcome).passed is False
 
 
 @pytest.mark.parametrize("ladder", [None, HoldoutBudget(looks_allowed=5)])

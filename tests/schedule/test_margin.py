@@ -83,7 +83,7 @@ def test_the_score_inherits_the_margin_and_a_metric_may_have_its_own():
     rules = {"score": {"margin": "15%"}, "own": {"better": "higher", "range": [0, 1]}}
     assert failures(within(suite(100), outcome, metrics=rules).result) == {"metric_worse"}
     rules["own"]["margin"] = 0.15
-    assert within(suite(100), outcome, metrics=rules).result.passed
+    assert within(suite(100), outcome, metrics=rules).passed
 
 
 def test_a_cheaper_candidate_is_promoted_once_its_quality_is_within_the_margin():
@@ -138,9 +138,10 @@ def test_clusters_and_several_candidates():
 
 def test_jobs_and_kills_change_nothing():
     whole = within(suite(50), FLAKY)
+    assert within(suite(50), FLAKY, jobs=9).result == whole.result
     for killed_after in range(290, len(whole.trials), 130):
         part = within(suite(50), FLAKY, jobs=6, killed_after=killed_after)
-        assert within(suite(50), FLAKY, jobs=3, known=part.trials).result == whole.result
+        assert within(suite(50), FLAKY, jobs=3, known=part.trials).ending == whole.ending
 
 
 def test_a_loss_of_the_margin_seldom_passes_and_no_loss_usually_does():

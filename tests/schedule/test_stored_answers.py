@@ -98,7 +98,7 @@ def test_only_a_provider_s_faults_are_excused_against_stored_answers(fault, pass
         replayed = key.arm == "control" and key.seed <= 3
         return VOID | fault if lost else {"passed": True, "replayed": replayed}
 
-    assert reusing(suite(200), outcome).result.passed == passes
+    assert reusing(suite(200), outcome).passed == passes
 
 
 def test_a_replayed_latency_is_not_compared():
@@ -106,7 +106,7 @@ def test_a_replayed_latency_is_not_compared():
         stored = key.arm == "control" and key.task != "0"
         return {"passed": True, "latency_ms": 1 if stored else 900, "replayed": stored}
 
-    assert reusing(suite(20), outcome, metrics={"latency_ms": {"better": "lower"}}).result.passed
+    assert reusing(suite(20), outcome, metrics={"latency_ms": {"better": "lower"}}).passed
 
 
 def test_jobs_and_kills_change_nothing():
@@ -116,7 +116,7 @@ def test_jobs_and_kills_change_nothing():
     assert {trial.purpose for trial in whole.fresh} >= {"recheck", "margin"}
     for killed_after in range(115, len(whole.trials), 23):
         part = reusing(**options, jobs=5, killed_after=killed_after)
-        assert reusing(**options, known=part.trials).result == whole.result
+        assert reusing(**options, known=part.trials).ending == whole.ending
 
 
 def test_a_shared_call_is_in_both_arms_costs_and_is_paid_for_once():

@@ -131,6 +131,6 @@ def test_jobs_and_kills_change_nothing():
     whole = stopped(sharing(noisy))
     for killed_after in range(50, len(whole.trials), 7):
         part = stopped(sharing(noisy), jobs=7, killed_after=killed_after)
-        assert stopped(sharing(noisy), jobs=3, known=part.trials).result == whole.result
+        assert stopped(sharing(noisy), jobs=3, known=part.trials).ending == whole.ending
     finished = stopped(sharing(noisy), early_stop=False, known=whole.trials)
     assert finished.result == stopped(sharing(noisy), early_stop=False).result

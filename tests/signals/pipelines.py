@@ -2,6 +2,13 @@
 
 import random
 
+from pytest_convergence.gate.comparison import contrasts_of
+from pytest_convergence.gate.data import RunData
+from pytest_convergence.gate.rules import gates_of
+from pytest_convergence.model.rows import trials_from_rows
+from pytest_convergence.model.run import Run
+from pytest_convergence.model.settings import Settings
+
 _letters = random.Random(0)
 WORDS = ["".join(_letters.choices("abcdefghijklmnoprstuvwy", k=3 + n % 6)) for n in range(3_000)]
 
@@ -44,10 +51,11 @@ def unchanged_rows(record, tasks, seeds, rng):
     ]
 
 
-def fired_and_failed(result):
-    """Whether a signal fired in the candidate, and whether one failed the run."""
-    signals = result.signals["b"]
+def fired_and_failed(rows):
+    """Whether a signal fires in the candidate, and whether one fails the run."""
+    data = RunData.of(list(trials_from_rows(rows)), Settings(gate="none"), Run())
+    signals, [contrast] = data.signals["b"], contrasts_of(data)
     return (
         any(signal.status == "warn" for signal in signals.values()),
-        any(gate.kind in signals and not gate.passed for gate in result.gates),
+        any(gate.kind in signals and not gate.passed for gate in gates_of(contrast)),
     )

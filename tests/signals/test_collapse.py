@@ -1,5 +1,6 @@
 import json
 import random
+from functools import cache
 
 import pytest
 
@@ -15,11 +16,13 @@ from tests.support import failed_gates, rows_of
 MODES = ["promote", "no-regression", "none"]
 
 
+@cache
 def prose(key, words=None):
     rng = random.Random(str(key))
     return " ".join(rng.choices(WORDS, k=words or rng.randint(50, 200)))
 
 
+@cache
 def healthy(task, seed):
     rng = random.Random(f"{task} {seed}")
     return {
@@ -171,8 +174,8 @@ def test_a_judge_on_a_narrow_scale_is_pointed_to_score_range():
 def test_a_healthy_pipeline_is_seldom_blamed_however_small_the_run(name):
     rng = random.Random(0)
     sizes = [(3, 1), (3, 3), (5, 1), (8, 1)] * 25
-    results = (compare(unchanged_rows(HEALTHY[name], *size, rng), gate="none") for size in sizes)
-    assert sum(fired_and_failed(result)[1] for result in results) <= 2
+    runs = (unchanged_rows(HEALTHY[name], *size, rng) for size in sizes)
+    assert sum(fired_and_failed(rows)[1] for rows in runs) <= 2
 
 
 def scored(outliers, odd=3):

@@ -50,8 +50,9 @@ def test_small_cases_agree_with_full_enumeration(kind):
 @pytest.mark.parametrize("size", [30, 200, 2_500])
 def test_larger_cases_agree_with_random_flips(size):
     differences = np.random.default_rng(size).standard_t(3, size) + 2.5 / np.sqrt(size)
-    signs = np.random.default_rng(1).choice(np.array([-1, 1], dtype=np.int8), (8_000, size))
-    expected = np.mean(np.abs(signs @ differences) >= abs(differences.sum()))
+    kept = np.random.default_rng(1).integers(2, size=(8_000, size), dtype=bool)
+    sums = 2 * np.einsum("ij,j", kept, differences) - differences.sum()
+    expected = np.mean(np.abs(sums) >= abs(differences.sum()))
     error = np.sqrt(expected * (1 - expected) / 8_000)
     assert sign_flip(differences).p_value == pytest.approx(expected, abs=4 * error + 1e-3)
 

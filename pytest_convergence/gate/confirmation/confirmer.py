@@ -16,7 +16,7 @@ from pytest_convergence.gate.confirmation.fall import Fall, past_max_drop
 from pytest_convergence.gate.confirmation.fresh import fresh_pairs
 from pytest_convergence.gate.confirmation.suspect import SUSPECT_MOVE, Suspect
 from pytest_convergence.gate.pairs import Measured, Pairs
-from pytest_convergence.gate.table import VOID, Metric
+from pytest_convergence.gate.table import VOID
 from pytest_convergence.model.run import Run
 from pytest_convergence.model.trials import Trial
 
@@ -49,19 +49,17 @@ class Confirmer:
         share = _POOLED_SHARE_WITH_BASELINE if self.baseline else _POOLED_SHARE
         self._pooled_alpha = share * alpha
 
-        metrics = {metric.name: metric for metric in (table.metrics["passed"], table.per_trial)}
-        self._metrics = [metric for metric in metrics.values() if metric.bounds]
-        self._planned = {name: pairs.measured(metric) for name, metric in metrics.items()}
+        names = dict.fromkeys(["passed", table.per_trial.name])
+        planned = {name: pairs.measured(table.metrics[name]) for name in names}
+        self._bounded = [measured for measured in planned.values() if measured.metric.bounds]
         # A recheck's trials are in the table, and so helped to pick the suspects.
         fresh = [trial for trial in fresh if trial.purpose != "recheck"]
         self._fresh = {
-            name: fresh_pairs(self._planned[name], metric, fresh, baseline=self.baseline)
-            for name, metric in metrics.items()
+            name: fresh_pairs(planned[name], fresh, baseline=self.baseline) for name in names
         }
-        name = table.per_trial.name
-        self.fall = None
-        if not tolerant and not run.shard and past_max_drop(self._planned[name], table.per_trial):
-            self.fall = Fall(self._planned[name], table.per_trial, self._fresh[name])
+        self.fall, name = None, table.per_trial.name
+        if not tolerant and not run.shard and past_max_drop(planned[name]):
+            self.fall = Fall(planned[name], self._fresh[name])
 
         self._eligible = 0  # the tasks on which the candidate did badly enough to be suspected
         self._suspects = list(self._find_suspects((1 - share) * alpha))
@@ -114,7 +112,7 @@ class Confirmer:
         if self.lopsided or (self.pooled_worse and moves[-1] > _LOPSIDED * moves[1]):
             return True
         behind = self.pooled_worse or len(self.broken) > len(self.fixed)
-        return behind and max(map(self._net_loss, self._metrics)) >= _NET_LOSS
+        return behind and max(map(self._net_loss, self._bounded)) >= _NET_LOSS
 
     def wanted(self) -> list[tuple[str, int]]:
         """The tasks and seeds to run next, all at once. Empty when there is no more to learn."""
@@ -137,9 +135,9 @@ class Confirmer:
         cells = ((self.table.tasks[task], seed) for seed in count(self.table.settings.seeds + 1))
         return (cell for cell in cells if cell not in self._used)
 
-    def _net_loss(self, metric: Metric) -> float:
+    def _net_loss(self, planned: Measured) -> float:
         """Over the whole suite, fresh seeds included, as a share of the range."""
-        planned = self._planned[metric.name]
+        metric = planned.metric
         seeds = np.bincount(planned.pairs.task).tolist()
         changes = dict(
             zip(planned.by_task[0].tolist(), planned.task_differences.tolist(), strict=True)
@@ -169,40 +167,37 @@ class Confirmer:
 
     def _find_suspects(self, alpha: float) -> Iterator[Suspect]:
         """The tasks that moved by two thirds of the pass rate, or of the primary metric's range."""
-        moved: dict[int, tuple[bool, Measured, Metric]] = {}
+        moved: dict[int, tuple[bool, Measured]] = {}
         compared = 0
-        for metric in self._metrics:
-            measured = self._with_unfinished(metric)
-            tasks, _, means = measured.by_task
+        for measured in map(self._with_unfinished, self._bounded):
+            metric, (tasks, _, means) = measured.metric, measured.by_task
             moves, far = metric.sign * measured.task_differences, SUSPECT_MOVE * metric.span
             compared += len(tasks) * bool(moves.any())
             self._eligible += int((np.abs(means - metric.worst) <= metric.span - far).sum())
             for index in np.flatnonzero(np.abs(moves) >= far).tolist():
-                moved.setdefault(int(tasks[index]), (bool(moves[index] < 0), measured, metric))
-        alike = Counter(fell for fell, _, _ in moved.values())
-        for task, (fell, measured, metric) in sorted(moved.items()):
+                moved.setdefault(int(tasks[index]), (bool(moves[index] < 0), measured))
+        alike = Counter(fell for fell, _ in moved.values())
+        for task, (fell, measured) in sorted(moved.items()):
             # A baseline's trials both pick the suspects and testify against them, so the correction
             # is for every task that a luckier baseline could have made a suspect.
             tests = max(self._eligible, 1) if self.baseline else alike[fell]
             if self._run.shard:  # at least as many as the merged run will have
                 tests = max(compared, len(self.table.tasks) + 1) * self._shards
-            own = slice(*measured.pairs.task.searchsorted([task, task + 1]))
             yield Suspect(
                 task,
-                metric,
-                (measured.control[own].tolist(), measured.candidate[own].tolist()),
-                self._fresh[metric.name].get(task, []),
+                measured,
+                self._fresh[measured.metric.name].get(task, []),
                 fell=fell,
                 baseline=self.baseline,
                 needed=math.log(tests / alpha),
             )
 
-    def _with_unfinished(self, metric: Metric) -> Measured:
+    def _with_unfinished(self, measured: Measured) -> Measured:
         """A task that the candidate never finishes may be broken, so it has the worst value."""
-        pairs = self._pairs
+        pairs, metric = self._pairs, measured.metric
         void = self.table.outcome[pairs.candidate] == VOID
         if not void.any():
-            return self._planned[metric.name]
+            return measured
         never = ~np.isin(pairs.task, pairs.task[~void])
         candidate = np.where(never, metric.worst, metric.values[pairs.candidate])
         return pairs.between(metric.values[pairs.control], candidate, metric)

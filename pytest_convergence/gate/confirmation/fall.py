@@ -8,28 +8,25 @@ from itertools import chain
 from statistics import fmean
 
 from pytest_convergence.gate.confirmation.fresh import MOST_LOST, FreshPairs
-from pytest_convergence.gate.estimates import scale
 from pytest_convergence.gate.pairs import Measured
-from pytest_convergence.gate.table import Metric
 
 _CLEARING_PAIRS = 50
 _CLEARING_SHARE = 0.75  # of `max_drop`: 15 points by default
 
 
-def past_max_drop(measured: Measured, metric: Metric) -> bool:
-    fall = -metric.sign * measured.delta if len(measured.pairs) else 0
-    return fall > 0 and fall >= _limit(measured, metric)
+def past_max_drop(measured: Measured) -> bool:
+    return len(measured.pairs) > 0 and measured.gain < 0 and -measured.gain >= _limit(measured)
 
 
-def _limit(measured: Measured, metric: Metric) -> float:
-    return measured.pairs.table.settings.max_drop * scale(measured, metric) * (1 - 1e-9)
+def _limit(measured: Measured) -> float:
+    return measured.pairs.table.settings.max_drop * measured.scale * (1 - 1e-9)
 
 
 class Fall:
     """Every task is rerun, not only those that fell: the limit is on the whole suite."""
 
-    def __init__(self, planned: Measured, metric: Metric, fresh: FreshPairs) -> None:
-        self.metric = metric
+    def __init__(self, planned: Measured, fresh: FreshPairs) -> None:
+        metric = self.metric = planned.metric
         own = {task: fresh.get(task, []) for task in planned.by_task[0].tolist()}
         self._falls = {
             task: [metric.sign * (p.control - p.candidate) for p in pairs if p.informative]
@@ -43,7 +40,7 @@ class Fall:
         if self.pairs >= _CLEARING_PAIRS and all(falls):
             # Suspects have more seeds than other tasks, so neither weighting is safe by itself.
             self.repeated = max(fmean(map(fmean, falls)), fmean(chain(*falls)))
-            self.cleared = self.repeated < _CLEARING_SHARE * _limit(planned, metric)
+            self.cleared = self.repeated < _CLEARING_SHARE * _limit(planned)
 
     def seeds_wanted(self, room: int) -> dict[int, int]:
         """More seeds for each task, the least rerun first. Empty if enough are out of reach."""

@@ -34,12 +34,9 @@ class FreshPair(NamedTuple):
 FreshPairs = dict[int, list[FreshPair]]  # by task
 
 
-def fresh_pairs(
-    planned: Measured, metric: Metric, trials: Sequence[Trial], *, baseline: bool
-) -> FreshPairs:
+def fresh_pairs(planned: Measured, trials: Sequence[Trial], *, baseline: bool) -> FreshPairs:
     """A baseline cannot run again, so its mean on the task stands in for the control's value."""
-    table = planned.pairs.table
-    control = next(iter(table.rows))
+    table, metric, control = planned.pairs.table, planned.metric, planned.pairs.arms[0]
     controls = {(trial.task, trial.seed): trial for trial in trials if trial.arm == control}
     means = dict(zip(*planned.by_task[:2], strict=True)) if baseline and trials else {}
     found = defaultdict(list)

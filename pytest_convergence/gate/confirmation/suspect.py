@@ -14,7 +14,7 @@ from pytest_convergence.gate.confirmation.evidence import (
     gap_evidence,
 )
 from pytest_convergence.gate.confirmation.fresh import MOST_LOST, FreshPair
-from pytest_convergence.gate.table import Metric
+from pytest_convergence.gate.pairs import Measured
 
 SUSPECT_MOVE = 2 / 3 - 1e-9  # of the range
 
@@ -29,7 +29,7 @@ _MOST_SEEDS_WITH_BASELINE = 150
 
 
 class Suspect:
-    """A task that `fell` or rose, with each arm's `planned` values, the control's first.
+    """A task that `fell` or rose in the planned trials, which are `measured`.
 
     A trial succeeds in the better half of the metric's range. For a task that rose, the other half
     counts, so that one test serves both.
@@ -38,8 +38,7 @@ class Suspect:
     def __init__(
         self,
         task: int,
-        metric: Metric,
-        planned: tuple[list[float], list[float]],
+        measured: Measured,
         fresh: Sequence[FreshPair],
         *,
         fell: bool,
@@ -47,6 +46,8 @@ class Suspect:
         needed: float,
     ) -> None:
         self.task, self.fell, self._baseline, self._needed = task, fell, baseline, needed
+        metric, own = measured.metric, slice(*measured.pairs.task.searchsorted([task, task + 1]))
+        before, after = measured.control[own].tolist(), measured.candidate[own].tolist()
         middle = fmean(metric.bounds or (0, 1))
 
         def good(value: float) -> bool:
@@ -59,14 +60,15 @@ class Suspect:
         informative = [pair for pair in known if pair.informative]
         self.seeds, self.lost = len(informative), len(fresh) - len(informative)
         self.differences = [(p.seed, good(p.candidate) - good(p.control)) for p in known]
-        # The planned trials picked the suspect, so the test uses them only for want of others.
+        # Counts are the control's, then the candidate's. The planned trials picked the suspect, so
+        # the test uses them only for want of others. All that were seen may clear it.
         self._tested = (
-            counted(planned[0] if baseline else [pair.control for pair in known]),
+            counted(before if baseline else [pair.control for pair in known]),
             counted([pair.candidate for pair in known]),
         )
         self._seen = (
-            counted(planned[0] + [pair.control for pair in informative if not baseline]),
-            counted(planned[1] + [pair.candidate for pair in informative]),
+            counted(before + [pair.control for pair in informative if not baseline]),
+            counted(after + [pair.candidate for pair in informative]),
         )
         self.evidence = self._evidence_after(0, 0)
         self.state = self._state_after(0, 0)

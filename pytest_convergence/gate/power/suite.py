@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pytest_convergence.gate import levels
-from pytest_convergence.gate.estimates import scale
 from pytest_convergence.gate.pairs import Measured, Pairs
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.stats.variance import VarianceComponents, split_variance
@@ -72,7 +71,7 @@ def fit_suite(pairs: Pairs) -> SuiteModel | None:
     Held-out tasks are counted, and not looked at. None: under two visible tasks were measured.
     """
     table, visible = pairs.table, pairs.visible()
-    primary, compared = table.metrics[table.primary], len(table.rows) > 1
+    primary, compared = table.primary_metric, len(table.rows) > 1
     measured, passed = visible.measured(primary), visible.measured(table.metrics["passed"])
     if len(measured.task_differences) < 2:
         return None
@@ -85,7 +84,7 @@ def fit_suite(pairs: Pairs) -> SuiteModel | None:
 
     difference, error = VarianceComponents(0, 2 * control.between_seeds / cluster_size), 0.0
     if compared:
-        difference, error = _fit_difference(measured, binary=primary.binary)
+        difference, error = _fit_difference(measured)
     fix_size = size_of_fix(largest_gain, control.between_seeds) / cluster_size
     if measured.task_test.p_value <= 2 * levels.PROMOTION and measured.delta:
         # A real change was seen, and it may have moved many tasks a little each.
@@ -105,7 +104,7 @@ def fit_suite(pairs: Pairs) -> SuiteModel | None:
         primary=primary.name,
         binary=primary.binary,
         seeds_are_units=not primary.k,
-        scale=scale(measured, primary) or 1,
+        scale=measured.scale or 1,
         largest_fall=largest_fall,
         largest_gain=largest_gain,
         control=control,
@@ -124,10 +123,10 @@ def size_of_fix(largest_gain: float, flakiness: float) -> float:
     return max(0.0, 1 - flakiness / largest_gain) if largest_gain > 0 else 1.0
 
 
-def _fit_difference(measured: Measured, *, binary: bool) -> tuple[VarianceComponents, float]:
+def _fit_difference(measured: Measured) -> tuple[VarianceComponents, float]:
     """The variance of one unit's paired difference, and its standard error."""
     pairs, (sums, sizes) = measured.pairs, measured.by_unit
-    size = float(sizes.mean())
+    size, binary = float(sizes.mean()), measured.metric.binary
     units = np.zeros(pairs.cells.max() + 1, dtype=np.intp)
     units[pairs.cells] = pairs.units
     by_cell = np.bincount(pairs.cells, measured.candidate - measured.control) / size

@@ -55,9 +55,7 @@ class MaxDrop(Rule):
         cleared = contrast.confirmation and contrast.confirmation.drop_cleared
         for measured, limit in self._watched(contrast):
             metric = measured.metric
-            if past_max_drop(measured, metric) and not (
-                cleared and metric is contrast.table.per_trial
-            ):
+            if past_max_drop(measured) and not (cleared and metric is contrast.table.per_trial):
                 p_value, level = measured.suite_test.p_value, 2 * levels.REGRESSION
                 yield about_change("drop", measured, threshold=limit, p_value=p_value, level=level)
             elif metric is contrast.primary:
