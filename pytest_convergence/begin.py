@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -32,7 +31,7 @@ def start_run(
     *,
     resume: bool,
     baseline: Path | None,
-    environment: Mapping[str, str] = os.environ,
+    environment: Mapping[str, str],
 ) -> tuple[RunFolder, dict[str, str]]:
     """A new folder that holds the reused trials, and the files that may hide a changed grader.
 

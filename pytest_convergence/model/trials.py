@@ -143,16 +143,6 @@ _texts_of = attrgetter(*TEXT_FIELDS)
 # A long run keeps its text on disk; a loader gives a trial back whole.
 Loader = Callable[[Trial], Trial]
 
-# Metrics that are fields of Trial. Any other metric is a key of `Trial.metrics`.
-FIELD_METRICS = ("passed", "score", "cost_usd", "latency_ms", "tokens", "search_rounds")
-USAGE_METRICS = ("cost_usd", "latency_ms", "tokens")
-BUILT_IN_FLAGS: dict[str, Literal["higher", "lower"]] = {
-    "hallucination": "lower",
-    "unauthorized_effect": "lower",
-    "overconfident_wrong": "lower",
-    "recovered": "higher",
-}
-
 
 def as_is(trial: Trial) -> Trial:
     """The loader for trials that are already whole."""

@@ -15,9 +15,9 @@ from filelock import FileLock
 from msgspec.structs import replace
 
 from pytest_convergence.errors import InputError
+from pytest_convergence.model.behaviour import behaviour_of
 from pytest_convergence.model.result import FORMAT as RESULT_FORMAT
 from pytest_convergence.model.result import Result, with_gate_kinds
-from pytest_convergence.model.rows import trial_from_row
 from pytest_convergence.model.run import Run
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.model.trials import Task, Trial
@@ -113,8 +113,7 @@ class RunFolder:
         trial = replace(self.journal.load(trial), reused=True)
         whole = trial.output is not None and trial.output_bytes == len(trial.output.encode())
         if self.format == 1 and whole and not trial.tool_calls:  # its digest folded white space
-            row = {"task": trial.task, "arm": trial.arm, "passed": True, "output": trial.output}
-            trial.behaviour = trial_from_row(row).behaviour
+            trial.behaviour = behaviour_of(trial)
         return trial
 
     def save(self, run: Run) -> None:

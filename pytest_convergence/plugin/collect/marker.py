@@ -9,8 +9,8 @@ from typing import Any
 import pytest
 
 from pytest_convergence.errors import InputError
-from pytest_convergence.model.rows import plain
 from pytest_convergence.model.settings import Section, checked
+from pytest_convergence.model.values import plain
 from pytest_convergence.plugin import MARKER
 
 Name = str | int
