@@ -12,6 +12,12 @@ from pytest_convergence.text import counted, quoted
 
 def veto(current: RunDigest, known: SuiteState) -> str | None:
     """Why this run's eval cannot promote, if it cannot."""
+    if current.run.against and current.run.against.untested:
+        return (
+            "An edit to the evals reached both sides and was not tested, so this change cannot be "
+            "promoted. Commit that edit first and compare with that commit, or move the model or "
+            "prompt into the system's files or the arm's params."
+        )
     files = [known.frozen[file] for file in current.frozen if file in known.frozen]
     holds_out = current.settings.holdout or any(each.holds_out for each in files)
     if current.run.subset and holds_out and not current.heldout:

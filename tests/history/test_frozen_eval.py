@@ -3,7 +3,7 @@ from functools import partial
 import pytest
 
 from pytest_convergence.history.standings import archive
-from pytest_convergence.model.run import Baseline
+from pytest_convergence.model.run import Against, Baseline
 from tests.history.project import none_pinned, strong, weak
 from tests.support import failed_gates
 
@@ -101,6 +101,13 @@ def test_going_back_to_an_eval_that_was_frozen_is_no_edit(run):
 def test_files_without_fingerprints_are_never_vetoed(run):
     run(LOSER, source=None, facts={"source": "compare"})
     assert run(WINNER, source=None, tasks=range(20, 50), facts={"source": "compare"}).passed
+
+
+def test_an_untested_edit_to_the_evals_cannot_promote(run):
+    edited = {"against": Against(ref="main", commit="abc", changed=("bot.py",), untested=("t",))}
+    assert not run(WINNER, facts=edited).promoted
+    assert run(WINNER, facts=edited, gate="no-regression").passed
+    assert run(WINNER).promoted
 
 
 def test_the_archive_keeps_a_specialist_that_lost_overall(run, project):

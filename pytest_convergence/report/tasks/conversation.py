@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from pytest_convergence.model.rows import without_call_id
+from pytest_convergence.model.behaviour import without_call_id
 from pytest_convergence.model.trials import Message, Trial, tool_name
 
 
