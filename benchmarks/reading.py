@@ -53,7 +53,7 @@ def write_table(path, rows):
             csv.writer(file).writerows(map(dict.values, rows))
 
 
-def write_log(path):
+def write_log(path, size):
     rng = random.Random(5)
     runs = (
         {
@@ -67,7 +67,7 @@ def write_log(path):
     )
     block = "".join(json.dumps(run) + "\n" for run in runs).encode()
     with path.open("wb") as file:
-        while file.tell() < LOG_BYTES:
+        while file.tell() < size:
             file.write(block)
 
 
@@ -78,12 +78,13 @@ def measure(label, arguments, folder, repeats=1):
     return [label, f"{timing.seconds:.2f}", f"{timing.cpu_seconds:.2f}", f"{timing.peak_mb:.0f}"]
 
 
-def main():
+def main(shrink=1):
+    """`shrink` divides the sizes, for a quick check."""
     with tempfile.TemporaryDirectory() as folder:
         results = [measure("`--help`", ["--help"], folder, repeats=5)]
     for name, tasks, seeds, recorded in TABLES:
         with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, name)
+            path, tasks = Path(folder, name), max(50, tasks // shrink)
             write_table(path, rows(tasks, seeds, recorded))
             label = (
                 f"`compare`: {2 * tasks * seeds:,} rows of {recorded}, {tasks:,} tasks, "
@@ -91,12 +92,14 @@ def main():
             )
             results.append(measure(label, ["compare", name], folder, 5 if tasks < 100 else 1))
     with tempfile.TemporaryDirectory() as folder:
-        write_log(Path(folder, "runs.jsonl"))
-        results.append(measure("`supervise`: a 1 GB log", ["supervise"], folder, repeats=5))
+        write_log(Path(folder, "runs.jsonl"), LOG_BYTES // shrink)
+        results.append(
+            measure(f"`supervise`: a {1 / shrink:g} GB log", ["supervise"], folder, repeats=5)
+        )
         absent = ["supervise", "--task-type", "absent"]
         results.append(measure("`supervise`: the same, for a type it lacks", absent, folder))
     show("Reading files, reports included", ["Command", "Seconds", "CPU", "Peak MB"], results)
 
 
 if __name__ == "__main__":
-    main()
+    main(*map(int, sys.argv[1:]))

@@ -33,16 +33,13 @@ def saved(out, arms, *, settings=None, **facts):
     return out
 
 
-def test_exit_codes_of_the_real_command(write):
-    path = write("r.jsonl", rows_of({"old": weak, "new": strong}))
-
-    def code(arms):
-        command = [sys.executable, "-m", "pytest_convergence", "compare", path, "--arms", arms]
-        ended = subprocess.run(command, capture_output=True, text=True, errors="replace")
-        assert "Traceback" not in ended.stderr, ended.stderr
-        return ended.returncode
-
-    assert [code("old,new"), code("new,old"), code("old,nwe")] == [0, 1, 2]
+def test_exit_codes(write, command):
+    arguments = ["compare", write("r.jsonl", rows_of({"old": weak, "new": strong})), "--arms"]
+    assert [command(*arguments, arms).code for arms in ("old,new", "old,nwe")] == [0, 2]
+    ended = subprocess.run(
+        [sys.executable, "-m", "pytest_convergence", *arguments, "new,old"], capture_output=True
+    )
+    assert (ended.returncode, ended.stderr) == (1, b"")
 
 
 def test_json_is_the_saved_report(write, command):
@@ -160,7 +157,6 @@ def test_a_missing_baseline_is_an_error_unless_it_is_allowed(command):
     assert "There is no control at `main`" in ended.json["notes"][0]
 
 
-@pytest.mark.parametrize("inside", ["", "/trials.jsonl", "/run.json"])
 @pytest.mark.parametrize(
     "facts",
     [
@@ -170,8 +166,11 @@ def test_a_missing_baseline_is_an_error_unless_it_is_allowed(command):
         {"planned": 500},
     ],
 )
-def test_a_saved_run_that_was_not_whole_stays_unverified(command, facts, inside):
-    whole, broken = saved("main", {"a": weak}), saved("pr", {"b": strong}, **facts) + inside
+def test_a_saved_run_that_was_not_whole_stays_unverified(command, facts):
+    whole, broken = saved("main", {"a": weak}), saved("pr", {"b": strong}, **facts)
+    for inside in ("", "/trials.jsonl", "/run.json"):
+        assert read(whole, broken + inside).run.cut
+        assert read(broken + inside).run.cut
     assert command("compare", whole, broken, "--json").json["verdict"] == "not-verified"
     assert command("compare", broken).code == 1
     assert command("compare", OUT).code == 1

@@ -34,10 +34,10 @@ def test_a_command_ends_in_a_result(write, command, line):
     plain = table.replace("question,model,correct", "task,arm,passed")
     write("results.csv", table if "--column" in line else plain)
     write("runs.jsonl", blocks("supervise.md", "json")[0] * 3)
-    for name in ("main", "branch"):
+    for name in filter(line.count, ("main", "branch")):
         as_archive(f"{name}.eval", inspect_log(["C", "I"]))
         saved(name, {"default": weak})
-    for name in ("monday", "tuesday", "convergence-results"):
+    for name in filter(line.count, ("monday", "tuesday", "convergence-results")):
         saved(name, {"control": weak, "candidate": strong})
     ended = command(*shlex.split(line, comments=True)[1:])
     assert (ended.err, ended.code < 2) == ("", True)
