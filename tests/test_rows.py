@@ -88,6 +88,13 @@ def test_a_blank_score_that_alone_judges_a_row_leaves_it_unmeasured():
     ]
 
 
+def test_rows_that_have_only_a_score_may_stand_among_rows_that_have_passed():
+    rows = [KEY | {"passed": False}, {"task": "u", "arm": "a", "score": 2}]
+    assert [trial.outcome for trial in trials_from_rows(rows)] == ["missed", "passed"]
+    with pytest.raises(InputError, match="`task` has no value"):
+        list(trials_from_rows([{}]))
+
+
 def test_behaviour_differs_by_anything_but_a_providers_call_id():
     def differ(field, *values):
         return len({trial_from_row(KEY | {field: value}).behaviour for value in values}) > 1

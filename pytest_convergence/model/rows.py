@@ -13,7 +13,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
-from itertools import chain, islice, repeat
+from itertools import chain, groupby, islice, repeat
 from types import GenericAlias
 from typing import Any, TypeVar
 
@@ -105,8 +105,12 @@ def trial_from_row(row: Mapping[str, Any], *, primary: str | None = None) -> Tri
 def trials_from_rows(
     rows: Sequence[Mapping[str, Any]], *, primary: str | None = None
 ) -> Iterator[Trial]:
-    names = dict.fromkeys(chain(["task"], *(row.keys() for row in rows)))
-    return trials_from_columns({n: [row.get(n) for row in rows] for n in names}, primary=primary)
+    """As `trials_from_columns`. A row without the key `passed` is not one where it is blank."""
+    for _, group in groupby(rows, lambda row: "passed" in row):
+        alike = list(group)
+        names = dict.fromkeys(chain(["task"], *(row.keys() for row in alike)))
+        columns = {name: [row.get(name) for row in alike] for name in names}
+        yield from trials_from_columns(columns, primary=primary)
 
 
 def trials_from_columns(columns: Columns, *, primary: str | None = None) -> Iterator[Trial]:
