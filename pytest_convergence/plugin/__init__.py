@@ -41,21 +41,23 @@ def pytest_load_initial_conftests(
         early_config.stash[_RESTART] = restart
         args[:] = ["--noconftest", "-s"]
         early_config.known_args_namespace = parser.parse_known_args(args)
+    is_parent = options.compares(args) and options.value_in(args, "worker") is None
     if options.compares(args):
         Launch.of(early_config)
-        if options.value_in(args, "worker") is None:
-            _load_quickly(early_config)
-            from pytest_convergence.plugin.stale import withdraw_last_run
+    if is_parent:
+        _load_quickly(early_config)
+        from pytest_convergence.plugin.stale import withdraw_last_run
 
-            withdraw_last_run(early_config, args)
-    if not options.uses_short_forms(args):
-        return (yield)
-    # With the value of a short form among the test paths, pytest would ignore `testpaths`.
-    early = parser.parse_known_args(options.with_values_attached(args))
-    early_config.known_args_namespace.file_or_dir = early.file_or_dir
-    yield
-    args[:] = options.lengthened(args, options.taken_short_forms(parser, args))
-    return None
+        withdraw_last_run(early_config, args)
+    if short_forms := options.uses_short_forms(args):
+        # With the value of a short form among the test paths, pytest would ignore `testpaths`.
+        early = parser.parse_known_args(options.with_values_attached(args))
+        early_config.known_args_namespace.file_or_dir = early.file_or_dir
+    yield  # the conftests add their options
+    if is_parent:
+        Launch.of(early_config).note_options(early_config, parser, args)
+    if short_forms:
+        args[:] = options.lengthened(args, parser)
 
 
 # After pytest has begun to capture the output, and before the first conftest.
@@ -63,15 +65,6 @@ def pytest_load_initial_conftests(
 def pytest_note_captured_streams(early_config: pytest.Config, args: list[str]) -> None:
     if options.compares(args):
         Launch.of(early_config).note_inherited_files()
-
-
-# Once the conftests have added their options.
-@pytest.hookimpl(trylast=True, specname="pytest_load_initial_conftests")
-def pytest_note_options(
-    early_config: pytest.Config, parser: pytest.Parser, args: list[str]
-) -> None:
-    if options.compares(args) and options.value_in(args, "worker") is None:
-        Launch.of(early_config).note_options(early_config, parser, args)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -7,12 +7,12 @@ import re
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from pytest_convergence.begin import start_run
 from pytest_convergence.commits import graders
-from pytest_convergence.commits.judges import JudgeWatch
 from pytest_convergence.gate.preflight import check_signal_names
 from pytest_convergence.history import history_path, with_history
 from pytest_convergence.model.rows import trial_from_row
@@ -28,6 +28,9 @@ from pytest_convergence.plugin.options import without_selection
 from pytest_convergence.schedule import Assignment, Planner
 from pytest_convergence.store.folder import writing_to
 from pytest_convergence.text import counted, encodable
+
+if TYPE_CHECKING:
+    from pytest_convergence.commits.judges import JudgeWatch
 
 _MOST_FAILURES = 50
 # What an eval raises when it asks old code for a function, an argument or a file that it lacks.
@@ -46,13 +49,12 @@ class Coordinator:
         self._tasks = {task.name: task for task in tasks}
         self._indices = catalog.indices()
         self._running: dict[TrialKey, Assignment] = {}
-        self.left_out = 0  # planned trials that were deselected
+        self._left_out = 0  # planned trials that were deselected
         self.ended = 0
         # These may refuse a trial before it is saved, so that --resume cannot get past the doubt.
         self.check: Callable[[Trial], None] = lambda _: None
         self.judges: JudgeWatch | None = None
         self._new: set[str] = set()  # tasks that the control may turn out not to have the code for
-        self.errored: set[TrialKey] = set()
 
         run = replace(_planned_run(evals, catalog), against=against)
         baseline = option.convergence_baseline
@@ -70,6 +72,8 @@ class Coordinator:
         if not run.shard:
             run = with_history(history_path(settings, root), run, settings, tasks)
         if run.baseline:
+            from pytest_convergence.commits.judges import JudgeWatch
+
             catalog.refuse_edited_cases(changed, "the baseline")
             files = {root / name: name for name in changed}
             self.judges = JudgeWatch(Path(os.environ[graders.VARIABLE]), files, "the baseline")
@@ -126,7 +130,7 @@ class Coordinator:
             if job.collected in self._indices:
                 self._running[key] = assignment
                 return job._replace(index=self._indices[job.collected])
-            self.left_out += 1
+            self._left_out += 1
             self.planner.finish(self._trial(key, "void", "deselected"))
         return None
 
@@ -141,8 +145,6 @@ class Coordinator:
         with writing_to(self.folder.path):
             kept = self.folder.journal.append(trial)
         self.ended += 1
-        if trial.outcome == "errored":
-            self.errored.add(trial.key)
         self._saved[trial.key] = kept
         self.planner.finish(kept)
         if self._new and not self._running:
@@ -152,6 +154,9 @@ class Coordinator:
         """A trial with all its text, if it has ended."""
         trial = self._saved.get(key)
         return trial and self.folder.journal.load(trial)
+
+    def has_errored(self, key: TrialKey) -> bool:
+        return key in self._saved and self._saved[key].outcome == "errored"
 
     def lose(self, job: Job, nodeid: str, since: float, cause: str) -> None:
         """Count the trial whose worker died as errored. `nodeid` is that of the collected item."""
@@ -177,9 +182,9 @@ class Coordinator:
     def close(self, cut: str | None) -> None:
         """Save how the run ended. `cut` says why it cannot be trusted, if the caller knows."""
         run, planner = self.folder.run, self.planner
-        if self.left_out and not cut:
+        if self._left_out and not cut:
             cut = (
-                f"the selection of tests leaves out {counted(self.left_out, 'trial')} of its "
+                f"the selection of tests leaves out {counted(self._left_out, 'trial')} of its "
                 "tasks; select whole tasks, and choose arms and seeds with --arms and --seeds"
             )
         if planner.remaining and not cut:

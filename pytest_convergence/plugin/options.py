@@ -47,9 +47,9 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 # Other plugins give these short names a meaning that people know.
 _LONG_ONLY = ("out", "timeout", "retries", "eval-files", "install", "note")
-SHORT_FORMS = frozenset(f"--{name}" for name in _OPTIONS if name not in _LONG_ONLY)
+_SHORT_FORMS = frozenset(f"--{name}" for name in _OPTIONS if name not in _LONG_ONLY)
 _VALUED = [name for name, (_, details) in _OPTIONS.items() if "metavar" in details]
-_WITH_VALUE = {PREFIX + name for name in _VALUED} | SHORT_FORMS & {f"--{name}" for name in _VALUED}
+_WITH_VALUE = {PREFIX + name for name in _VALUED} | _SHORT_FORMS & {f"--{name}" for name in _VALUED}
 _DEFAULTS = ("seeds", "gate", "margin", "early-stop", "budget")
 _SELECTING = ("--", "--shard", "--resume", "--lf", "--last-failed", "--settings")
 _SELECTING_BY_VALUE = ("-k", "-m", "--deselect")
@@ -101,19 +101,14 @@ def without_selection(args: Sequence[str], paths: Collection[str]) -> tuple[str,
 
 
 def uses_short_forms(args: Sequence[str]) -> bool:
-    return any(arg.partition("=")[0] in SHORT_FORMS for arg in args)
+    return any(arg.partition("=")[0] in _SHORT_FORMS for arg in args)
 
 
-def lengthened(args: Sequence[str], taken: Collection[str]) -> list[str]:
-    """The arguments with each short form spelled out, except those that are `taken`."""
-    ours = SHORT_FORMS.difference(taken)
-    return [PREFIX + arg[2:] if arg.partition("=")[0] in ours else arg for arg in args]
-
-
-def taken_short_forms(parser: pytest.Parser, args: Sequence[str]) -> frozenset[str]:
-    """The short forms among the arguments that another plugin or a conftest has defined."""
+def lengthened(args: Sequence[str], parser: pytest.Parser) -> list[str]:
+    """The arguments with each short form spelled out, unless a plugin or a conftest defines it."""
     _, unknown = parser.parse_known_and_unknown_args(args)
-    return SHORT_FORMS - {arg.partition("=")[0] for arg in unknown}
+    ours = _SHORT_FORMS & {arg.partition("=")[0] for arg in unknown}
+    return [PREFIX + arg[2:] if arg.partition("=")[0] in ours else arg for arg in args]
 
 
 def with_values_attached(args: Sequence[str], only_paths_in: Path | None = None) -> list[str]:
@@ -121,7 +116,8 @@ def with_values_attached(args: Sequence[str], only_paths_in: Path | None = None)
     attached: list[str] = []
     for arg in args:
         is_value = attached and attached[-1] in _WITH_VALUE and not arg.startswith("-")
-        if is_value and (only_paths_in is None or _exists(only_paths_in / arg)):
+        # `Path.exists` would raise for a value that is too long for a path.
+        if is_value and (only_paths_in is None or os.path.exists(only_paths_in / arg)):  # noqa: PTH110
             attached[-1] += f"={arg}"
         else:
             attached.append(arg)
@@ -140,10 +136,3 @@ def misread_arguments(config: pytest.Config, args: Sequence[str]) -> tuple[list[
     given = [typed, shlex.split(os.environ.get("PYTEST_ADDOPTS", ""))]
     attached = [with_values_attached(each, config.invocation_params.dir) for each in given]
     return (attached[0], shlex.join(attached[1])) if attached != given else None
-
-
-def _exists(path: Path) -> bool:
-    try:
-        return path.exists()
-    except OSError:  # too long for a path
-        return False

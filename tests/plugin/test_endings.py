@@ -2,8 +2,6 @@
 
 from xml.etree import ElementTree
 
-import pytest
-
 from tests.plugin.project import LOG
 
 FIXTURES = """
@@ -18,31 +16,33 @@ def messy(): yield; raise OSError("left over")
 """
 
 
-@pytest.mark.parametrize(
-    ("body", "fixtures", "outcome", "message"),
-    [
-        ("pass", "", "passed", None),
-        ("assert n == 1, 'wrong city'", "", "missed", "wrong city"),
-        ("assert (\n    n == 1\n)", "", "missed", "assert ( n == 1 )"),
-        ("pytest.fail('no source')", "", "missed", "no source"),
-        ("pytest.xfail('known')", "", "missed", "known"),
-        ("1 / n", "", "errored", "ZeroDivisionError: division by zero"),
-        ("raise SystemExit(0)", "", "errored", "SystemExit: 0"),
-        ("raise TimeoutError", "", "errored", "TimeoutError"),
-        ("pass", "broken", "errored", "KeyError: 'key'"),
-        ("pass", "asserting", "errored", 'AssertionError in a fixture: assert not "ready"'),
-        ("pass", "messy", "errored", "OSError: left over"),
-        ("pass", "absent", "errored", "FixtureLookupError: there is no fixture 'absent'"),
-        ("trial.void('no judge')", "", "void", "no judge"),
-        ("pytest.skip('no key')", "", "void", "no key"),
-        ("raise unittest.SkipTest('later')", "", "void", "later"),
-    ],
-)
-def test_how_a_trial_ends(project, body, fixtures, outcome, message):
-    project.eval(body, tasks=1, head=FIXTURES, fixtures=fixtures)
+# The body of an eval, its fixtures, and how its trial ends.
+ENDINGS = [
+    ("pass", "", "passed", None),
+    ("assert n == 1, 'wrong city'", "", "missed", "wrong city"),
+    ("assert (\n    n == 1\n)", "", "missed", "assert ( n == 1 )"),
+    ("pytest.fail('no source')", "", "missed", "no source"),
+    ("pytest.xfail('known')", "", "missed", "known"),
+    ("1 / n", "", "errored", "ZeroDivisionError: division by zero"),
+    ("raise SystemExit(0)", "", "errored", "SystemExit: 0"),
+    ("raise TimeoutError", "", "errored", "TimeoutError"),
+    ("pass", "broken", "errored", "KeyError: 'key'"),
+    ("pass", "asserting", "errored", 'AssertionError in a fixture: assert not "ready"'),
+    ("pass", "messy", "errored", "OSError: left over"),
+    ("pass", "absent", "errored", "FixtureLookupError: there is no fixture 'absent'"),
+    ("trial.void('no judge')", "", "void", "no judge"),
+    ("pytest.skip('no key')", "", "void", "no key"),
+    ("raise unittest.SkipTest('later')", "", "void", "later"),
+]
+
+
+def test_how_a_trial_ends(project):
+    for number, (body, fixtures, _, _) in enumerate(ENDINGS):
+        project.eval(body, tasks=1, head=FIXTURES, fixtures=fixtures, name=f"test_{number:02}.py")
     run = project.run("--arms a --seeds 1")
-    assert run.endings() == {(outcome, message)}
-    assert run.counts.get(outcome)
+    ended = [(trial["outcome"], trial.get("message")) for trial in run.trials]
+    assert ended == [(outcome, message) for _, _, outcome, message in ENDINGS]
+    assert [run.counts[outcome] for outcome in ("missed", "errored", "void")] == [4, 7, 3]
 
 
 def test_an_expected_failure_is_still_a_miss(project):

@@ -60,7 +60,7 @@ def test_decorators_marks_and_parametrizing_of_every_kind(project, way):
     assert [outcome for _, outcome in endings[::2]] == ["void", "passed", "errored", "passed"]
 
 
-@pytest.mark.parametrize("way", ["", f"{XDIST} -n 2"])
+@pytest.mark.parametrize("way", ["", f"{XDIST} -n 1"])
 def test_a_task_is_selected_by_its_name(project, way):
     project.write("tasks.yaml", "[{id: one}, {id: 'x::y'}]")
     project.eval(

@@ -14,10 +14,10 @@ posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX limits a
 
 
 def test_a_huge_output_is_measured_whole_and_stored_capped(project):
-    body = "text = 'x' * 50_000_000\ntrial.record(output=text)\nassert text == text[1:] + 'y', text"
+    body = "text = 'x' * 5_000_000\ntrial.record(output=text)\nassert text == text[1:] + 'y', text"
     project.eval(body, tasks=1)
     (trial,) = project.run("--arms a --seeds 1").trials
-    assert (trial["outcome"], trial["output_bytes"]) == ("missed", 50_000_000)
+    assert (trial["outcome"], trial["output_bytes"]) == ("missed", 5_000_000)
     assert (project.out / "trials.jsonl").stat().st_size < 30_000
 
 

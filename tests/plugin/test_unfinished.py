@@ -30,12 +30,17 @@ def test_a_run_without_a_verdict_withdraws_the_last_one_s(project, file, text, o
     project.write("convergence.yaml", "out: results")
     project.eval("pass", tasks=1)
     assert project.run("--arms a", out="results").report
-    assert project.run("--arms a --collect-only", out="results").report
     project.write(file, text)
     run = project.run(f"--arms a {options}", out="results")
     assert (run.code != 0, run.report) == (True, None)
     assert main(["report", "results"]) != 0
     assert len(list(project.path.glob("results/runs/*/report.md"))) == 1
+
+
+def test_a_run_that_only_lists_the_trials_leaves_the_last_verdict(project):
+    project.eval("pass", tasks=1)
+    assert project.run("--arms a").report
+    assert project.run("--arms a --collect-only").report
 
 
 @pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)

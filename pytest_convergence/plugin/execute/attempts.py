@@ -20,8 +20,7 @@ from pytest_convergence.plugin.collect.catalog import Job, blank_row
 from pytest_convergence.plugin.collect.slots import SLOT
 from pytest_convergence.plugin.execute.endings import Ending, decisive
 from pytest_convergence.plugin.execute.faults import is_timeout
-from pytest_convergence.plugin.execute.judging import Judging
-from pytest_convergence.plugin.execute.recorder import ADDED_UP, TrialRecorder
+from pytest_convergence.plugin.execute.recorder import ADDED_UP, Judging, TrialRecorder
 from pytest_convergence.plugin.execute.timeouts import Limit, TrialTimeout
 from pytest_convergence.text import encodable
 

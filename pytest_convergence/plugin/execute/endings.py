@@ -13,11 +13,11 @@ import pytest
 from pytest_convergence.model.trials import Outcome
 from pytest_convergence.plugin import private
 from pytest_convergence.plugin.execute.faults import is_out_of_quota, is_transient
-from pytest_convergence.plugin.execute.judging import Judging
+from pytest_convergence.plugin.execute.recorder import Judging
 from pytest_convergence.plugin.execute.timeouts import TrialTimeout
 from pytest_convergence.text import clip
 
-MAX_TEXT_CHARS = 100_000
+_MAX_TEXT_CHARS = 100_000
 _MAX_FRAMES = 8
 _EXPLANATION = re.compile(r"^assert ", re.MULTILINE)
 _MACHINERY = re.compile(
@@ -38,7 +38,7 @@ class Ending(NamedTuple):
     stops_run: str | None = None  # why no further trial can succeed
 
 
-PASSED = Ending("passed")
+_PASSED = Ending("passed")
 _NO_QUOTA = "the provider says that the account is out of quota; add credit, then use --resume"
 
 
@@ -57,7 +57,7 @@ def ending_of(error: BaseException, when: str, config: pytest.Config, judge: Jud
 def decisive(endings: Sequence[Ending]) -> Ending:
     """An error outweighs the rest. A miss is never voided or retried for what came with it."""
     if not endings:
-        return PASSED
+        return _PASSED
     first = min(endings, key=lambda each: ("errored", "missed", "void").index(each.outcome))
     return first._replace(stops_run=next((e.stops_run for e in endings if e.stops_run), None))
 
@@ -114,7 +114,7 @@ def _text(error: BaseException) -> str:
     if isinstance(error, pytest.FixtureLookupError):
         return f"there is no fixture {error.argname!r}"
     try:
-        return clip(str(error), MAX_TEXT_CHARS)
+        return clip(str(error), _MAX_TEXT_CHARS)
     except Exception:
         return "(its text cannot be shown)"
 

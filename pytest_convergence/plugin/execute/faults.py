@@ -1,14 +1,15 @@
-"""Which exceptions are passing faults of the infrastructure, and how long to wait after one.
+"""Which exceptions are passing faults of the infrastructure, and the retries after one.
 
 Clients are recognised by class name and attribute, so that none has to be installed.
 """
 
 from __future__ import annotations
 
+import random
 import re
 import time
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -46,6 +47,9 @@ _QUOTA_TEXT = re.compile("insufficient_quota|credit balance is too low")
 # These raise Python's own TimeoutError, which from anywhere else is the arm's error.
 _NETWORK_MODULES = ("aiohttp.", "http.client.", "urllib.request.")
 _MAX_CAUSES = 10
+_FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 0.5, 60.0
+# Where this many trials never reached the server, and none did, it is down: waiting is no use.
+_HOPELESS_TRIALS = 2
 
 # Where clients keep each fact, as a path of attributes and keys. The capitals are botocore's.
 _STATUS = (
@@ -60,6 +64,40 @@ _HEADERS = (
     *("response.ResponseMetadata.HTTPHeaders", "response.headers", "headers"),
     "litellm_response_headers",
 )
+
+
+class Retries:
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._trials, self._any_got_through = 0, False
+        self._jitter = random.SystemRandom()  # evals may seed `random`
+
+    def run(self, attempt: Callable[[], BaseException | None]) -> None:
+        """Call `attempt` until it returns no fault, or the retries are spent."""
+        if (fault := attempt()) is not None:
+            import tenacity  # most runs never need it
+
+            first = [fault]
+            fault = tenacity.Retrying(
+                retry=tenacity.retry_if_result(lambda fault: fault is not None),
+                stop=self._gives_up,
+                wait=self._wait,
+                retry_error_callback=lambda state: state.outcome and state.outcome.result(),
+            )(lambda: first.pop() if first else attempt())
+        self._trials += 1
+        self._any_got_through |= fault is None
+
+    def _gives_up(self, state: Any) -> bool:
+        too_long = (retry_after(state.outcome.result()) or 0) > _LONGEST_WAIT_SECONDS
+        return too_long or state.attempt_number > self._most
+
+    def _wait(self, state: Any) -> float:
+        if (seconds := retry_after(state.outcome.result())) is None:
+            is_down = self._trials >= _HOPELESS_TRIALS and not self._any_got_through
+            doubled = _FIRST_WAIT_SECONDS * 2 ** min(state.attempt_number - 1, 10)
+            seconds = 0 if is_down else min(doubled, _LONGEST_WAIT_SECONDS)
+        # Jitter keeps workers that were refused together from coming back together.
+        return seconds * self._jitter.uniform(1, 1.25)
 
 
 def is_transient(error: BaseException) -> bool:

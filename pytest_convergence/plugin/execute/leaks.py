@@ -10,6 +10,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from types import MappingProxyType
 from typing import Any
 
 import pytest
@@ -82,6 +83,7 @@ class LeakWatch:
 
 def _namespace(value: Any) -> Mapping[str, Any]:
     """Without running any of its code, which for a lazy proxy would load it."""
-    with suppress(AttributeError, TypeError):
-        return value if type(value) is dict else object.__getattribute__(value, "__dict__")
+    with suppress(Exception):
+        held = value if type(value) is dict else object.__getattribute__(value, "__dict__")
+        return held if isinstance(held, dict | MappingProxyType) else {}
     return {}

@@ -14,9 +14,9 @@ import sys
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
@@ -43,7 +43,8 @@ _PLUGIN_MODULES = ("pytest_asyncio.plugin", "anyio.pytest_plugin")
 
 def run_overlapping(runner: Runner, jobs: Iterable[Job], done: Callable[[Job], None]) -> None:
     """Run each job as soon as it comes, and call `done` once it is logged. Only for a worker."""
-    with _shared_process(runner.session.config):
+    with ExitStack() as undo:
+        _share_process(runner.session.config, undo)
         _Dispatcher(runner, done).serve(jobs)
 
 
@@ -59,7 +60,6 @@ class _Dispatcher:
         self._fixtures = private.SharedFixtures(runner.session, self._set_up_wider)
         self._ready: set[object] = set()  # those of them that are set up
         self._context = self._with_fixtures = contextvars.copy_context()
-        Redactor.of(self._config).shares_process = True
         warnings.showwarning = self._warn
 
     def serve(self, jobs: Iterable[Job]) -> None:
@@ -184,25 +184,22 @@ def _wider_fixtures(item: pytest.Function) -> object:
     return parent, {f.argname: id(params[f.argname]) for f in wider if f.argname in params}
 
 
-@contextmanager
-def _shared_process(config: pytest.Config) -> Iterator[None]:
+def _share_process(config: pytest.Config, undo: ExitStack) -> None:
     manager = config.pluginmanager
-    with ExitStack() as undo:
-        if config.getoption("capture", "no") != "no":
-            # Output cannot be told apart by trial, and some of it may be held out.
-            nowhere = undo.enter_context(open(os.devnull, "w"))  # noqa: PTH123
-            for stream in (1, 2):
-                undo.callback(os.dup2, os.dup(stream), stream)
-                os.dup2(nowhere.fileno(), stream)
-            undo.callback(sys.stdout.flush)
-            undo.callback(sys.stderr.flush)
-        if manager.has_plugin("warnings"):
-            undo.enter_context(private.configured_warning_filters(config))
-        for plugin in (*map(manager.get_plugin, _PLUGINS), *map(sys.modules.get, _PLUGIN_MODULES)):
-            if plugin and manager.is_registered(plugin):
-                manager.unregister(plugin)
-        EventLoop.of(config).share()
-        yield
+    if config.getoption("capture", "no") != "no":
+        # Output cannot be told apart by trial, and some of it may be held out.
+        nowhere = os.open(os.devnull, os.O_WRONLY)
+        for fd, stream in ((1, sys.stdout), (2, sys.stderr)):
+            undo.callback(os.dup2, os.dup(fd), fd)
+            undo.callback(stream.flush)
+            os.dup2(nowhere, fd)
+    if manager.has_plugin("warnings"):
+        undo.enter_context(private.configured_warning_filters(config))
+    for plugin in (*map(manager.get_plugin, _PLUGINS), *map(sys.modules.get, _PLUGIN_MODULES)):
+        if plugin and manager.is_registered(plugin):
+            manager.unregister(plugin)
+    Redactor.of(config).shares_process = True
+    EventLoop.of(config).share()
 
 
 def _raise(error: BaseException) -> None:

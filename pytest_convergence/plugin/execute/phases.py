@@ -6,7 +6,7 @@ import copy
 import inspect
 import time
 from collections import Counter
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import nullcontext
 from typing import Any
 
@@ -19,12 +19,13 @@ from pytest_convergence.plugin.configuration import is_debugging
 from pytest_convergence.plugin.execute.attempts import CURRENT, RunningTrial
 from pytest_convergence.plugin.execute.awaiting import EventLoop
 from pytest_convergence.plugin.execute.endings import Ending, ending_of
-from pytest_convergence.plugin.execute.judging import preference
-from pytest_convergence.plugin.execute.retries import Retries
+from pytest_convergence.plugin.execute.faults import Retries
 from pytest_convergence.plugin.execute.timeouts import Timeouts
 from pytest_convergence.plugin.redacting import Redactor
+from pytest_convergence.text import quoted
 
 _SETUP_TRIES = 3  # of a wider fixture, after which its error stands for every trial
+_SHARE_OF_FIRST = {"first": 1.0, "tie": 0.5, "second": 0.0}
 
 
 class Phases:
@@ -147,7 +148,7 @@ class Phases:
             failures.clear()
             try:
                 with attempt.judge.block(), self._timeouts.limited(attempt.limit):
-                    attempt.preference = preference(ask, own, rival)
+                    attempt.preference = _preference(ask, own, rival)
             except pytest.exit.Exception:
                 raise
             except (Exception, pytest.fail.Exception, pytest.skip.Exception) as error:
@@ -157,3 +158,20 @@ class Phases:
         with attempt.judge.timed():
             self._retries.run(compare)
         attempt.endings += [each._replace(fault=None) for each in failures]
+
+
+def _preference(ask: Callable[[str, str], Any], own: str, rival: str) -> tuple[float, bool]:
+    """1 for a win, 0.5 for a tie and 0 for a loss, and whether the order changed the choice."""
+    if own == rival:
+        return 0.5, False
+    shown_first, shown_second = _share(ask(own, rival)), 1 - _share(ask(rival, own))
+    return (shown_first, False) if shown_first == shown_second else (0.5, True)
+
+
+def _share(choice: object) -> float:
+    for word, share in _SHARE_OF_FIRST.items():
+        if choice == word:
+            return share
+    raise InputError(
+        f'The `prefer` function returned {quoted(choice)}. Return "first", "second" or "tie".'
+    )

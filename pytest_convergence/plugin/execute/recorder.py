@@ -1,9 +1,13 @@
-"""The `trial` fixture: what an eval is told, and what it records."""
+"""The `trial` fixture: what an eval is told, what it records, and what its judge does."""
 
 from __future__ import annotations
 
 import random
-from contextlib import AbstractContextManager
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -13,9 +17,10 @@ from pytest_convergence.errors import InputError
 from pytest_convergence.model.rows import check_recorded
 from pytest_convergence.model.settings import Settings, check_range
 from pytest_convergence.model.trials import TrialKey
-from pytest_convergence.plugin.execute.judging import Judging
 
 ADDED_UP = ("cost_usd", "tokens")
+_IS_JUDGING: ContextVar[bool] = ContextVar("judging", default=False)
+_MAX_CAUSES = 10
 
 
 class TrialRecorder:
@@ -46,7 +51,7 @@ class TrialRecorder:
         __tracebackhide__ = True
         try:
             checked = check_recorded(values)
-            if self._judge.is_current:
+            if _IS_JUDGING.get():
                 self._judge.cost_usd += checked.pop("cost_usd", 0)
                 checked.pop("tokens", None)
             for name in ADDED_UP:
@@ -81,6 +86,63 @@ class TrialRecorder:
         """End the trial as saying nothing about the arm. Its pair is left out."""
         __tracebackhide__ = True
         pytest.skip(str(reason))
+
+
+class Judging:
+    """The `trial.judging()` blocks of one attempt. Several may be open at once."""
+
+    def __init__(self, around: Callable[[], AbstractContextManager[object]] = nullcontext) -> None:
+        self.seconds = 0.0  # during which any block was open
+        self.cost_usd = 0.0  # recorded inside one
+        self._around = around
+        self._open, self._since = 0, 0.0
+        self._errors: list[BaseException] = []
+        self._lock = threading.Lock()
+
+    @property
+    def was_interrupted(self) -> bool:
+        """Whether a block is still open, or its task was cancelled, as after a timeout."""
+        return self._open > 0 or any(
+            type(e).__name__ == "CancelledError" for e in self._errors[-1:]
+        )
+
+    @contextmanager
+    def block(self) -> Iterator[None]:
+        __tracebackhide__ = True
+        token = _IS_JUDGING.set(True)
+        try:
+            with self.timed(), self._around():
+                yield
+        except BaseException as error:
+            self._errors.append(error)
+            raise
+        finally:
+            _IS_JUDGING.reset(token)
+
+    @contextmanager
+    def timed(self) -> Iterator[None]:
+        self._count(+1)
+        try:
+            yield
+        finally:
+            self._count(-1)
+
+    def caused(self, error: BaseException | None) -> bool:
+        """Whether the error came out of a block, or was raised from one that did."""
+        for _ in range(_MAX_CAUSES):
+            if error is None:
+                break
+            members = [m for e in self._errors for m in (e, *getattr(e, "exceptions", ()))]
+            if any(error is member for member in members):
+                return True
+            error = error.__cause__ or error.__context__
+        return False
+
+    def _count(self, step: int) -> None:
+        with self._lock:
+            now = time.perf_counter()
+            self.seconds += now - self._since if self._open else 0
+            self._open, self._since = self._open + step, now
 
 
 def _copied(value: Any) -> Any:

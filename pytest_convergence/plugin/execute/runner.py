@@ -17,9 +17,9 @@ from pytest_convergence.plugin.collect.slots import SLOT
 from pytest_convergence.plugin.configuration import is_debugging
 from pytest_convergence.plugin.execute.attempts import CURRENT, RunningTrial
 from pytest_convergence.plugin.execute.calling import RUNNER
+from pytest_convergence.plugin.execute.faults import Retries
 from pytest_convergence.plugin.execute.leaks import LeakWatch
 from pytest_convergence.plugin.execute.phases import Phases
-from pytest_convergence.plugin.execute.retries import Retries
 from pytest_convergence.plugin.execute.timeouts import LIMIT, Limit, Timeouts
 from pytest_convergence.plugin.redacting import Redactor
 

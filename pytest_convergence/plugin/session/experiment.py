@@ -19,11 +19,10 @@ from pytest_convergence.plugin.configuration import as_usage_error, is_debugging
 from pytest_convergence.plugin.coordinator import Coordinator
 from pytest_convergence.plugin.execute.timeouts import can_interrupt
 from pytest_convergence.plugin.launch import Launch
-from pytest_convergence.plugin.session.exits import guard_exit_code
 from pytest_convergence.plugin.session.notices import BudgetWatch, announce
 from pytest_convergence.plugin.session.serial import SerialRun
 from pytest_convergence.plugin.session.terminal import Progress, Terminal
-from pytest_convergence.plugin.session.verdict import give_verdict
+from pytest_convergence.plugin.session.verdict import give_verdict, guard_exit_code
 from pytest_convergence.redaction.secrets import Secrets
 from pytest_convergence.text import clip, counted, encodable, one_line
 

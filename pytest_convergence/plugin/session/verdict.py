@@ -1,9 +1,13 @@
-"""The end of a run of pytest: its gates as tests, and the lines that sum it up."""
+"""The end of a run of pytest: its gates as tests, its summary and its exit code."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import os
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
+from typing import Any, NoReturn
 
 import pytest
 
@@ -12,6 +16,11 @@ from pytest_convergence.plugin import private, reports
 from pytest_convergence.report.escape import terminal_line, terminal_text
 from pytest_convergence.store.folder import RunFolder, writing_to
 from pytest_convergence.text import counted, listed, one_line, quoted
+
+_ENDED_EARLY = (
+    "\nconvergence: os._exit ended pytest before the verdict. With --jobs 2, an eval that calls it "
+    "costs only one trial."
+)
 
 
 def give_verdict(folder: RunFolder, session: pytest.Session, *, color: bool) -> list[str]:
@@ -33,6 +42,35 @@ def give_verdict(folder: RunFolder, session: pytest.Session, *, color: bool) -> 
     result = conclude(folder, root=config.rootpath, hooks=config.hook)
     _log_gates(session, result.gates, shadow=folder.settings.shadow)
     return [*summary_lines(result, color=color, reports=shown), *announce(result, out)]
+
+
+def guard_exit_code(config: pytest.Config, earned: Callable[[], int | None]) -> None:
+    """Code that ends or replaces pytest's own process must not turn the run green.
+
+    `earned` gives the run's exit code once it has a verdict. Forked processes are left alone.
+    """
+    patch, pid, leave = pytest.MonkeyPatch(), os.getpid(), os._exit
+
+    def exiting(status: int) -> NoReturn:
+        if os.getpid() != pid or status % 256:
+            leave(status)
+        if (code := earned()) is not None:
+            leave(code)
+        with suppress(Exception):
+            if capture := config.pluginmanager.get_plugin("capturemanager"):
+                capture.suspend_global_capture()
+            print(_ENDED_EARLY, file=sys.stderr, flush=True)
+        leave(pytest.ExitCode.INTERRUPTED)
+
+    def executing(execute: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if os.getpid() == pid:
+            raise RuntimeError("os.exec would replace pytest itself. Use subprocess.run.")
+        return execute(*args, **kwargs)
+
+    patch.setattr(os, "_exit", exiting)
+    for name in ("execv", "execve"):  # which the other forms call
+        patch.setattr(os, name, partial(executing, getattr(os, name)))
+    config.add_cleanup(patch.undo)
 
 
 def _log_gates(session: pytest.Session, gates: Sequence[Gate], *, shadow: bool) -> None:

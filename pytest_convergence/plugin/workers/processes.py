@@ -17,8 +17,7 @@ import pytest
 from pytest_convergence.plugin.workers.messages import Channel
 
 EXIT_SECONDS = 5.0  # for a spawned worker's last hooks and `atexit` handlers
-POLL_SECONDS = 0.5
-_REAPING_SECONDS = 2.0
+_POLL_SECONDS, _REAPING_SECONDS = 0.05, 2.0
 _KEEP = "import os, signal; os.read(0, 1); os.killpg(0, signal.SIGKILL)"
 
 
@@ -87,7 +86,7 @@ class Process:
         """Its next message, or None if it has died."""
         with suppress(EOFError, OSError):
             # A process that it forked keeps the channel of a dead worker open.
-            while not self.channel.poll(POLL_SECONDS):
+            while not self.channel.poll(_POLL_SECONDS):
                 if self.has_exited():
                     return None
             return self.channel.recv()

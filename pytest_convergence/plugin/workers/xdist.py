@@ -136,7 +136,7 @@ class Scheduler:
     def mark_test_complete(self, node: Node, item_index: int, duration: float = 0) -> None:
         job, _ = self._running.pop(node)
         if job.key and (coordinator := self._experiment.coordinator):
-            self._backoff.note(node, errored=job.key in coordinator.errored)
+            self._backoff.note(node, errored=coordinator.has_errored(job.key))
         self.schedule()
 
     def mark_test_pending(self, item: str) -> None:
