@@ -1,6 +1,6 @@
-"""The right to send a request that others wait for. The system ends it with its process.
+"""A claim is the right to send a request while others wait. It ends when its process does.
 
-Each is a lock on one byte of an empty file. A lock file for each call took half a millisecond.
+Each is a lock on one byte of an empty file, since a lock file for each takes half a millisecond.
 """
 
 from __future__ import annotations
@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -28,14 +29,14 @@ else:
         fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB if locked else fcntl.LOCK_UN, 1, byte)
 
 
-# The system does not keep a process's threads apart, and closing a file drops all its locks.
+# File locks do not keep a process's threads apart, and closing a file drops all its locks.
 _held: dict[str, tuple[int, set[int]]] = {}  # each file's one descriptor, and its locked bytes
 _mutex = threading.RLock()  # a stream that is garbage-collected may release at any moment
 
 
 def claim(path: str, key: str) -> Release | None:
-    """None while another thread, task or process has it. The key is hexadecimal."""
-    byte = int(key[:8], 16) // 2
+    """None while another thread, task or process has it."""
+    byte = zlib.crc32(key.encode()) // 2
     with _mutex:
         if path not in _held:
             _held[path] = os.open(path, os.O_RDWR | os.O_CREAT, 0o600), set()

@@ -15,10 +15,6 @@ if TYPE_CHECKING:
     from genai_prices import Usage
 
 
-def load() -> None:
-    import genai_prices.data  # noqa: F401
-
-
 def tokens_and_cost(
     request: Request, reply: Reply, own_prices: Mapping[str, Price]
 ) -> tuple[float | None, float | None]:

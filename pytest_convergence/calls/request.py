@@ -12,7 +12,11 @@ from urllib.parse import SplitResult, parse_qsl, urlsplit
 
 import msgspec
 
-from pytest_convergence.calls.apis import Api, api_of
+from pytest_convergence.calls.apis import Api, Reply, api_of
+from pytest_convergence.model.messages import conversation
+from pytest_convergence.model.trials import Message
+
+Headers = Iterable[tuple[str | bytes, str | bytes]]
 
 _CREDENTIAL_HEADERS = frozenset({"authorization", "api-key", "x-api-key", "x-goog-api-key"})
 _KEY = re.compile(r"[\w.~+/=:-]{8,}")
@@ -32,7 +36,7 @@ class Request:
 
     @property
     def digest(self) -> str:
-        """Of what is asked, wherever and by whom."""
+        """Of the question alone, whatever the host and the headers."""
         return hashlib.sha256(self.url.path.encode() + self.body).hexdigest()[:16]
 
     @cached_property
@@ -42,10 +46,26 @@ class Request:
         found += [value for name, value in parse_qsl(self.url.query) if name == "key"]
         return [value for value in found if _KEY.fullmatch(value) and not _WORD.fullmatch(value)]
 
+    def mask(self, text: str) -> str:
+        """A key that is written in the code is unknown to the masking of the environment."""
+        for credential in self.credentials:
+            text = text.replace(credential, "[masked API key]")
+        return text
+
+    def conversation(self, reply: Reply) -> tuple[Message, ...]:
+        """The request's turns, and last the answer."""
+        if not self.api.converses:
+            return ()
+        turns = (*conversation(self.fields), reply.message)
+        if any(key.encode() in self.body or key in repr(turns[-1]) for key in self.credentials):
+            masked = self.mask(msgspec.json.encode(turns).decode())
+            return msgspec.json.decode(masked, type=tuple[Message, ...])
+        return turns
+
 
 def model_request(
     url: str,
-    headers: Iterable[tuple[str | bytes, str | bytes]],
+    headers: Headers,
     body: object,
     *,
     timeout: float | None = None,

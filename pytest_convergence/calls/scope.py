@@ -11,13 +11,12 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
-from weakref import WeakKeyDictionary
 
 if TYPE_CHECKING:
     from pytest_convergence.calls.call import Call
     from pytest_convergence.calls.trial import TrialCalls
 
-# A call made for "nobody" is paid for, but is no arm's, and is not shared.
+# A call made for "nobody" is paid for, but belongs to no arm, and is not shared.
 Role = Literal["arm", "judge", "nobody"]
 
 
@@ -27,43 +26,37 @@ class Scope:
     role: Role
     thread: int = field(default_factory=threading.get_ident)
     process: int = field(default_factory=os.getpid)
-    is_open: bool = True
-    kept: list[str] = field(default_factory=list)  # the keys of its answers in the store
+    stored: list[str] = field(default_factory=list)  # the keys of its answers in the store
     unfinished: set[Call] = field(default_factory=set)
     last_call_failed: bool = False
 
 
 _current: ContextVar[Scope | None] = ContextVar("convergence_calls", default=None)
 _open: list[Scope] = []
-_started_in: WeakKeyDictionary[threading.Thread, Scope] = WeakKeyDictionary()
 
 
 @contextmanager
-def entered(trial: TrialCalls, role: Role) -> Iterator[Scope]:
-    scope, outer = Scope(trial, role), _current.get()
+def entered(scope: Scope) -> Iterator[None]:
+    outer = _current.get()
     _open.append(scope)
     _current.set(scope)
     try:
-        yield scope
+        yield
     finally:
         _current.set(outer)  # a token would be refused if an async fixture has changed tasks
-        scope.is_open = False
         _open.remove(scope)
+        for call in list(scope.unfinished):  # a stream left open must not keep another arm waiting
+            call.finish()
 
 
 def current() -> Scope | None:
-    scope = _own()
-    if not (scope and scope.is_open):
+    if (scope := _current.get()) not in _open:
         # A thread or task that outlives trials works for the running one, if there is only one.
         scope = next(iter(_open[-1:]), None)
         if scope and scope.trial.settings.overlap > 1:
             scope = Scope(scope.trial, "nobody", process=scope.process)
     # Forked children would each count their requests from zero, and so share their samples.
     return scope if scope and scope.process == os.getpid() else None
-
-
-def _own() -> Scope | None:
-    return _current.get() or _started_in.get(threading.current_thread())
 
 
 @functools.cache
@@ -73,14 +66,14 @@ def follow_threads() -> None:
     submit: Callable[..., Any] = ThreadPoolExecutor.submit
 
     @functools.wraps(start)
-    def start_in_scope(thread: threading.Thread) -> None:
-        if scope := _own():
-            _started_in[thread] = scope
+    def start_in_scope(thread: Any) -> None:
+        if scope := _current.get():
+            thread.run = functools.partial(_run_in, scope, thread.run)
         start(thread)
 
     @functools.wraps(submit)
     def submit_in_scope(pool: Any, job: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        if scope := _own():
+        if scope := _current.get():
             job = functools.partial(_run_in, scope, job)
         return submit(pool, job, *args, **kwargs)
 

@@ -51,34 +51,25 @@ _CLIENT_TOOL = re.compile(r"function|custom|(bash|text_editor|computer|memory)_\
 _TIMING = re.compile(r"latency|duration|elapsed|ttf[tb]|seconds|(^|_)(time|ms|s|secs?)(_|$)", re.I)
 
 
-def gates_on_time(settings: Settings) -> bool:
-    return any(map(_TIMING.search, [*settings.metrics, settings.primary or ""]))
-
-
-def may_reuse(settings: Settings, *, against: bool) -> bool:
-    """Whether answers from earlier runs are used, at least those of known providers."""
-    wanted = against if settings.reuse is None else settings.reuse
-    return wanted and not settings.fresh and not gates_on_time(settings)
-
-
 class Sharing:
     def __init__(self, settings: Settings, *, run: str, against: bool) -> None:
-        self.run = run
+        self.settings, self.run, self._against = settings, run, against
         # An eval may time its calls itself, so a gate on time needs answers to take their time.
-        self.keeps_pace = gates_on_time(settings)
-        self._settings = settings
-        self._reuses = may_reuse(settings, against=against)
+        self.keeps_pace = any(map(_TIMING.search, [*settings.metrics, settings.primary or ""]))
         self._hosts = {_host(entry) for entry in settings.model_hosts}
 
     def shares(self, request: Request) -> bool:
-        if self._settings.fresh or not request.api.shareable:
+        if self.settings.fresh or not request.api.shareable:
             return False
         if self.keeps_pace and request.api.streams(request.url.path, request.fields):
             return False  # its first piece would come only after the other arm's last
         return (_is_provider(request) or self._is_listed(request)) and not _uses_state(request)
 
     def reuses(self, request: Request) -> bool:
-        return self._reuses and (bool(self._settings.reuse) or _is_provider(request))
+        """Whether an answer from an earlier run will do for a request that is shared."""
+        by_default = self._against and _is_provider(request)
+        wanted = by_default if self.settings.reuse is None else self.settings.reuse
+        return wanted and not self.keeps_pace
 
     def _is_listed(self, request: Request) -> bool:
         url = request.url
@@ -110,10 +101,8 @@ def _is_provider(request: Request) -> bool:
 
 def _uses_state(request: Request) -> bool:
     fields = request.fields
-    bedrock_tools = (
-        config.get("tools") if isinstance(config := fields.get("toolConfig"), dict) else 0
-    )
-    tools = fields.get("tools") or bedrock_tools or []
+    bedrock = fields.get("toolConfig")
+    tools = fields.get("tools") or (isinstance(bedrock, dict) and bedrock.get("tools")) or []
     return bool(
         any(_STATE_FIELD.search(name) and fields[name] not in (None, False) for name in fields)
         or isinstance(fields.get("prompt"), dict)

@@ -91,20 +91,20 @@ class Store:
             return lambda: None
 
     def _prepare(self) -> None:
+        """Make the folders on first use, and prune them now and then."""
         if self._written is None:
-            self._written = 0
             self._project.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._folder.mkdir(mode=0o700, exist_ok=True)
+            self._written = 0  # only now, or another thread would go on without the folders
             stamp = self._project / "pruned"
             if not stamp.exists() or _age(stamp) > min(600, self._lifetime):
                 stamp.touch()
-                self.prune()
+                self._prune()
         elif self._written > self._max_bytes // 64:
             self._written = 0
-            self.prune()
+            self._prune()
 
-    def prune(self) -> None:
-        """Remove what is too old, and then the oldest until the rest fits."""
+    def _prune(self) -> None:
         lifetime = max(self._lifetime, time.time() - self._opened)  # this run's are still needed
         keep_newest(self._folder, lifetime=lifetime, max_bytes=self._max_bytes)
         if self._project.parent == _all_projects():
@@ -114,6 +114,7 @@ class Store:
 
 
 def keep_newest(folder: Path, *, lifetime: float, max_bytes: int) -> None:
+    """Remove what is too old, and then the oldest until the rest fits."""
     files = []
     for entry in os.scandir(folder):
         with suppress(OSError):  # another process may be pruning too

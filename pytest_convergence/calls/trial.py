@@ -2,55 +2,53 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property, lru_cache
-from itertools import count
+from itertools import count, filterfalse, takewhile
+from math import fsum
+from operator import eq
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from pytest_convergence.calls import scope
-from pytest_convergence.calls.scope import Role, Scope
-from pytest_convergence.calls.sharing import Sharing
+from pytest_convergence.calls.request import Request
+from pytest_convergence.calls.scope import Role, Scope, entered
+from pytest_convergence.calls.sharing import Sharing, identity
 from pytest_convergence.calls.store import Store
 from pytest_convergence.model.rows import behaviour_of
-from pytest_convergence.model.settings import Settings
 from pytest_convergence.model.trials import CallCounts, Message, ModelCall, Trial, TrialKey
 from pytest_convergence.redaction.secrets import Secrets
 
 
-class _Answer(NamedTuple):
+class _Charge(NamedTuple):
+    """What one answered call used, and for whom."""
+
     role: Role
     source: str  # that of a ModelCall, or "cassette"
     model: str | None
     tokens: float | None
     cost_usd: float | None
 
-    @classmethod
-    def of(cls, call: ModelCall, role: Role, source: str) -> _Answer:
-        return cls(role, source, call.model, call.tokens, call.cost_usd)
-
 
 class TrialCalls:
-    def __init__(
-        self, key: TrialKey, settings: Settings, sharing: Sharing, store: Store, *, fresh_seed: bool
-    ) -> None:
-        self.key, self.settings, self.sharing, self.store = key, settings, sharing, store
-        self.fresh_seed = fresh_seed
+    def __init__(self, key: TrialKey, sharing: Sharing, store: Store, *, fresh_seed: bool) -> None:
+        self.key, self.settings, self.sharing, self.store = key, sharing.settings, sharing, store
         self.played = 0  # answers from a cassette
+        # No other run can find the answers of a fresh seed.
+        self._drawn_for = sharing.run if fresh_seed else None
         self._lock = threading.Lock()
         self._failed = 0
-        self._answers: list[_Answer] = []
+        self._charges: list[_Charge] = []
         self._sources: dict[str, str] = {}  # of the answers that are in the store, by their keys
         self._start_attempt()
 
     def _start_attempt(self) -> None:
-        self._numbers: defaultdict[str, set[int]] = defaultdict(set)
+        self._keys: set[str] = set()
         self._transcript: list[ModelCall] = []
         self._last_messages: tuple[Message, ...] = ()
         # When the arm's last call ended, and when it would have, had every call been sent.
@@ -65,45 +63,40 @@ class TrialCalls:
         """How much later this attempt would be now, had it sent every call itself."""
         return 1000 * (self._would_have_ended - self._ended)
 
-    @contextmanager
-    def attempt(self) -> Iterator[None]:
+    def attempt(self) -> AbstractContextManager[None]:
         self._start_attempt()
-        with self._scope("arm"):
-            yield
-
-    @contextmanager
-    def judging(self) -> Iterator[None]:
-        __tracebackhide__ = True
-        with scope.entered(self, "judge") as judge:
-            try:
-                with _finishing(judge):
-                    yield
-            except Exception as error:
-                if not isinstance(error, AssertionError) and not judge.last_call_failed:
-                    self.store.discard(judge.kept)
-                raise
+        return entered(Scope(self, "arm"))
 
     def setting_up(self) -> AbstractContextManager[None]:
         """For a fixture that serves many trials."""
-        return self._scope("nobody")
+        return entered(Scope(self, "nobody"))
 
     @contextmanager
-    def _scope(self, role: Role) -> Iterator[None]:
-        with scope.entered(self, role) as entered, _finishing(entered):
-            yield
+    def judging(self) -> Iterator[None]:
+        """Answers that made the judge's code raise leave the store, or every run would raise."""
+        __tracebackhide__ = True
+        judge = Scope(self, "judge")
+        try:
+            with entered(judge):
+                yield
+        except Exception as error:
+            if not isinstance(error, AssertionError) and not judge.last_call_failed:
+                self.store.discard(judge.stored)
+            raise
 
-    def take_number(self, request: str) -> int:
-        """How often this attempt has sent the request already, so that samples stay apart."""
+    def take_key(self, request: Request) -> str:
+        """Where the answer is stored. Repeats are numbered, so that each gets its own sample."""
+        seed = self.key.seed + self.settings.seed_offset
+        parts = ascii((self.key.task, seed, self._drawn_for, identity(request)))
+        digest = hashlib.sha256(parts.encode()).hexdigest()[:40]
         with self._lock:
-            taken = self._numbers[request]
-            number = next(n for n in count() if n not in taken)
-            taken.add(number)
-        return number
+            key = next(filterfalse(self._keys.__contains__, (f"{digest}-{n}" for n in count())))
+            self._keys.add(key)
+        return key
 
-    def return_number(self, request: str, number: int) -> None:
-        """After a failure, so that the client's retry meets the other arm's first try."""
-        with self._lock:
-            self._numbers[request].discard(number)
+    def return_key(self, key: str) -> None:
+        """After a failure, so that the client's retry has the key of the other arm's first try."""
+        self._keys.discard(key)
 
     def add_time(self, would_have_ended: float) -> None:
         with self._lock:
@@ -114,38 +107,58 @@ class TrialCalls:
         with self._lock:
             self._failed += 1
 
-    def add(self, call: ModelCall, role: Role, *, key: str | None, played: bool = False) -> None:
+    def add(self, call: ModelCall, role: Role, key: str | None, *, played: bool = False) -> None:
         with self._lock:
-            if key in self._sources and call.source != "sent":  # counted by an earlier attempt
+            if key in self._sources and call.source != "sent":  # charged to an earlier attempt
                 call = replace(call, source=self._sources[key])
-            elif key:
-                self._sources[key] = call.source
-                self._answers.append(_Answer.of(call, role, call.source))
             else:
-                self._answers.append(_Answer.of(call, role, "cassette" if played else "sent"))
+                source = "cassette" if played else call.source
+                self._charges.append(_Charge(role, source, call.model, call.tokens, call.cost_usd))
+                if key:
+                    self._sources[key] = source
             self.played += played
             if role != "nobody":
-                repeats = _common_start(self._last_messages, call.messages[:-1])
+                repeats = sum(takewhile(bool, map(eq, self._last_messages, call.messages[:-1])))
                 self._last_messages = call.messages
                 call = replace(call, messages=call.messages[repeats:], repeats=repeats)
                 self._transcript.append(call)
 
     def fill(self, trial: Trial) -> None:
         """Add what was seen to the finished trial. What the eval recorded itself wins."""
-        if not (self._answers or self._failed):
+        if not (self._charges or self._failed):
             return
-        own = [answer for answer in self._answers if answer.role == "arm"]
-        trial.call_counts = _counts(self._answers, self._failed, trial.cost_usd)
+        own = [charge for charge in self._charges if charge.role == "arm"]
+        trial.call_counts = self._counts(len(own), trial.cost_usd)
         trial.transcript = tuple(self._transcript) or None
+        trial.replayed |= any(charge.source == "stored" for charge in self._charges)
         if trial.output is None:
             trial.behaviour = behaviour_of(trial)
-        trial.replayed |= any(answer.source == "stored" for answer in self._answers)
         if trial.cost_usd is None:
-            trial.cost_usd = _whole_sum([answer.cost_usd for answer in own])
+            trial.cost_usd = _sum_if_all_known([charge.cost_usd for charge in own])
         if trial.tokens is None:
-            trial.tokens = _whole_sum([answer.tokens for answer in own])
+            trial.tokens = _sum_if_all_known([charge.tokens for charge in own])
         if trial.model is None:
-            trial.model = ", ".join(sorted({a.model for a in own if a.model})) or None
+            trial.model = ", ".join(sorted({each.model for each in own if each.model})) or None
+
+    def _counts(self, own_calls: int, recorded_usd: float | None) -> CallCounts:
+        """A cost that the eval recorded is spread over the arm's calls, in place of their price."""
+        paid: list[float | None] = []
+        saved: list[float | None] = []
+        for charge in self._charges:
+            cost = charge.cost_usd
+            if recorded_usd is not None and charge.role == "arm":
+                cost = recorded_usd / own_calls
+            if charge.source != "cassette":
+                (paid if charge.source == "sent" else saved).append(cost)
+        unseen = [] if own_calls or recorded_usd is None else [recorded_usd]
+        return CallCounts(
+            sent=len(paid) + self._failed,
+            shared=len(saved),
+            unpriced=paid.count(None),
+            cassette=self.played,
+            paid_usd=_sum_of_known([*paid, *unseen]),
+            saved_usd=_sum_of_known(saved),
+        )
 
 
 @lru_cache(maxsize=1)
@@ -153,49 +166,10 @@ def _secrets_in(environment: object) -> Secrets:
     return Secrets()
 
 
-def _counts(answers: list[_Answer], failed: int, recorded_usd: float | None) -> CallCounts:
-    """A cost that the eval recorded is spread over the arm's calls, in place of their prices."""
-    paid: list[float | None] = []
-    saved: list[float | None] = []
-    own = sum(answer.role == "arm" for answer in answers)
-    for answer in answers:
-        cost = answer.cost_usd
-        if recorded_usd is not None and answer.role == "arm":
-            cost = recorded_usd / own
-        if answer.source != "cassette":
-            (paid if answer.source == "sent" else saved).append(cost)
-    unseen = [recorded_usd] if recorded_usd is not None and not own else []
-    return CallCounts(
-        sent=len(paid) + failed,
-        shared=len(saved),
-        unpriced=paid.count(None),
-        cassette=len(answers) - len(paid) - len(saved),
-        paid_usd=_known_sum([*paid, *unseen]),
-        saved_usd=_known_sum(saved),
-    )
+def _sum_of_known(amounts: list[float | None]) -> float | None:
+    """With `fsum`, the order in which the calls ended does not show in the rounding."""
+    return None if set(amounts) == {None} else fsum(filter(None, amounts))
 
 
-@contextmanager
-def _finishing(entered: Scope) -> Iterator[None]:
-    """A stream that was left open must not keep another arm waiting."""
-    try:
-        yield
-    finally:
-        for call in list(entered.unfinished):
-            call.finish(to_the_end=False)
-
-
-def _common_start(first: tuple[Message, ...], second: tuple[Message, ...]) -> int:
-    pairs = enumerate(zip(first, second, strict=False))
-    return next((n for n, (a, b) in pairs if a != b), min(len(first), len(second)))
-
-
-def _known_sum(amounts: list[float | None]) -> float | None:
-    known = [amount for amount in amounts if amount is not None]
-    return sum(known) if known or not amounts else None
-
-
-def _whole_sum(amounts: list[float | None]) -> float | None:
-    """Unknown if any part is. The order in which calls ended must not show in the rounding."""
-    known = sorted(part for part in amounts if part is not None)
-    return sum(known) if known and len(known) == len(amounts) else None
+def _sum_if_all_known(amounts: list[float | None]) -> float | None:
+    return _sum_of_known(amounts) if amounts and None not in amounts else None

@@ -1,8 +1,10 @@
 """What is on disk: no credential, no more than the bound, and nothing that a run depends on."""
 
 import os
+import threading
 import time
 import zlib
+from pathlib import Path
 
 import pytest
 
@@ -66,6 +68,22 @@ def test_a_store_that_cannot_be_written_costs_calls(new_run, ask, tmp_path, monk
     run = new_run()
     assert [run.trial(ask, arm).output for arm in "ab"] == ["answer 1", "answer 2"]
     assert not answers_in(tmp_path)
+
+
+def test_threads_that_use_a_new_store_at_once_get_one_claim(tmp_path, monkeypatch):
+    store, make_folder, claims = Store(tmp_path / "new", days=7), Path.mkdir, []
+
+    def overtaken(folder, **options):
+        monkeypatch.setattr(Path, "mkdir", make_folder)
+        other = threading.Thread(target=lambda: claims.append(store.claim("key")))
+        other.start()
+        other.join()
+        make_folder(folder, **options)
+
+    monkeypatch.setattr(Path, "mkdir", overtaken)
+    claims.append(store.claim("key"))
+    (release,) = filter(None, claims)
+    release()
 
 
 def answer(size=10):

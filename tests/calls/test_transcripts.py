@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_convergence.calls import prices
-from pytest_convergence.calls.apis import api_of
 from pytest_convergence.calls.request import model_request
 from pytest_convergence.calls.sharing import Sharing
+from pytest_convergence.model.messages import as_messages, conversation
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.model.trials import Message
 
@@ -57,16 +57,32 @@ REQUESTS = {
 
 @pytest.mark.parametrize("path", REQUESTS)
 def test_a_round_of_tool_use(path):
-    assert api_of(path).messages(REQUESTS[path]) == [
+    assert conversation(REQUESTS[path]) == [
         Message(role="user", content="Where?"),
         Message(role="assistant", tool_calls=({"name": "find", "arguments": {"id": 7}},)),
         Message(role="tool", content='{"in":"Oslo"}'),
     ]
 
 
+@pytest.mark.parametrize("path", REQUESTS)
+def test_recorded_turns_read_as_the_same_turns_in_a_request(path):
+    (turns,) = REQUESTS[path].values()
+    recorded = as_messages(turns)
+    assert [Message(**fields) for fields in recorded] == conversation(REQUESTS[path])
+    assert as_messages(recorded) == recorded
+
+
+def test_recorded_content_of_ones_own_is_kept_and_a_repeated_call_shown_once():
+    step, call = {"thought": "look", "image": "a.png"}, {"name": "find", "args": {"id": 7}}
+    both = {"type": "ai", "content": [{"type": "tool_use", **USE}], "tool_calls": [call]}
+    own, empty, called = as_messages([("ai", step), ("ai", ""), both])
+    assert (json.loads(own["content"]), empty["content"]) == (step, "")
+    assert called["tool_calls"] == ({"name": "find", "arguments": {"id": 7}},)
+
+
 def test_an_images_data_is_left_out():
     image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
-    (message,) = api_of("/chat/completions").messages({"messages": [{"parts": [image]}]})
+    (message,) = conversation({"messages": [{"parts": [image]}]})
     assert message.content == "[image_url]"
 
 
@@ -127,5 +143,5 @@ def test_json_of_any_shape_raises_nothing(asked, answered):
         Sharing(Settings(), run="r", against=False).shares(request)
         reply = request.api.read(json.dumps(answered).encode(), to_the_end=True)
         prices.tokens_and_cost(request, reply, {})
-        for message in [*request.api.messages(request.fields), reply.message]:
+        for message in [*request.conversation(reply), reply.message]:
             assert isinstance(message.content, str)

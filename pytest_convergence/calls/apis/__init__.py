@@ -11,14 +11,9 @@ from urllib.parse import unquote
 
 from pytest_convergence.calls.apis import replies
 from pytest_convergence.calls.apis.events import events_of
-from pytest_convergence.calls.apis.messages import conversation
 from pytest_convergence.calls.apis.replies import Reply
-from pytest_convergence.model.trials import Message
 
 __all__ = ["Api", "Reply", "api_of"]
-
-# What reading JSON of an unexpected shape raises. It must never reach the caller of a model.
-_MALFORMED = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
 
 
 @dataclass(frozen=True)
@@ -39,12 +34,6 @@ class Api:
         by_default = self.take_event is replies.ollama
         return bool(fields.get("stream", by_default)) or "stream" in path.rpartition("/")[2]
 
-    def messages(self, fields: dict[str, Any]) -> list[Message]:
-        try:
-            return conversation(fields) if self.converses else []
-        except _MALFORMED:
-            return []
-
     def read(self, body: bytes, *, to_the_end: bool) -> Reply:
         """As much of the answer as there is. `to_the_end` says that the server ended it."""
         reply = Reply(to_the_end=to_the_end)
@@ -54,10 +43,8 @@ class Api:
                     reply.error = True
                 else:
                     self.take_event(reply, event)
-        except _MALFORMED:
-            reply.ended = False
-        if not isinstance(reply.model, str):
-            reply.model = None
+        except (AttributeError, LookupError, TypeError, ValueError, RecursionError):
+            reply.ended = False  # JSON of an unexpected shape must never fail the user's call
         return reply
 
 

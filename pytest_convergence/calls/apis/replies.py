@@ -2,19 +2,12 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
 from pytest_convergence.calls.apis.events import DONE
-from pytest_convergence.calls.apis.messages import assistant, parts_of
+from pytest_convergence.model.messages import message_of, parts_of
 from pytest_convergence.model.trials import Message
-
-
-@dataclass
-class _StreamedCall:
-    name: str = ""
-    arguments: list[Any] = field(default_factory=list)
 
 
 @dataclass
@@ -26,9 +19,7 @@ class Reply:
     usage: dict[str, Any] | None = None  # under its key in a whole answer
     parts: list[Any] = field(default_factory=list)
     text: list[Any] = field(default_factory=list)
-    calls: defaultdict[Any, _StreamedCall] = field(
-        default_factory=lambda: defaultdict(_StreamedCall)
-    )
+    calls: dict[Any, tuple[str, list[Any]]] = field(default_factory=dict)  # streamed, by index
 
     @property
     def complete(self) -> bool:
@@ -37,14 +28,21 @@ class Reply:
     @property
     def message(self) -> Message:
         calls = [
-            {"function": {"name": call.name, "arguments": _joined(call.arguments)}}
-            for call in self.calls.values()
+            {"type": "tool_call", "name": name, "arguments": _joined(arguments)}
+            for name, arguments in self.calls.values()
         ]
-        return assistant([_joined(self.text), *self.parts, *calls])
+        return message_of("assistant", [_joined(self.text), *self.parts, *calls])
+
+    def add_to_call(self, index: Any, name: str | None, arguments: Any) -> None:
+        """A stream gives a tool call's name once, and its arguments in pieces."""
+        known_name, pieces = self.calls.get(index, ("", []))
+        pieces.append(arguments)
+        self.calls[index] = name or known_name, pieces
 
     def note(self, event: dict[str, Any], usage: str = "usage", model: str = "model") -> None:
-        """Later counts of tokens replace earlier ones."""
-        self.model = event.get(model) or self.model
+        """Take the event's model and its counts of tokens, which replace earlier ones."""
+        if isinstance(name := event.get(model), str):
+            self.model = name or self.model
         if counts := event.get(usage):
             known = {name: count for name, count in counts.items() if count is not None}
             self.usage = {usage: (self.usage or {}).get(usage, {}) | known}
@@ -76,9 +74,8 @@ def openai_chat(reply: Reply, event: dict[str, Any]) -> None:
         reply.parts += parts_of(choice.get("message") or {})
         reply.text += delta.get("content"), delta.get("refusal"), choice.get("text")
         for call in delta.get("tool_calls") or ():
-            streamed, function = reply.calls[call.get("index")], call.get("function") or {}
-            streamed.name = function.get("name") or streamed.name
-            streamed.arguments.append(function.get("arguments"))
+            function = call.get("function") or {}
+            reply.add_to_call(call.get("index"), function.get("name"), function.get("arguments"))
 
 
 def openai_responses(reply: Reply, event: dict[str, Any]) -> None:
@@ -103,10 +100,8 @@ def anthropic(reply: Reply, event: dict[str, Any]) -> None:
     reply.ended |= event.get("type") == "message_stop" or "content" in event
     block, delta = event.get("content_block") or {}, event.get("delta") or {}
     reply.text += block.get("text"), delta.get("text")
-    if "name" in block:
-        reply.calls[event.get("index")].name = block["name"]
-    if "partial_json" in delta:
-        reply.calls[event.get("index")].arguments.append(delta["partial_json"])
+    if "name" in block or "partial_json" in delta:
+        reply.add_to_call(event.get("index"), block.get("name"), delta.get("partial_json"))
 
 
 def gemini(reply: Reply, event: dict[str, Any]) -> None:
@@ -129,9 +124,7 @@ def bedrock(reply: Reply, event: dict[str, Any]) -> None:
     piece = block.get("start") or block.get("delta") or {}
     reply.text.append(piece.get("text"))
     if call := piece.get("toolUse"):
-        streamed = reply.calls[block.get("contentBlockIndex")]
-        streamed.name = call.get("name") or streamed.name
-        streamed.arguments.append(call.get("input"))
+        reply.add_to_call(block.get("contentBlockIndex"), call.get("name"), call.get("input"))
 
 
 def ollama(reply: Reply, event: dict[str, Any]) -> None:

@@ -22,7 +22,7 @@ _HOOKS = {
 _hooked: WeakSet[ModuleType] = WeakSet()
 
 
-class Importer:
+class ImportHook:
     """Hooks the clients that are loaded already, and each of the others after its import."""
 
     def __init__(self) -> None:
@@ -32,7 +32,7 @@ class Importer:
             if module := sys.modules.get(name):
                 _hook(name, module)
 
-    def close(self) -> None:
+    def remove(self) -> None:
         with suppress(ValueError):
             sys.meta_path.remove(self)
 

@@ -7,9 +7,7 @@ import functools
 from importlib import import_module
 from typing import Any
 
-from pytest_convergence.calls import scope
-from pytest_convergence.calls.call import Call
-from pytest_convergence.calls.request import model_request
+from pytest_convergence.calls.call import Call, start_call
 from pytest_convergence.calls.store import Answer
 
 _READS = frozenset({"read", "readany", "readchunk", "readexactly", "readline", "readuntil"})
@@ -23,17 +21,12 @@ def hook(aiohttp: Any) -> None:
 
     async def middleware(request: Any, send: Any) -> Any:
         __tracebackhide__ = True
-        if not (call := await _call(aiohttp, request)):
+        if not (call := _call(aiohttp, request)):
             return await send(request)
-        try:
-            for pause in call.pauses():
-                await asyncio.sleep(pause)
-            if call.answer:
-                return _replay(aiohttp, request, call.answer)
+        with call.guarded():
+            if answer := await call.wait_async(asyncio.sleep):
+                return _replay(aiohttp, request, answer)
             response = await send(request)
-        except BaseException:
-            call.fail()
-            raise
         call.respond(response.status, response.headers)
         response.content = _Reader(response.content, call)
         return response
@@ -45,18 +38,16 @@ def hook(aiohttp: Any) -> None:
     aiohttp.ClientSession.__init__ = initialise_with_middleware
 
 
-async def _call(aiohttp: Any, request: Any) -> Call | None:
-    within = scope.current() if request.method == "POST" else None
-    if not within or not isinstance(request.body, aiohttp.BytesPayload):
+def _call(aiohttp: Any, request: Any) -> Call | None:
+    if request.method != "POST" or not isinstance(request.body, aiohttp.BytesPayload):
         return None
-    asked = model_request(
+    return start_call(
         str(request.url),
         request.headers.items(),
         request.body.decode("latin-1").encode("latin-1"),
         timeout=request.session.timeout.total,
         route=getattr(request.session.connector, "path", request.proxy),
     )
-    return Call(within, asked, asynchronous=True) if asked else None
 
 
 def _replay(aiohttp: Any, request: Any, answer: Answer) -> Any:
@@ -111,11 +102,11 @@ class _Reader:
 
     def set_exception(self, *args: Any) -> None:
         """How a response tells its reader that it is closed."""
-        self._call.finish(to_the_end=False)
+        self._call.finish()
         self._reader.set_exception(*args)
 
     async def _read(self, read: Any, *args: Any, **options: Any) -> Any:
-        with self._call.reading():
+        with self._call.guarded():
             result = await read(*args, **options)
         self._call.receive(result[0] if isinstance(result, tuple) else result)
         if self._reader.at_eof():

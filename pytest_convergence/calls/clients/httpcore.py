@@ -5,13 +5,10 @@ from __future__ import annotations
 import functools
 import re
 import sys
-import time
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
-from pytest_convergence.calls import scope
-from pytest_convergence.calls.call import Call
-from pytest_convergence.calls.request import model_request
+from pytest_convergence.calls.call import Call, start_call
 from pytest_convergence.calls.store import Answer
 
 
@@ -23,56 +20,42 @@ def hook(httpcore: Any) -> None:
     @functools.wraps(send)
     def handle_request(pool: Any, request: Any) -> Any:
         __tracebackhide__ = True
-        if not (call := _call(client, pool, request, asynchronous=False)):
+        if not (call := _call(client, pool, request)):
             return send(pool, request)
-        try:
-            for pause in call.pauses():
-                time.sleep(pause)
-            if call.answer:
-                return _replay(httpcore, call.answer)
-            return _watch(call, send(pool, request))
-        except BaseException:
-            call.fail()
-            raise
+        with call.guarded():
+            answer = call.wait()
+            return _replay(httpcore, answer) if answer else _watch(call, send(pool, request))
 
     @functools.wraps(send_async)
     async def handle_async_request(pool: Any, request: Any) -> Any:
         __tracebackhide__ = True
-        if not (call := _call(client, pool, request, asynchronous=True)):
+        if not (call := _call(client, pool, request)):
             return await send_async(pool, request)
         import anyio  # as httpx does, to serve asyncio and trio alike
 
-        try:
-            for pause in call.pauses():
-                await anyio.sleep(pause)
-            if call.answer:
-                return _replay(httpcore, call.answer)
+        with call.guarded():
+            if answer := await call.wait_async(anyio.sleep):
+                return _replay(httpcore, answer)
             return _watch(call, await send_async(pool, request))
-        except BaseException:
-            call.fail()
-            raise
 
     httpcore.ConnectionPool.handle_request = handle_request
     httpcore.AsyncConnectionPool.handle_async_request = handle_async_request
 
 
-def _call(client: str, pool: Any, request: Any, *, asynchronous: bool) -> Call | None:
-    if request.method != b"POST" or not (within := scope.current()):
-        return None
+def _call(client: str, pool: Any, request: Any) -> Call | None:
     httpx = sys.modules.get(client)
-    if not httpx or not isinstance(request.stream, httpx.ByteStream):
-        return None  # an upload can be read only once
+    if request.method != b"POST" or not httpx or not isinstance(request.stream, httpx.ByteStream):
+        return None  # any other stream is an upload, which can be read only once
     url = request.url
     host = f"[{url.host.decode()}]" if b":" in url.host else url.host.decode()
     port = f":{url.port}" if url.port else ""
-    asked = model_request(
+    return start_call(
         f"{url.scheme.decode()}://{host}{port}{url.target.decode()}",
         request.headers,
         b"".join(request.stream),
         timeout=request.extensions.get("timeout", {}).get("read"),
         route=getattr(pool, "_uds", None) or getattr(pool, "_proxy_url", None),
     )
-    return Call(within, asked, asynchronous=asynchronous) if asked else None
 
 
 def _replay(httpcore: Any, answer: Answer) -> Any:
@@ -109,23 +92,23 @@ class _Stream:
         self._stream, self._call = stream, call
 
     def __iter__(self) -> Iterator[bytes]:
-        with self._call.reading():
+        with self._call.guarded():
             for piece in self._stream:
                 self._call.receive(piece)
                 yield piece
         self._call.finish(to_the_end=True)
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        with self._call.reading():
+        with self._call.guarded():
             async for piece in self._stream:
                 self._call.receive(piece)
                 yield piece
         self._call.finish(to_the_end=True)
 
     def close(self) -> None:
-        self._call.finish(to_the_end=False)
+        self._call.finish()
         self._stream.close()
 
     async def aclose(self) -> None:
-        self._call.finish(to_the_end=False)
+        self._call.finish()
         await self._stream.aclose()

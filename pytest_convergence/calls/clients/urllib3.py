@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import functools
 import io
-import time
 from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
 
-from pytest_convergence.calls import scope
-from pytest_convergence.calls.call import Call
-from pytest_convergence.calls.request import model_request
+from pytest_convergence.calls.call import Call, start_call
 
 _sending = ContextVar("convergence_sending", default=False)  # urlopen calls itself to retry
 
@@ -23,25 +20,19 @@ def hook(urllib3: Any) -> None:
     def watched_urlopen(pool: Any, method: str, url: str, *args: Any, **options: Any) -> Any:
         __tracebackhide__ = True
         send = functools.partial(urlopen, pool, method, url, *args, **options)
-        within = scope.current() if method == "POST" and not _sending.get() else None
-        if not within or not (asked := _request(pool, url, options)):
+        if method != "POST" or _sending.get() or not (call := _call(pool, url, options)):
             return send()
-        call, played, token = Call(within, asked), within.trial.played, _sending.set(True)
-        preloads = options.get("preload_content", True)
-        try:
-            for pause in call.pauses():
-                time.sleep(pause)
-            if answer := call.answer:
-                headers = {"content-type": answer.content_type}
-                body = io.BytesIO(answer.body)
+        played, preloads = call.trial.played, options.get("preload_content", True)
+        with call.guarded():
+            if answer := call.wait():
+                body, headers = io.BytesIO(answer.body), {"content-type": answer.content_type}
                 return urllib3.HTTPResponse(body, headers, 200, 11, preload_content=preloads)
-            response = send()
-        except BaseException:
-            call.fail()
-            raise
-        finally:
-            _sending.reset(token)
-        if not isinstance(response, urllib3.HTTPResponse) and within.trial.played > played:
+            token = _sending.set(True)
+            try:
+                response = send()
+            finally:
+                _sending.reset(token)
+        if not isinstance(response, urllib3.HTTPResponse) and call.trial.played > played:
             call.withdraw()  # VCR stands in for the connection
             return response
         call.respond(response.status, response.headers)
@@ -55,10 +46,10 @@ def hook(urllib3: Any) -> None:
     urllib3.HTTPConnectionPool.urlopen = watched_urlopen
 
 
-def _request(pool: Any, url: str, options: dict[str, Any]) -> Any:
+def _call(pool: Any, url: str, options: dict[str, Any]) -> Call | None:
     host = f"[{pool.host}]" if ":" in pool.host else pool.host
     timeout = getattr(options.get("timeout", pool.timeout), "read_timeout", options.get("timeout"))
-    return model_request(
+    return start_call(
         f"{pool.scheme}://{host}:{pool.port}{url}" if url.startswith("/") else url,
         (options.get("headers") or pool.headers).items(),
         options.get("body"),
@@ -72,7 +63,7 @@ def _watch(response: Any, call: Call) -> None:
     read, stream, close = response.read, response.stream, response.close
 
     def watched_read(amt: int | None = None, *args: Any, **options: Any) -> Any:
-        with call.reading():
+        with call.guarded():
             piece = read(amt, *args, **options)
         call.receive(piece or b"")
         if amt is None or (amt and not piece):
@@ -81,14 +72,14 @@ def _watch(response: Any, call: Call) -> None:
 
     def watched_stream(*args: Any, **options: Any) -> Iterator[bytes]:
         response.read = read  # which the stream may use
-        with call.reading():
+        with call.guarded():
             for piece in stream(*args, **options):
                 call.receive(piece)
                 yield piece
         call.finish(to_the_end=True)
 
     def watched_close() -> None:
-        call.finish(to_the_end=False)
+        call.finish()
         close()
 
     response.read, response.stream, response.close = watched_read, watched_stream, watched_close

@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_convergence.calls import scope
-from pytest_convergence.calls.call import Call
-from pytest_convergence.calls.request import model_request
+from pytest_convergence.calls.call import start_call
 from pytest_convergence.model.trials import TrialKey
 
 
@@ -21,9 +20,9 @@ def hook(vcr: Any) -> None:
     @functools.wraps(play)
     def play_response(cassette: Any, request: Any) -> Any:
         response = play(cassette, request)
-        within = scope.current() if request.method.upper() == "POST" else None
-        if within and (asked := model_request(request.uri, request.headers.items(), request.body)):
-            Call(within, asked).played(_body(response))
+        posts = request.method.upper() == "POST"
+        if posts and (call := start_call(request.uri, request.headers.items(), request.body)):
+            call.played(_body(response))
         return response
 
     @functools.wraps(initialise)
