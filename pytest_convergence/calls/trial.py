@@ -20,7 +20,7 @@ from pytest_convergence.calls.request import Request
 from pytest_convergence.calls.scope import Role, Scope, entered
 from pytest_convergence.calls.sharing import Sharing, identity
 from pytest_convergence.calls.store import Store
-from pytest_convergence.model.rows import behaviour_of
+from pytest_convergence.model.behaviour import behaviour_of
 from pytest_convergence.model.trials import CallCounts, Message, ModelCall, Trial, TrialKey
 from pytest_convergence.redaction.secrets import Secrets
 
