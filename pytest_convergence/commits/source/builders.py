@@ -6,7 +6,8 @@ import ast
 import glob
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import PurePosixPath
@@ -20,11 +21,14 @@ _WRITES = re.compile(
     r"|copy(2|file|tree)|from_(documents|texts)|add_(documents|texts)|upsert|executescript"
     r"|(get_or_)?create_(table|collection|in)"
 )
+_MAY_WRITE = re.compile(rf"\b({_WRITES.pattern}|execute)\(|['\"][wx][bt+]*['\"]")
 _GIVES_A_PATH = re.compile(
     r"\w*Path|str|join(path)?|with_\w+|resolve|absolute|abspath|dirname|expanduser|format|get(env)?"
     r"|parse_args|add_argument|connect|cursor|\w*Client|Chroma"
 )
 _IS_NO_READ = re.compile(r"mkdir|makedirs|unlink|rmtree|print|\w*Path|str|join(path)?")
+_TEST_FILE = re.compile(r"(^|/)test_[^/]*$|_test\.py$")
+_TEMPORARY = re.compile(r"tmp_?(path|dir)|tempfile")
 _BUILD_SCRIPT = re.compile(r"(^|/)(Makefile|[Jj]ustfile|dvc\.yaml)$|\.(sh|sql|ipynb)$")
 
 
@@ -59,40 +63,49 @@ class _Builders:
             made_from = program.reach([self._making(call)])
             for cause, _ in revision.edits(made_from, self._changed):
                 if call in self._run:
-                    yield from (Built(p, cause, True) for p in patterns if self._is_read(p))
+                    yield from (Built(p, cause, True) for p in _overlapping(patterns, self._read))
                 elif not self._runs_the_system(call, made_from):
-                    yield from (Built(p, cause, False) for p in patterns if self._is_named(p))
+                    yield from (Built(p, cause, False) for p in _overlapping(patterns, self._named))
         for script in filter(_BUILD_SCRIPT.search, self._changed):
             old, new = (set(p.read(script).splitlines()) for p in (revision.before, program))
             is_all_one_job = script.endswith((".sh", ".sql"))
             text = os.fsdecode(b" ".join(old | new if is_all_one_job else old ^ new))
-            patterns = self._paths(set(re.findall(r"[\w.-]+", text)))
-            yield from (Built(p, script, False) for p in patterns if self._is_named(p))
+            if patterns := self._paths(set(re.findall(r"[\w.-]+", text))):
+                yield from (Built(p, script, False) for p in _overlapping(patterns, self._named))
 
     def _writes(self) -> Iterator[tuple[ast.Call, set[str]]]:
         """Each call that writes a file, or calls a function that does, with the path's words."""
         program = self._program
-        sources = {file: program.read(file) for file in program.files}
+        evals = {each.file for each in self._revision.evals}
+        files = (f for f in program.files if f in evals or not _TEST_FILE.search(f))
+        sources = {file: os.fsdecode(program.read(file)) for file in files}
 
-        def mentioning(words: Collection[str]) -> set[str]:
-            pattern = re.compile(b"|".join(re.escape(os.fsencode(word)) for word in words) or b"$^")
+        def matching(form: str, words: Iterable[str]) -> set[str]:
+            pattern = re.compile(form.format("|".join(map(re.escape, words)) or "(?!)"))
             return {file for file, source in sources.items() if pattern.search(source)}
 
-        # A path is often a constant in one module, and is written to in another.
-        names = {PurePosixPath(name).name for name in self._ignored}
-        files = mentioning([f"{a}{name}{b}" for name in names for a in "'\"/" for b in "'\"/"])
-        files |= mentioning({PurePosixPath(file).stem for file in files} - {"__init__"})
-        files |= program.files.intersection(self._changed)
-        nodes = (node for file in files for node in ast.walk(program.module(file).node))
-        calls = [node for node in nodes if isinstance(node, ast.Call)]
-        writers: dict[ast.AST, set[str]] = {}
-        for call in filter(_writes, calls):
+        def with_importers(files: set[str]) -> set[str]:
+            modules = (PurePosixPath(file.removesuffix("/__init__.py")).stem for file in files)
+            return files | matching(r"from \S*\b({0}) |import .*\b({0})\b", modules)
+
+        def calls_in(files: Iterable[str]) -> Iterator[ast.Call]:
+            nodes = (node for file in files for node in ast.walk(program.module(file).node))
+            return (node for node in nodes if isinstance(node, ast.Call))
+
+        # Parsing is slow. A path is written to where it is named, or in a module that imports that.
+        names = (PurePosixPath(name).name for name in self._ignored)
+        near = with_importers(matching("['\"/]({})['\"/]", names))
+        writing = (f for f in {*near, *self._changed} if _MAY_WRITE.search(sources.get(f, "")))
+        writers: dict[ast.AST, set[str]] = defaultdict(set)
+        for call in filter(_writes, calls_in(writing)):
             words = self._path_words(call)
-            writers.setdefault(program.scopes[call].node, set()).update(words)
+            writers[program.scopes[call].node] |= words
             yield call, words
-        names = {function.name for function in writers if isinstance(function, Function)}
-        for call in (call for call in calls if called(call) in names):
-            for function in writers.keys() & program.definitions(call.func):
+        near |= with_importers({program.file(f) for f in writers if self._paths(writers[f])})
+        functions = {function.name for function in writers if isinstance(function, Function)}
+        for call in calls_in(near & matching(r"\b({})\(", functions)):
+            found = program.definitions(call.func) if called(call) in functions else []
+            for function in writers.keys() & found:
                 if words := writers[function] | self._path_words(call):
                     yield call, words
 
@@ -104,6 +117,8 @@ class _Builders:
 
         start = call.func if called(call) in ("write_text", "write_bytes") else call
         reached = self._program.reach([start], leads_to_a_path)
+        if any(_TEMPORARY.match(getattr(node, "id", "")) for node in reached):
+            return set()
         return literals(filter(leads_to_a_path, reached)) - {"w", "wb", "utf-8"}
 
     def _paths(self, words: set[str]) -> list[str]:
@@ -133,7 +148,7 @@ class _Builders:
         top = self._revision.top
         if script not in self._changed or not self._revision.before.read(script):
             return []
-        if script in map(self._program.file, self._run):
+        if script in self._files_run:
             return []
         since = (top / script).stat().st_mtime
         return [
@@ -146,7 +161,7 @@ class _Builders:
     def _making(self, call: ast.Call) -> ast.AST:
         """The code that decides what is written. An edited prompt beside it is none of that."""
         scope = self._program.scopes[call]
-        if scope.file not in map(self._program.file, self._run):
+        if scope.file not in self._files_run:
             return self._program.module(scope.file).node
         if not _writes(call):
             return call
@@ -158,9 +173,12 @@ class _Builders:
     @cached_property
     def _run(self) -> set[ast.AST]:
         """All the code that the evals may run, that which runs on import included."""
-        program, starts = self._program, self._revision.starts
-        files = set(map(program.file, program.reach(starts)))
-        return program.reach([*starts, *(e for f in files for e in program.module(f).effects)])
+        effects = (each for file in self._files_run for each in self._program.module(file).effects)
+        return self._program.reach([*self._revision.starts, *effects])
+
+    @cached_property
+    def _files_run(self) -> set[str]:
+        return set(map(self._program.file, self._program.reach(self._revision.starts)))
 
     def _runs_the_system(self, call: ast.Call, made_from: set[ast.AST]) -> bool:
         """A script that saves the system's answers builds no input of it."""
@@ -170,13 +188,16 @@ class _Builders:
             for entry in entries
         )
 
-    def _is_named(self, pattern: str) -> bool:
-        return _overlaps(pattern, self._paths(literals(self._run)))
+    @cached_property
+    def _named(self) -> list[str]:
+        return self._paths(literals(self._run))
 
-    def _is_read(self, pattern: str) -> bool:
+    @cached_property
+    def _read(self) -> list[str]:
         calls = (node for node in self._run if isinstance(node, ast.Call))
         reads = (c for c in calls if not _writes(c) and not _IS_NO_READ.fullmatch(called(c)))
-        return any(_overlaps(pattern, self._paths(self._path_words(call))) for call in reads)
+        distinct = {frozenset(words) for words in map(self._path_words, reads) if words}
+        return [path for words in distinct for path in self._paths(set(words))]
 
 
 def _writes(call: ast.Call) -> bool:
@@ -187,5 +208,8 @@ def _writes(call: ast.Call) -> bool:
     return bool(creates or _WRITES.fullmatch(called(call)))
 
 
-def _overlaps(pattern: str, others: Collection[str]) -> bool:
-    return any(f"{a}/".startswith(f"{b}/") for o in others for a, b in ((pattern, o), (o, pattern)))
+def _overlapping(patterns: Iterable[str], others: Collection[str]) -> Iterator[str]:
+    def holds(outer: str, inner: str) -> bool:
+        return fnmatchcase(f"{inner}/", f"{outer}/*") or outer == inner
+
+    return (p for p in patterns if any(holds(p, other) or holds(other, p) for other in others))

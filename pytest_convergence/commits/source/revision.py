@@ -126,6 +126,8 @@ def literals(nodes: Iterable[ast.AST]) -> set[str]:
             texts.append("".join(_text(part) or "*" for part in node.values))
         elif isinstance(node, ast.Call) and called(node) == "import_module" and node.args:
             texts.append(f"{_text(node.args[0]).rpartition('.')[2]}.py")
+        elif isinstance(node, ast.Call) and called(node) in ("get", "pop", "setdefault", "getattr"):
+            texts += map(_text, node.args[1:])  # the first is a key
         elif not isinstance(node, ast.Dict | ast.Subscript | ast.Compare | ast.Expr):
             texts += map(_text, ast.iter_child_nodes(node))
     return {word for text in texts if "\n" not in text for word in text.split("/")} - {"", ".."}
