@@ -10,6 +10,7 @@ import venv
 import pytest
 
 from pytest_convergence.cli.main import main
+from tests.commits.environments import make_environments_quickly
 from tests.commits.repository import AGENT, BAD, EVAL, GOOD, is_blocked, pass_rates, refusal
 from tests.plugin.project import read_report
 
@@ -190,7 +191,8 @@ def test_a_control_that_reaches_into_the_working_tree_fails_even_if_it_hides_the
 
 
 @pytest.mark.skipif(not shutil.which("bash"), reason="the install command is a shell script")
-def test_other_dependencies_get_an_environment_that_is_kept(repo, tmp_path):
+def test_other_dependencies_get_an_environment_that_is_kept(repo, tmp_path, monkeypatch):
+    make_environments_quickly(tmp_path, monkeypatch)
     (tmp_path / "library.py").write_text(f"KNOWS = {BAD}")
     installer = f"""
         import pathlib, site

@@ -6,14 +6,18 @@ import re
 import shutil
 import sys
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
 import yaml
 
 from pytest_convergence.cli.main import main as convergence
-from pytest_convergence.github.action.steps import main as step
+from pytest_convergence.github.action import steps
+from tests import forked
+from tests.commits.environments import make_environments_quickly
 from tests.github.project import BROKEN, EVAL, FILES, GOOD, git, tasks
 from tests.github.runner import REPOSITORY, Runner
 from tests.github.server import pull_request
@@ -33,11 +37,22 @@ def in_process(script, variables):
         if " comment " in script:
             results, suite = f"{variables['WORK']}/results", f"--suite={variables['SUITE']}"
             return convergence(["comment", results, suite, "--even-without-report"])
-        return step(script.split()[-1])
+        return steps.main(script.split()[-1])
+
+
+@contextmanager
+def forked_python(command, cwd, env):
+    """As `python -m` does, it puts the working folder on the search path."""
+    path = os.pathsep.join(filter(None, [str(cwd), env.get("PYTHONPATH")]))
+    done = forked.run(*command[2:], cwd=cwd, env=env | {"PYTHONPATH": path})
+    sys.stdout.write(done.stdout)
+    sys.stderr.write(done.stderr)
+    yield SimpleNamespace(wait=lambda: done.returncode)
 
 
 @pytest.fixture
-def runner(tmp_path):
+def runner(tmp_path, monkeypatch):
+    monkeypatch.setattr(steps, "subprocess", SimpleNamespace(Popen=forked_python))
     return Runner(tmp_path, in_process)
 
 
@@ -269,7 +284,10 @@ def test_evals_that_skip_without_a_secret_are_not_green_nor_a_baseline(project, 
         ({"arms": "a,b", "args": "--collect-only"}, "no result"),
     ],
 )
-def test_a_job_that_cannot_check_fails_and_says_why(project, runner, capfd, inputs, cause):
+def test_a_job_that_cannot_check_fails_and_says_why(
+    project, runner, capfd, tmp_path, monkeypatch, inputs, cause
+):
+    make_environments_quickly(tmp_path, monkeypatch)
     project.push(FILES)
     project.propose({})
     outcome = runner.run(**inputs)
@@ -285,8 +303,7 @@ def test_pull_request_target_is_refused(project, runner):
 
 
 def inputs_of(workflow):
-    steps = yaml.safe_load(workflow.read_text())["jobs"]["evals"]["steps"]
-    return steps[-1]["with"]
+    return yaml.safe_load(workflow.read_text())["jobs"]["evals"]["steps"][-1]["with"]
 
 
 def test_the_starter_workflow_blocks_the_change_that_the_manual_suggests(project, runner):

@@ -1,8 +1,10 @@
 """The action's own shell steps, unchanged, with real environments that pip fills."""
 
+import shutil
 import subprocess
 import sys
 
+from tests.commits.environments import make_environments_quickly
 from tests.github.project import BROKEN, FILES, GOOD
 from tests.github.runner import REPOSITORY, Runner
 
@@ -21,14 +23,17 @@ description = "The system under test"
 def test_a_regression_in_an_editable_src_layout_is_blocked(project, github, tmp_path, monkeypatch):
     monkeypatch.delenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD")
     monkeypatch.delenv("PYTEST_PLUGINS")
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE")
     monkeypatch.setenv("PIP_NO_COMPILE", "0")  # pip reads this as: do not compile
+    monkeypatch.setenv("PIP_DISABLE_PIP_VERSION_CHECK", "1")
     # As the workflow from `convergence init` does, take the action out of the package.
     pip = [sys.executable, "-m", "pip"]
     subprocess.run([*pip, "wheel", "--no-deps", "-w", tmp_path, REPOSITORY], check=True)
     [wheel] = tmp_path.glob("*.whl")
-    subprocess.run([*pip, "install", "--no-deps", "-t", tmp_path / "fetched", wheel], check=True)
+    shutil.unpack_archive(wheel, tmp_path / "fetched", "zip")
     action = tmp_path / "fetched/pytest_convergence"
     assert (action / "action.yml").read_text() == (REPOSITORY / "action.yml").read_text()
+    make_environments_quickly(tmp_path, monkeypatch, borrow=True)
     runner = Runner(tmp_path)
     install = f'pip install -e "{project.workspace}"'
 
