@@ -37,11 +37,13 @@ PROJECT = {
         SKILL = 12
         def reply(q, history=()): return llm.ask(PROMPT + config.TONE + load("system") + q)
         def load(name): return (Path("prompts") / f"{name}.txt").read_text()
+        def follow_up(answer): return llm.ask("Be brief again." + answer)
+        def check_facts(text): return reply(text)
         def is_fine(answer): return "sorry" not in answer
         class Bot:
             def run(self, env): return reply(env)
         """,
-    "llm.py": "def ask(text): return post(text)",
+    "llm.py": "def ask(text): return client.create(text)",
     "config.py": "TONE = 'Be warm.'\nLEAST = 7",
     "search.py": "def find(q): return q",
     "utils.py": "def ok(answer, fact=None): return 'strict'\ndef tidy(text): return text.lower()",
@@ -137,6 +139,9 @@ def test_a_changed_grader_is_found_and_an_edited_prompt_is_not(revise, body, edi
         "answer = app.reply(search.find(q)); trial.record(output=answer, score=len(answer))",
         "assert task['fact'] in llm.ask(app.PROMPT + search.find(q))",
         "trial.record(output=str(q)); assert app.reply(q)",
+        "assert app.check_facts(search.find(q)) == task['label']",
+        RECORD + "assert 'more' in app.follow_up(answer)",
+        RECORD + "assert answer == open(f'prompts/{q}.json').read()",
     ],
 )
 def test_the_system_is_not_taken_for_a_grader(revise, body):
@@ -156,7 +161,9 @@ EVALS = {
         @pytest.fixture(name="model")
         def chosen(size): return agent.FAST, size
         @pytest.fixture
-        def size(): return "large"
+        def size(seeded): return "large"
+        @pytest.fixture
+        def seeded(): random.seed(41)
         @pytest.fixture(autouse=True)
         def tone(monkeypatch): monkeypatch.setenv("TONE", "warm")
         @pytest.fixture
@@ -187,6 +194,7 @@ EVALS = {
             for edit in [
                 *[("brief", "long"), ("agent.FAST", "agent.SMART"), ("large", "small")],
                 *[("north", "south"), ("high", "low"), ("warm", "cold"), ("once", "twice")],
+                ("41", "42"),
                 *[("temperature=0", "temperature=1"), ('"two"', '"two", "an example"')],
             ]
         ),

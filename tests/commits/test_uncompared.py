@@ -119,6 +119,12 @@ def test_a_model_that_is_edited_in_a_conftest_is_reported_and_not_promoted(repo)
     assert (run.code, against(run)["untested"]) == (0, [])
 
 
+def test_a_new_conftest_counts_as_an_edit_if_it_reaches_old_tasks(repo):
+    repo.start()
+    repo.write({"conftest.py": "import os\nos.environ['MODEL'] = 'small'", "README.md": ""})
+    assert len(against(repo.run())["untested"]) == 12
+
+
 def test_an_eval_that_follows_a_new_form_of_answer_cannot_hide_a_loss(repo):
     repo.start()
     adapted = EVAL.replace("agent.answers(n)", "agent.answers(n) == 'yes'")

@@ -12,12 +12,16 @@ from pytest_convergence.commits.source.revision import Revision
 from pytest_convergence.commits.source.scopes import Function, assigned, called, dotted
 
 # Where no output is recorded, `grade(reply(q))` has the form of `reply(search(q))`. Names decide.
+_JUDGE = re.compile(r"(?<!up)(?<!de)grad(e|ing)|judg|rubric", re.IGNORECASE)
 _GRADER = re.compile(
-    r"grad(e|ing)|judg|scor(e|ing)|rubric|metric|check(?!point|out)|verif|correct|accept|assert|match"
+    rf"{_JUDGE.pattern}|scor(e|ing)|metric|check(?!point|out)|verif|correct|accept|assert|match"
     r"|similar|normali[sz]|evaluat|threshold|toleran|pass_?mark|expected",
     re.IGNORECASE,
 )
 _SYSTEM = re.compile(r"agent|bot|llm|model|assistant|pipeline|chain|solve|predict|classif", re.I)
+_ASKS_A_MODEL = re.compile(
+    r"a?(create|completion|invoke|chat|generate(_content)?)|converse|run_sync"
+)
 _NEVER_ANSWERS = {*dir(builtins), "task", "trial", "pytest", "json", "Path", "random"}
 _OUTPUTS, _NOT_GRADES = ("output", "predicted"), ("input", "tool_calls", "messages", "model")
 
@@ -41,7 +45,7 @@ def changed_graders(revision: Revision, among: Collection[str]) -> tuple[list[st
             # Fixtures and parameters are the system's only where the system is given them.
             run = (n for n in revision.starts if not is_fixture(n) or is_fixture(n, "autouse=True"))
             marks = (mark for n in revision.starts for mark in getattr(n, "decorator_list", ()))
-            edits -= revision.edits(program.reach(run, skip={*terms, *marks}), among)
+            edits -= revision.edits(program.reach(run, skip={*terms, *marks}), among, loosely=True)
         return {file for file, _ in edits}
 
     terms = {term for body in bodies for term in body.grading_terms()}
@@ -101,16 +105,23 @@ class _Body:
     def _grades(self, call: ast.Call) -> bool:
         arguments = [*call.args, *call.keywords]
         level = max(map(self._level, arguments), default=_NO)
-        if level == _NO or _is_plain(call) or self._is_named(call.func, _GRADER):
-            return level != _NO and not _is_plain(call)
+        if level == _NO or _is_plain(call):
+            return False
+        earlier = [each for argument in arguments for each in self._calls(argument)]
+        is_named, is_verdict = self._is_named(call.func, _GRADER), call in self._plain_verdicts
         if level == _RECORDED:
-            return call in self._judged or _place(call) > max(map(_place, self._outputs))
-        earlier = (each for argument in arguments for each in self._calls(argument))
-        return (
-            not self._outputs
-            and call in self._plain_verdicts
-            and not self._is_named(call.func, _SYSTEM)
-            and any(each in self._nodes and self._calls_the_project(each) for each in earlier)
+            is_next_turn = self._files_of(call) & set().union(*map(self._files_of, earlier))
+            counts = call in self._judged or _place(call) > max(map(_place, self._outputs))
+            return is_named or is_verdict or (counts and not is_next_turn)
+        has_the_form = (
+            is_verdict
+            and not (self._outputs or self._is_named(call.func, _SYSTEM))
+            and any(each in self._nodes and each.args and self._files_of(each) for each in earlier)
+        )
+        # Where only the later call asks a model, the earlier one merely prepared its input.
+        return self._is_named(call.func, _JUDGE) or (
+            (is_named or has_the_form)
+            and (not self._asks_a_model([call.func]) or self._asks_a_model(earlier))
         )
 
     def _beside_the_answer(self, operands: Iterable[ast.AST], whole: ast.AST) -> set[ast.AST]:
@@ -148,9 +159,15 @@ class _Body:
         calls = (each for each in self._sources([node]) if isinstance(each, ast.Call))
         return [call for call in calls if (call.args or call.keywords) and not _is_plain(call)]
 
-    def _calls_the_project(self, call: ast.Call) -> bool:
-        reached = self._program.reach([call.func], self._revision.is_eval_code)
-        return bool(call.args) and not all(map(self._revision.is_eval_code, reached))
+    def _files_of(self, call: ast.Call) -> set[str]:
+        """The files outside the evals that it calls into directly."""
+        is_eval_code = self._revision.is_eval_code
+        reached = self._program.reach([call.func], is_eval_code)
+        return {self._program.file(node) for node in reached if not is_eval_code(node)}
+
+    def _asks_a_model(self, nodes: Iterable[ast.AST]) -> bool:
+        calls = (node for node in self._program.reach(nodes) if isinstance(node, ast.Call))
+        return any(_ASKS_A_MODEL.fullmatch(called(call)) for call in calls)
 
     def _as_it_is(self, node: ast.AST) -> Iterator[ast.AST]:
         """The calls whose value is itself the verdict or the score."""

@@ -43,14 +43,17 @@ class Eval(NamedTuple):
             for node in (function, *(scope.node for scope in scopes)):
                 marks += getattr(node, "decorator_list", ())
             wanted = literals(n for m in marks if "usefixtures" in ast.dump(m) for n in ast.walk(m))
-            wanted.update(parameters(function) if isinstance(function, Function) else ())
-            for name in sorted(wanted):
-                yield from program.fixture(function, name)
+            found = [f for name in sorted(wanted) for f in program.fixture(function, name)]
             for scope in scopes:
                 yield from scope.effects
                 for each in functions(scope):
                     if each.name.startswith(_PREPARES) or is_fixture(each, "autouse=True"):
-                        yield each
+                        found.append(each)
+            found.append(function)
+            for asker in found:  # the list grows by the fixtures that they ask for
+                names = parameters(asker) if isinstance(asker, Function) else ()
+                found += (f for n in names for f in program.fixture(asker, n) if f not in found)
+            yield from (each for each in found if each is not function)
 
 
 class Revision:
@@ -90,32 +93,44 @@ class Revision:
         return file.endswith("conftest.py") or f"{file}/".startswith(self._eval_folders)
 
     def edits(
-        self, reached: set[ast.AST], among: Collection[str]
-    ) -> set[tuple[str, ast.AST | None]]:
-        """Of these changed files, each edited statement that is reached, and each one named."""
-        found: set[tuple[str, ast.AST | None]] = {
+        self, reached: set[ast.AST], among: Collection[str], *, loosely: bool = False
+    ) -> set[tuple[str, object]]:
+        """Of these changed files, each edited statement that is reached, and each that is named."""
+        found: set[tuple[str, object]] = {
             (file, node)
             for node in reached
             if isinstance(node, ast.stmt) and (file := self.now.file(node)) in among
             if ast.dump(node) not in self._old_shapes(file)
         }
         words = literals(reached)
-        return found | {(file, None) for file in among if self._names(words, file)}
+        return found | {(f, name) for f in among for name in self._names(words, f, loosely)}
 
     def _shapes_before(self, file: str) -> set[str]:
         self.before.module(file)
         nodes = (node for node, scope in self.before.scopes.items() if scope.file == file)
         return {ast.dump(node) for node in nodes if isinstance(node, ast.stmt)}
 
-    def _names(self, words: set[str], file: str) -> bool:
-        """Whether the words name the file, or its folder and no other file in that."""
+    def _names(self, words: set[str], file: str, loosely: bool) -> Iterator[PurePosixPath]:
+        """The file if the words name it, or its folder if they name no other file in that.
+
+        Read `loosely`, they name all the folders that they can.
+        """
         path = PurePosixPath(file)
-        folder = next((each for each in path.parents if each.name in words), None)
-        if path.name in words or path.suffix == ".py" or not folder:
-            return path.name in words
-        inside = (PurePosixPath(f) for f in self.files if f.startswith(f"{folder}/"))
-        named = [p for p in inside if {p.stem, *p.relative_to(folder).parts} & words]
-        return not named or path in named
+        folders = [each for each in path.parents if each.name in words and path.suffix != ".py"]
+        inside = (f for f in self.files if f.startswith(f"{folders[0]}/")) if folders else ()
+        named = {
+            each
+            for each in map(PurePosixPath, inside)
+            if {each.stem, *each.relative_to(folders[0]).parts} & words
+        }
+        if path.name in words or path in named:
+            yield from (path, *path.parents) if loosely else (path,)
+        elif loosely:
+            yield from folders
+        elif not named and folders:
+            suffixes = [word for word in words if word.startswith("*.")]
+            if not suffixes or any(map(path.match, suffixes)):
+                yield folders[0]
 
 
 def literals(nodes: Iterable[ast.AST]) -> set[str]:

@@ -31,8 +31,6 @@ from pytest_convergence.plugin.workers.starting import NotStarted, Spawner, show
 from pytest_convergence.store.roles import FileRoles, is_listed
 from pytest_convergence.text import encodable, listed, quoted
 
-_EVALS = ("test", "shared")
-
 
 class Control:
     """Made before collection. Its first worker collects the commit's own evals meanwhile."""
@@ -91,8 +89,11 @@ class Control:
         watched = {top / name: name for top in tops for name in unlisted}
         self._judges = JudgeWatch(self._place.folder, watched, self._short)
         self._judges.read_source(revision)
-        if shared:
-            self._edits.read_source(earlier, catalog.tasks, self._eval_of)
+        if (
+            shared
+        ):  # where only files were added, such as a conftest, the old tasks are as they were
+            kept = [t for t in catalog.tasks if self._from_top(t.module) in changes.in_commit]
+            self._edits.read_source(earlier or kept, catalog.tasks, self._eval_of)
         old = {task.name for task in earlier}
         self._new = {
             task.name
@@ -185,7 +186,7 @@ class Control:
         roles.refuse_unclear(sorted(names), since)
         shared = {names[n] for n in names if roles.of(n) != "system"}
         known = changes.own | changes.changed
-        all_evals = (n for n in known if roles.of(self._from_root(n)) in _EVALS)
+        all_evals = (n for n in known if roles.of(self._from_root(n)) in ("test", "shared"))
         self._prepare()
         self._edits = EvalEdits(revision, shared, all_evals)
         if shared:

@@ -46,7 +46,12 @@ class EvalEdits:
                 self.untested |= kept or now.keys()
                 self._rewritten |= kept if rewritten else set()
             elif not rewritten:  # the function's text is part of each fingerprint
-                self.untested |= {name for name in kept if _asks_anew(before[name], now[name])}
+                # A task that is named by its place in a list may only have moved.
+                present = {task.fingerprint for task in now.values()}
+                gone = (name for name in kept if before[name].fingerprint not in present)
+                self.untested |= {
+                    name for name in gone if _has_same_labels(before[name], now[name])
+                }
 
     def read_requests(self, store: Path, folder: RunFolder) -> None:
         """Earlier runs' requests show more exactly which tasks ask anew. Keep this run's too."""
@@ -80,10 +85,9 @@ class EvalEdits:
             )
 
 
-def _asks_anew(before: Task, now: Task) -> bool:
+def _has_same_labels(before: Task, now: Task) -> bool:
     """The fingerprint also covers labels such as `critical`, which change nothing that runs."""
-    unlabelled = replace(before, fingerprint=now.fingerprint, helpers=now.helpers, file=now.file)
-    return before.fingerprint != now.fingerprint and unlabelled == now
+    return replace(before, fingerprint=now.fingerprint, helpers=now.helpers, file=now.file) == now
 
 
 def _digest(files: Iterable[str], read: Callable[[str], bytes]) -> str:
