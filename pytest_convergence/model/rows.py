@@ -20,13 +20,11 @@ from typing import Any, TypeVar
 import msgspec
 
 from pytest_convergence.errors import InputError
-from pytest_convergence.model.behaviour import behaviour_of as behaviour_of
-from pytest_convergence.model.behaviour import without_call_id as without_call_id
+from pytest_convergence.model.behaviour import behaviour_of
 from pytest_convergence.model.messages import as_messages
 from pytest_convergence.model.metrics import BUILT_IN_FLAGS, FIELD_METRICS
 from pytest_convergence.model.trials import LARGEST, Trial
-from pytest_convergence.model.values import as_label, as_text, storable
-from pytest_convergence.model.values import plain as plain
+from pytest_convergence.model.values import as_label, as_text, plain, storable
 from pytest_convergence.text import encodable, quoted
 
 T = TypeVar("T")
@@ -105,7 +103,7 @@ def trial_from_row(row: Mapping[str, Any], *, primary: str | None = None) -> Tri
 def trials_from_rows(
     rows: Sequence[Mapping[str, Any]], *, primary: str | None = None
 ) -> Iterator[Trial]:
-    """As `trials_from_columns`. A row without the key `passed` is not one where it is blank."""
+    """Like `trials_from_columns`. A row may lack the key `passed`, where a blank is refused."""
     for _, group in groupby(rows, lambda row: "passed" in row):
         alike = list(group)
         names = dict.fromkeys(chain(["task"], *(row.keys() for row in alike)))

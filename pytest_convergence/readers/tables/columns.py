@@ -28,6 +28,7 @@ OUTCOMES = {
 }
 _FLAGS = {"critical", "heldout", "confirmation", "reused", "orchestrated", "transient"}
 _AMOUNTS = {"score", "cost_usd", "tokens", "latency_ms", "search_rounds", "total_search_chars"}
+_FLOATS, _NUMBERS = list[float | None], list[int | float | None]
 _LONG = 100  # characters
 
 
@@ -64,13 +65,15 @@ class Column:
             return list(map({cell: _shortened(cell) for cell in set(given)}.__getitem__, given))
         return list(map(_shortened, given)) if kinds & {str, dict, list} else given
 
-    def _plain_numbers(self, given: Sequence[Any]) -> list[float] | None:
+    def _plain_numbers(self, given: Sequence[Any]) -> list[Any] | None:
         """Measurements seldom repeat, but are nearly always written as a program writes them."""
-        kind = list[float] if self.field in _AMOUNTS else list[int | float]  # an id stays exact
+        # In a column of the user's own, a whole number may be an id, which must stay exact.
+        kind = _FLOATS if self.field in _AMOUNTS else _NUMBERS
         if self.decimal == ".":
+            given = [None if cell == "" else cell for cell in given] if "" in given else given
             with suppress(msgspec.ValidationError, UnicodeError, OverflowError):
-                numbers: list[float] = msgspec.convert(given, kind, strict=False)
-                return numbers if math.isfinite(sum(numbers)) else None
+                numbers: list[Any] = msgspec.convert(given, kind, strict=False)
+                return numbers if math.isfinite(sum(filter(None, numbers))) else None
         return None
 
 
@@ -89,7 +92,7 @@ def _shortened(cell: Any) -> Any:
         cell = str(cell)
     if type(cell) is str and len(cell) > _LONG:
         return f"{cell[:40]}… {crc32(cell.encode(errors='replace'))}"
-    return cell
+    return None if cell == "" else cell
 
 
 def _value(field: str, decimal: str | None, spellings: dict[str, str], text: str) -> Any:
