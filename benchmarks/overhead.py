@@ -1,5 +1,6 @@
 """What the plugin costs in time and memory, beside the same tests without it."""
 
+import argparse
 import sys
 import tempfile
 from pathlib import Path
@@ -31,6 +32,8 @@ TEXT = "random.Random(f'{n} {arm} {seed}').randbytes(1_500 + n % 1_000).hex()"
 CASES = {
     "48 empty trials": (8, "pass", "pass", 10),
     "6,000 empty trials": (1_000, "pass", "pass", 3),
+}
+LARGE = {
     "6,000 trials, half of them misses": (1_000, "assert n % 2", "assert n % 2", 1),
     "100,002 trials with 4 kB outputs": (16_667, f"trial.record(output={TEXT})", TEXT, 1),
 }
@@ -75,7 +78,13 @@ def row(name, plain, ours):
     ]
 
 
-def main(cases=CASES):
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--large", action="store_true", help="add two cases that take minutes")
+    measure(CASES | (LARGE if parser.parse_args().large else {}))
+
+
+def measure(cases):
     with tempfile.TemporaryDirectory() as scratch:
         root, unit = Path(scratch), "def test_it(): pass"
         unused = [
