@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pytest_convergence.stats import Floats, Ints
+from pytest_convergence.stats import Flags, Floats, Ints
 
 _ENUMERATED = 24
 _CONVOLVED = 2_000
@@ -45,8 +45,9 @@ def sign_flip(differences: ArrayLike) -> SignFlip:
     sign = 1 if total > 0 else -1
     against = values * sign < 0
 
-    weights = _whole_multiples(sizes)
-    if weights is not None:
+    if sizes.max() - sizes.min() <= 5e-10 * sizes.min():
+        tail = float(_fair_binomial(len(sizes))[: against.sum() + 1].sum())
+    elif (weights := _whole_multiples(sizes)) is not None:
         tail = _convolved_tail(weights, against)
     elif len(sizes) <= _ENUMERATED:
         tail = _enumerated_tail(sizes, sizes[against].sum() + slack)
@@ -77,10 +78,10 @@ def _whole_multiples(sizes: Floats) -> Ints | None:
         if abs(fraction - value) > 2e-9 or step * value > _WIDEST_LATTICE:
             return None
     weights = np.rint(relative * step).astype(np.intp)
-    return weights if len(distinct) == 1 or weights.sum() <= _WIDEST_LATTICE else None
+    return weights if weights.sum() <= _WIDEST_LATTICE else None
 
 
-def _convolved_tail(weights: Ints, against: np.ndarray) -> float:
+def _convolved_tail(weights: Ints, against: Flags) -> float:
     """The chance that a random half of the weights sums to no more than those marked."""
     limit = int(weights[against].sum())
     distinct, counts = np.unique(weights, return_counts=True)

@@ -21,6 +21,11 @@ def test_the_misses_that_confirm_a_break_against_a_baseline(seeds):
     def misses(failing):
         outcome = at_rates(control=lambda n: n == 0 or n > failing, candidate=lambda n: n > failing)
         played = drive(suite(120), outcome, gate="no-regression", seeds=seeds, baseline=True)
-        return str(len(played.fresh)) if played.confirmation.broken else "out of reach"
+        if not played.confirmation.broken:
+            return "out of reach"
+        # Unchanged tasks at this pass rate are the likeliest to pass the baseline and then miss so.
+        rate = seeds / (seeds + len(played.fresh))
+        assert (failing + 1) * rate**seeds * (1 - rate) ** len(played.fresh) <= 0.0125
+        return str(len(played.fresh))
 
     assert f"| {seeds} | {' | '.join(map(misses, (0, 10, 100)))} |" in PAGE
