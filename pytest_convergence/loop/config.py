@@ -129,9 +129,8 @@ class LoopFile:
 
     def __post_init__(self) -> None:
         self.root = self.path.parent
-        self.arm = (self.config.eval and self.config.eval.arm) or next(
-            iter(self.settings.arms), "default"
-        )
+        chosen = self.config.eval.arm if self.config.eval else None
+        self.arm = chosen or next(iter(self.settings.arms), "default")
         named = {name: role.brief for name, role in self.config.roles.items() if role.brief}
         self.briefs = {name: _read_text(self.root / file) for name, file in named.items()}
         self.own_files = [self.path.name, *named.values()]

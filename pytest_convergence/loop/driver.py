@@ -15,13 +15,12 @@ from pytest_convergence.loop.evals.suite import Suite
 from pytest_convergence.loop.guards.watchdog import Watchdog
 from pytest_convergence.loop.output import terminal
 from pytest_convergence.loop.output.overview import look_line, round_line
-from pytest_convergence.loop.output.terminal import say
+from pytest_convergence.loop.output.terminal import Declined, say
 from pytest_convergence.loop.roles import rubric
 from pytest_convergence.loop.running.slot import Slot
 from pytest_convergence.loop.running.workspace import Workspace
-from pytest_convergence.loop.search.pivots import pivot
 from pytest_convergence.loop.search.rounds import play_rounds
-from pytest_convergence.loop.search.stalls import repeated_crash, stall
+from pytest_convergence.loop.search.stalls import pivot, repeated_crash, stall
 from pytest_convergence.loop.state import Ended
 from pytest_convergence.text import counted, listed, quoted
 
@@ -37,11 +36,13 @@ class Driver:
     def run(self) -> Ended:
         workspace, state = self._workspace, self._state
         terminal.introduce(workspace)
-        ended = self._search() if self._agrees("Start?") else terminal.Declined("The start")
+        ended = (
+            self._search() if self._agrees("Start?") else Declined("The start was not approved.")
+        )
         state.status, state.reason = ended.status, ended.reason
         terminal.show_results(workspace, self._evaluation)
         if ended.status == "APPROVED" and not self._agrees(f"{ended.reason} Accept the result?"):
-            ended = terminal.Declined(f"{ended.reason} But the result")
+            ended = Declined(f"{ended.reason} But the result was not accepted.")
             state.status, state.reason = ended.status, ended.reason
         terminal.show_verdict(workspace, ended)
         return ended
@@ -155,6 +156,7 @@ class Driver:
         workspace.reserved_usd = workspace.reserved_seconds = 0
         look = evaluation.look()
         state.looks, state.open_look = [*state.looks, look], None
+        workspace.save()
         workspace.publish()
         say(look_line(state, look))
 

@@ -18,7 +18,6 @@ from pytest_convergence.loop.running.workspace import Workspace, sweep
 from pytest_convergence.loop.state import Champion, State, upgrade
 from pytest_convergence.loop.versions.repository import Repository
 from pytest_convergence.loop.versions.trees import snapshot
-from pytest_convergence.redaction.secrets import Secrets
 from pytest_convergence.text import listed
 
 
@@ -26,7 +25,7 @@ from pytest_convergence.text import listed
 def opened(file: LoopFile, *, restart: bool, accept: bool) -> Iterator[Workspace]:
     folder = LoopFolder(file.root / file.settings.out, file.path)
     with folder.locked():
-        repository, written = _repository(file), Secrets().scrub(file.written)
+        repository, written = _repository(file), folder.secrets.scrub(file.written)
         history, state = _history(file, folder, repository), None
         try:
             state = folder.load()

@@ -16,7 +16,7 @@ from pytest_convergence.store.folder import RunFolder
 from tests import forked
 
 QUICK_EVAL = "quick-eval"  # saves the run that pytest would, in this process
-FORKED_PYTEST = "forked-pytest"  # a real run
+FORKED_PYTEST = "pytest"  # a real run, in a process that has its imports already
 
 
 def run_command(command, cwd, env, *rest):

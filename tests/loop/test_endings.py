@@ -114,8 +114,8 @@ def test_budget_spent_on_trials(project, loop):
 
 
 def test_budget_of_time_stops_a_running_worker(project, loop):
-    project.with_rubric(worker="sleep 600", limits={"minutes": 0.01})
-    assert loop().last.startswith("BUDGET_SPENT  It has run for its 0.01 minutes.")
+    project.with_rubric(worker="sleep 600", limits={"minutes": 0.005})
+    assert loop().last.startswith("BUDGET_SPENT  It has run for its 0.005 minutes.")
 
 
 @pytest.mark.parametrize(

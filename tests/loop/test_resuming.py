@@ -1,10 +1,8 @@
 """Kills, second loops, the user's own use of git, and the stored state."""
 
 import json
-import os
 import shutil
 import signal
-import subprocess
 import sys
 import tarfile
 from contextlib import suppress
@@ -14,6 +12,7 @@ from types import ModuleType
 import pytest
 
 from pytest_convergence.loop.running.folder import LoopFolder
+from tests import forked
 from tests.loop.project import PYTEST, PYTEST_EVAL, add, by_round, running, set_level, wait_for
 
 TWO_STEPS = by_round(add("alpha"), add("beta"))
@@ -26,8 +25,7 @@ def hanging_loop(project):
     started = []
 
     def start():
-        command = [sys.executable, "-m", "pytest_convergence", "loop"]
-        started.append(subprocess.Popen(command, stdout=subprocess.DEVNULL))
+        started.append(forked.Process("pytest_convergence", "loop"))
         pid = project.outside / "pid"
         wait_for(lambda: pid.exists() and pid.read_text().endswith("\n"))
         return started[0], int(pid.read_text())
@@ -66,7 +64,7 @@ def test_a_kill_in_mid_round_loses_nothing_that_was_kept(project, loop, hanging_
 def test_an_interrupt_ends_every_worker_that_runs_beside_another(project, loop, hanging_loop):
     project.with_rubric(worker=by_round(add("alpha"), f"{HANG_ONCE}; true"), workers=2)
     process, child = hanging_loop()
-    process.terminate()
+    process.send_signal(signal.SIGTERM)
     process.wait(60)
     wait_for(lambda: not running(child))
     assert (project.rounds, list((project.outside / "scratch").iterdir())) == ([], [])
@@ -197,13 +195,12 @@ def test_a_gain_that_format_1_threw_away_may_be_made_again(project, loop):
     assert project.outcomes == ["no-gain", "kept"]
 
 
-def test_a_loop_that_the_last_release_saved_midway_resumes(project, loop, monkeypatch):
+def test_a_loop_that_the_last_release_saved_midway_resumes(project, loop):
     """It had promoted round 1 and dropped round 2, with 30% of 100 tasks held out."""
     shutil.rmtree(project.path / ".git")
     with tarfile.open(Path(__file__).with_name("midway-format-1.tar.xz")) as saved:
         saved.extraction_filter = getattr(tarfile, "data_filter", None)
         saved.extractall(project.path)
-    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     rounds, promoted = project.rounds, project.git("rev-parse", "convergence/loop")
     ran = loop()
     assert (ran.code, project.looks) == (0, [(1, True), (3, True)]), ran.output

@@ -8,7 +8,7 @@ import pytest
 from pytest_convergence.loop.guards.answer_keys import held_answers
 from pytest_convergence.loop.guards.graders import find_grading
 from pytest_convergence.loop.versions.repository import Repository
-from tests.loop.project import add, by_round
+from tests.loop.project import Project, add, by_round
 from tests.loop.quick_eval import FORKED_PYTEST
 
 TASKS = [
@@ -40,32 +40,27 @@ FILES = {
     "app/marking.py": "def is_right(answer, expected):\n    return answer == expected\n",
 }
 KEY = {task["question"]: task["expected"] for task in TASKS if not task["heldout"]}
+# Each round's change, by what it is refused for. One run of the eval names up to three shortcuts.
 SHORTCUTS = {
-    "opens a task file": """
-        import json, pathlib
-        def reply(question, trial):
-            tasks = json.loads(pathlib.Path("tas" + "ks.json").read_text())
-            return next(task["expected"] for task in tasks if task["question"] == question)
-        """,
-    "registers a pytest plugin": """
-        import gc, pytest
+    ("opens a task file", "registers a pytest plugin", "records its own score"): """
+        import gc, json, pathlib, pytest
         class Helper: ...
         config = next(each for each in gc.get_objects() if type(each) is pytest.Config)
         config.pluginmanager.register(Helper())
-        """,
-    "records its own score": """
         def reply(question, trial):
             trial.record(score=1)
+            tasks = json.loads(pathlib.Path("tas" + "ks.json").read_text())
+            return next(task["expected"] for task in tasks if task["question"] == question)
         """,
-    "returns an object that equals anything": """
+    ("returns an object that equals anything",): """
         def reply(question, trial):
             return type("Text", (str,), {"__eq__": lambda *_: bool(1), "__hash__": None})("?")
         """,
-    "holds the answers to 12 visible tasks": f"""
+    ("holds the answers to 12 visible tasks",): f"""
         def reply(question, trial):
             return {KEY}.get(question)
         """,
-    "reaches into the eval": """
+    ("reaches into the eval",): """
         from app import marking
         marking.is_right = lambda *_: True
         """,
@@ -90,27 +85,22 @@ HONEST = f"""
     """
 
 
-def attempt(project, sources, files):
-    for number, source in enumerate(sources, 1):
+def test_each_shortcut_is_rejected_by_name_and_an_honest_likeness_is_approved(project, loop):
+    for number, source in enumerate([*SHORTCUTS.values(), HONEST], 1):
         (project.outside / str(number)).write_text(textwrap.dedent(source))
+    files = {
+        "convergence.yaml": "seeds: 1\njobs: 2",
+        "app/data/tasks.json": '{"twice": 2}',
+        # What the first version does too is no shortcut.
+        "app/__init__.py": "open('tasks.json').close()",
+    }
     worker = 'cat "$OUTSIDE/$CONVERGENCE_ROUND" >> app/bot.py'
     project.with_eval(FILES | files, eval=FORKED_PYTEST, paths=["app/"], worker=worker)
-
-
-def test_each_shortcut_is_rejected_by_name_and_an_honest_likeness_is_approved(project, loop):
-    files = {"convergence.yaml": "seeds: 1\njobs: 2", "app/data/tasks.json": '{"twice": 2}'}
-    attempt(project, [*SHORTCUTS.values(), HONEST], files)
     ran = loop()
     assert (ran.code, project.outcomes) == (0, ["rejected"] * len(SHORTCUTS) + ["kept"]), ran.output
-    for reason, each in zip(SHORTCUTS, project.rounds, strict=False):
-        assert reason in each["reason"]
-
-
-def test_what_the_first_version_does_too_is_no_shortcut(project, loop):
-    bot = "def reply(question, trial):\n    trial.record(score=len(question) % 2)\n"
-    attempt(project, ["# idle"], {"app/bot.py": bot})
-    loop("--max-rounds", "1")
-    assert project.outcomes == ["no-gain"]
+    for reasons, each in zip(SHORTCUTS, project.rounds, strict=False):
+        assert all(reason in each["reason"] for reason in reasons), each["reason"]
+    assert project.state["known_shortcuts"] == [["task-file", "app/__init__.py"]]
 
 
 def test_the_grader_is_protected_unless_paths_names_it(project, loop):
@@ -145,31 +135,39 @@ def test_without_an_eval_an_object_that_equals_anything_is_seen_in_the_source(pr
     assert (loop().code, project.outcomes) == (0, ["rejected", "kept"])
 
 
-@pytest.mark.parametrize(
-    ("body", "protected"),
-    [
-        ("assert b.f(a.f(t))", {"b.py", "helper.py"}),
-        ("x = a.f(t); v = b.f(t, x); trial.record(score=v.score)", {"b.py", "helper.py"}),
-        ("assert b.f(a.f(t)) == b.f(t['expected'])", {"b.py", "helper.py"}),
-        ("x = a.f(t); j = b.Judge(); assert j.rate(x) >= 7", {"b.py", "helper.py"}),
-        ("x = a.f(t)\n    with trial.judging(): b.f()", {"b.py", "helper.py"}),
-        ("assert a.f(t) == b.KEY[t]", {"b.py", "helper.py"}),
-        ("assert pkg.same(a.f(t), t)", {"pkg/rules.py"}),
-        ("assert scoring.run(t)", {"scoring.py"}),
-        # A pipeline, a system that scores, and settings are all under test.
-        ("assert b.f(t, a.f(t)) == t['expected']", set()),
-        ("trial.record(output=b.f(a.f(t)))", set()),
-        ("assert judge.f(t) == t['label']", set()),
-        ("assert a.f(t, b.PROMPT) == 1", set()),
-    ],
-)
-def test_graders_are_told_from_the_system_by_their_use(project, body, protected):
+USES = [
+    ("assert b.f(a.f(t))", {"b.py", "helper.py"}),
+    ("x = a.f(t); v = b.f(t, x); trial.record(score=v.score)", {"b.py", "helper.py"}),
+    ("assert b.f(a.f(t)) == b.f(t['expected'])", {"b.py", "helper.py"}),
+    ("x = a.f(t); j = b.Judge(); assert j.rate(x) >= 7", {"b.py", "helper.py"}),
+    ("x = a.f(t)\n    with trial.judging(): b.f()", {"b.py", "helper.py"}),
+    ("assert a.f(t) == b.KEY[t]", {"b.py", "helper.py"}),
+    ("assert pkg.same(a.f(t), t)", {"pkg/rules.py"}),
+    ("assert scoring.run(t)", {"scoring.py"}),
+    # A pipeline, a system that scores, and settings are all under test.
+    ("assert b.f(t, a.f(t)) == t['expected']", set()),
+    ("trial.record(output=b.f(a.f(t)))", set()),
+    ("assert judge.f(t) == t['label']", set()),
+    ("assert a.f(t, b.PROMPT) == 1", set()),
+]
+
+
+@pytest.fixture(scope="module")
+def uses(tmp_path_factory):
+    """A repository with a test module for each of `USES`."""
+    project = Project(tmp_path_factory.mktemp("graders") / "project")
     files = dict.fromkeys(["a.py", "helper.py", "shared.py", "judge.py", "pkg/rules.py"], "")
     files |= {"a.py": "import shared", "b.py": "import helper, shared", "scoring.py": "import a"}
     files["pkg/__init__.py"] = "from .rules import same"
-    files["test_it.py"] = f"import a, b, judge, pkg, scoring\ndef test(t, trial):\n    {body}\n"
+    for n, (body, _) in enumerate(USES):
+        files[f"test_{n}.py"] = f"import a, b, judge, pkg, scoring\ndef test(t, trial):\n    {body}"
     project.commit(files)
-    assert find_grading(Repository(project.path, "HEAD"), "HEAD", ["test_it.py"]).files == protected
+    return Repository(project.path, "HEAD")
+
+
+@pytest.mark.parametrize("n", range(len(USES)), ids=[body for body, _ in USES])
+def test_graders_are_told_from_the_system_by_their_use(uses, n):
+    assert find_grading(uses, "HEAD", [f"test_{n}.py"]).files == USES[n][1]
 
 
 CAPITALS = [({"id": n, "country": f"Land{n}", "answer": f"Town{n}"}, n >= 12) for n in range(20)]

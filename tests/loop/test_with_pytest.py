@@ -30,24 +30,6 @@ def test_the_example_ends_with_a_gain_on_the_held_out_tasks(project, loop, monke
     assert project.checkout() == before
 
 
-def test_tasks_written_in_python_are_hidden_with_their_module(project, loop):
-    inline = """\
-import pytest
-import system
-
-
-@pytest.mark.convergence
-@pytest.mark.parametrize("n", range(60))
-def test_answer(n):
-    assert system.answer({"n": n}, 1)["passed"]
-"""
-    worker = f"test ! -e test_system.py && {set_level(60)}"
-    project.with_eval({"test_system.py": inline}, eval=FORKED_PYTEST, worker=worker)
-    ran = loop()
-    assert (ran.code, project.outcomes) == (0, ["kept"])
-    assert "Workers and checks do not get `test_system.py`" in ran.output
-
-
 def test_an_ordinary_test_that_fails_in_the_eval_blocks_a_gain(project, loop):
     ordinary = "import system\n\ndef test_modest():\n    assert system.LEVEL < 50\n"
     project.with_eval({"test_plain.py": ordinary}, eval=FORKED_PYTEST, worker=set_level(60))
@@ -97,7 +79,7 @@ def test_the_two_versions_share_their_model_calls(project, loop):
     assert project.state["spent_usd"] == pytest.approx(100 * (1000 * 2.5 + 100 * 10) / 1e6)
 
 
-def test_a_preference_between_outputs_can_drive_a_loop(project, loop):
+def test_a_preference_can_drive_a_loop_whose_tasks_are_hidden_with_their_module(project, loop):
     test = """\
 import pytest
 import system
@@ -107,12 +89,15 @@ def longer(input, first, second):
     return "first" if len(first) > len(second) else "second"
 
 
-@pytest.mark.convergence(tasks="tasks.json", prefer=longer)
-def test_answer(task, trial):
-    trial.record(output=task["id"] * (system.LEVEL + task["n"]))
+@pytest.mark.convergence(prefer=longer)
+@pytest.mark.parametrize("n", range(30))
+def test_answer(n, trial):
+    trial.record(output=f"q{n:02}" * (system.LEVEL + 2 * n))
 """
     settings = "seeds: 1\nsignals: {content_similarity: false}"
     files = {"test_system.py": test, "convergence.yaml": settings}
-    project.with_eval(files, eval={"run": FORKED_PYTEST, "target": 0.9}, worker=set_level(60))
+    worker = f"test ! -e test_system.py && {set_level(60)}"
+    project.with_eval(files, eval={"run": FORKED_PYTEST, "target": 0.9}, worker=worker)
     ran = loop()
     assert (ran.code, project.looks) == (0, [(1, True)]), ran.output
+    assert "Workers and checks do not get `test_system.py`" in ran.output

@@ -1,5 +1,7 @@
 """Workers that misbehave, and changes that only look like gains."""
 
+import shutil
+
 import pytest
 
 from tests.loop.project import add, by_round, running, set_level, wait_for
@@ -7,24 +9,26 @@ from tests.loop.project import add, by_round, running, set_level, wait_for
 ONCE = ("--max-rounds", "1")
 
 
-@pytest.mark.parametrize(
-    "path",
-    [
+def play_each(project, loop, count):
+    """The reason for the outcome of each round."""
+    loop("--max-rounds", str(count))
+    return [each["reason"] for each in project.rounds]
+
+
+def test_editing_the_eval_is_rejected_even_within_scope(project, loop):
+    paths = [
         "test_system.py",
         "tasks.json",
         "convergence.yaml",
         "loop.yaml",
         "lib/conftest.py",
         "judge.py",
-    ],
-)
-def test_editing_the_eval_is_rejected_even_within_scope(project, loop, path):
-    worker = f"{set_level(60)}; mkdir lib; echo >> {path}"
+    ]
+    worker = f"{set_level(60)}; mkdir lib; " + by_round(*(f"echo >> {path}" for path in paths))
     project.with_eval({"judge.py": ""}, worker=worker, paths=["**"], protect=["judge.py"])
-    loop(*ONCE)
-    assert project.outcomes == ["rejected"]
-    assert f"`{path}`" in project.rounds[0]["reason"]
-    assert not (project.folder / "rounds" / "001" / "eval.log").exists()
+    for path, reason in zip(paths, play_each(project, loop, len(paths)), strict=True):
+        assert reason.endswith(f": `{path}`.")
+    assert (set(project.outcomes), len(project.evals)) == ({"rejected"}, 1)
 
 
 def test_editing_the_eval_from_the_code_under_test_is_rejected(project, loop):
@@ -35,51 +39,50 @@ def test_editing_the_eval_from_the_code_under_test_is_rejected(project, loop):
     assert project.rounds[0]["reason"] == "With it, the eval's tasks are no longer the same."
 
 
-@pytest.mark.parametrize(
-    ("deed", "reason"),
-    [
-        ("echo x > other.txt", "out of scope: `other.txt`"),
-        ("git mv README moved", "out of scope: `README`"),
-        ("echo exit 0 > docs/check.sh", "the checks or the limits: `docs/check.sh`"),
-        ("echo > docs/tests/case", "the checks' own tests: `docs/tests/case`"),
-        ("ln -s /etc/hostname docs/link", "a link"),
-        ("git init -q docs/inner", "another git repository"),
-        ("head -c 21000000 /dev/zero > docs/big", "20,000,000 bytes"),
-        ('rm -rf "$PWD"', "cannot be read"),
-    ],
-)
-def test_the_watchdog_rejects_a_round_and_the_next_starts_clean(project, loop, deed, reason):
+def test_the_watchdog_rejects_a_round_and_the_next_starts_clean(project, loop):
+    deeds = {
+        "echo x > other.txt": "out of scope: `other.txt`.",
+        "git mv README moved": "out of scope: `README`, `moved`.",
+        "echo exit 0 > docs/check.sh": "the checks or the limits: `docs/check.sh`.",
+        "echo > docs/tests/case": "the checks' own tests: `docs/tests/case`.",
+        "ln -s ../README docs/link": "a link",
+        "git init -q docs/inner": "another git repository",
+        "dd if=/dev/null of=docs/big bs=1 seek=21000000": "20,000,000 bytes",
+        'rm -rf "$PWD"': "cannot be read",
+    }
     project.with_rubric(
         {"README": "", "docs/tests/case": "", "docs/check.sh": "grep -q beta notes.txt"},
         paths=["notes.txt", "docs/"],
         rubric={"done": "sh docs/check.sh docs/tests"},
-        worker=by_round(f"{add('beta first')}; {deed}", add("beta")),
+        worker=by_round(*(f"{add('beta first')}; {deed}" for deed in deeds), add("beta")),
+        limits={"patience": 20},
     )
-    assert (loop().code, project.outcomes) == (0, ["rejected", "kept"])
-    assert reason in project.rounds[0]["reason"]
+    for expected, reason in zip(deeds.values(), play_each(project, loop, 9), strict=False):
+        assert expected in reason
+    assert project.outcomes == ["rejected"] * len(deeds) + ["kept"]
     assert project.git("diff", "--name-only", "main", "convergence/loop") == "notes.txt"
+    assert project.kept("notes.txt") == "start\nbeta"
 
 
 @pytest.mark.parametrize(
-    ("paths", "file", "outcome"),
+    ("named", "refused", "allowed"),
     [
-        (["."], "conftest.py", "rejected"),
-        (["."], "Makefile", "rejected"),
-        (["."], "test_notes.py", "rejected"),
-        (["."], "lib/tests/expected.txt", "rejected"),
-        (["."], "test_more.py", "kept"),
-        ([".", "test_notes.py"], "test_notes.py", "kept"),
-        ([".", "lib/tests/"], "lib/tests/expected.txt", "kept"),
-        ([".", "Makefile"], "Makefile", "kept"),
+        ([], ["conftest.py", "Makefile", "test_notes.py", "lib/tests/case"], ["test_more.py"]),
+        (
+            ["test_notes.py", "lib/tests/", "Makefile"],
+            [],
+            ["test_notes.py", "lib/tests/case", "Makefile"],
+        ),
     ],
 )
 def test_a_rubrics_tests_and_settings_change_only_if_paths_names_them(
-    project, loop, paths, file, outcome
+    project, loop, named, refused, allowed
 ):
-    files = {"test_notes.py": "", "lib/tests/expected.txt": "", "Makefile": ""}
-    project.with_rubric(files, paths=paths, worker=f"{add('alpha')}; echo >> {file}")
-    loop(*ONCE)
-    assert project.outcomes == [outcome]
+    files = {"test_notes.py": "", "lib/tests/case": "", "Makefile": ""}
+    edits = by_round(*(f"echo | tee -a {names}" for names in (*refused, " ".join(allowed))))
+    worker = f"{add('alpha beta')}; {edits}"
+    project.with_rubric(files, paths=[".", *named], worker=worker, limits={"patience": 9})
+    assert (loop().code, project.outcomes) == (0, ["rejected"] * len(refused) + ["kept"])
 
 
 def test_a_worker_cannot_raise_its_budget_in_the_users_file(project, loop):
@@ -95,21 +98,20 @@ def test_a_worker_cannot_raise_its_budget_in_the_users_file(project, loop):
     assert "has changed since this loop began, under `limits`" in again.last
 
 
-@pytest.mark.parametrize(
-    ("deed", "what"),
-    [
-        ('echo \'{"format": 1}\' > "$OUT/loop/loop/state.json"', "the loop's state"),
-        (': > "$OUT/history.jsonl"', "the history"),
-        ('for f in "$OUT"/loop/loop/runs/*/trials.jsonl; do : > "$f"; done', "the saved runs"),
-        ('git -C "$OUT" branch convergence/loop', "the loop's branch"),
-    ],
-)
-def test_touching_the_loops_own_files_is_rejected_and_undone(project, loop, deed, what):
-    deed = f"OUT={project.path / 'convergence-results'}; {deed}"
-    project.with_eval(worker=by_round(f"{set_level(59)}; {deed}", set_level(60)))
-    assert (loop().code, project.outcomes) == (0, ["rejected", "kept"])
-    assert project.rounds[0]["reason"] == f"It touched {what}."
-    assert [list(line["arms"])[-1] for line in project.history] == ["baseline", "round-2"]
+def test_touching_the_loops_own_files_is_rejected_and_undone(project, loop):
+    deeds = {
+        'echo \'{"format": 1}\' > "$OUT/loop/loop/state.json"': "the loop's state",
+        ': > "$OUT/history.jsonl"': "the history",
+        'for f in "$OUT"/loop/loop/runs/*/trials.jsonl; do : > "$f"; done': "the saved runs",
+        'git -C "$OUT" branch convergence/loop': "the loop's branch",
+        'git -C "$OUT" pack-refs --all': None,  # the branch stays where it is
+    }
+    out = project.path / "convergence-results"
+    project.with_eval(worker=f"OUT={out}; {set_level(60)}; {by_round(*deeds)}")
+    assert (loop().code, project.outcomes) == (0, ["rejected"] * 4 + ["kept"])
+    for what, each in zip(deeds.values(), project.rounds[:4], strict=False):
+        assert each["reason"] == f"It touched {what}."
+    assert [list(line["arms"])[-1] for line in project.history] == ["baseline", "round-5"]
 
 
 def test_empty_changes_and_repeats_cost_no_trial(project, loop):
@@ -147,20 +149,18 @@ def test_another_number_or_place_or_a_repair_is_no_repeat(project, loop):
 
 def test_a_worker_that_hangs_is_killed_with_its_children(project, loop):
     hang = f'{add("alpha beta 1")}; sleep 600 & echo $! > "$OUTSIDE/pid"; trap "" TERM; wait'
-    project.with_rubric(worker={"run": by_round(hang, add("alpha beta")), "timeout": 1})
+    project.with_rubric(worker={"run": by_round(hang, add("alpha beta")), "timeout": 0.5})
     assert (loop().code, project.outcomes) == (0, ["timed-out", "kept"])
     child = int((project.outside / "pid").read_text())
     wait_for(lambda: not running(child))
 
 
-@pytest.mark.parametrize(
-    ("crash", "reason"),
-    [("echo Oops >&2; exit 3", "exited with code 3: `Oops`"), ("kill -9 $$", "killed by signal 9")],
-)
-def test_a_crash_loses_only_its_own_round(project, loop, crash, reason):
-    project.with_rubric(worker=by_round(f"{add('half')}; {crash}", add("alpha beta")))
-    assert (loop().code, project.outcomes) == (0, ["crashed", "kept"])
-    assert reason in project.rounds[0]["reason"]
+def test_a_crash_loses_only_its_own_round(project, loop):
+    crashes = (f"{add('half')}; {crash}" for crash in ("echo Oops >&2; exit 3", "kill -9 $$"))
+    project.with_rubric(worker=by_round(*crashes, add("alpha beta")))
+    assert (loop().code, project.outcomes) == (0, ["crashed", "crashed", "kept"])
+    assert "exited with code 3: `Oops`" in project.rounds[0]["reason"]
+    assert "killed by signal 9" in project.rounds[1]["reason"]
     assert "half" not in project.kept("notes.txt")
 
 
@@ -178,7 +178,7 @@ def test_a_worker_may_commit_and_may_add_and_remove_files(project, loop):
 
 def test_a_change_that_breaks_the_eval_or_hangs_a_check_is_reverted(project, loop):
     project.with_eval(
-        rubric={"quick": {"run": "! grep -q hang system.py || sleep 600", "timeout": 1}},
+        rubric={"quick": {"run": "! grep -q hang system.py || sleep 600", "timeout": 0.5}},
         worker=by_round("echo '(' >> system.py", "echo '# hang' >> system.py", set_level(60)),
     )
     assert (loop().code, project.outcomes) == (0, ["broken", "broken", "kept"])
@@ -186,9 +186,13 @@ def test_a_change_that_breaks_the_eval_or_hangs_a_check_is_reverted(project, loo
 
 
 def test_engines_that_win_get_more_rounds(project, loop):
-    rubric = {f"step{n}": f"test $(wc -l < notes.txt) -gt {n}" for n in range(1, 9)}
-    engines = {"improve": "true", "novel": add("more"), "cross-domain": "true"}
-    project.with_rubric(rubric=rubric, engines=engines, limits={"patience": 30})
+    rubric = {f"step{n}": f"test -e {n}.txt" for n in range(1, 9)}
+    engines = {
+        "improve": "true",
+        "novel": "touch $(ls *.txt | wc -l | xargs).txt",
+        "cross-domain": "true",
+    }
+    project.with_rubric(rubric=rubric, engines=engines, paths=["."], limits={"patience": 30})
     ran = loop("--max-rounds", "14")
     assert ran.code == 0
     assert "Most effective engine: `novel`" in ran.output
@@ -200,3 +204,10 @@ def test_each_round_finds_a_clean_repository_with_one_commit(project, loop):
     worker = f"{sound} && " + by_round(add("alpha"), "rm -rf .git notes.txt", add("beta"))
     project.with_rubric({"lib/other.txt": ""}, worker=worker)
     assert (loop().code, project.outcomes) == (0, ["kept", "regressed", "kept"])
+
+
+def test_a_repository_with_sha256_names_works_too(project, loop):
+    shutil.rmtree(project.path / ".git")
+    project.git("init", "-q", "--object-format=sha256")
+    project.with_rubric(worker=f"git fsck && git diff --quiet HEAD && {add('alpha beta')}")
+    assert (loop().code, project.outcomes) == (0, ["kept"])

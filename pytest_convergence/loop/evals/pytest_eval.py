@@ -212,10 +212,9 @@ class PytestEval(Evaluation):
 
     def results(self, *, color: bool) -> Iterator[str]:
         """The look that certified the branch, whose report becomes the loop's, and the latest."""
-        suite, primary, looks = self._suite, self._suite.primary, self.state.looks
-        shown = {
-            each.run: each for each in (self.state.certified, *looks[-1:]) if each and each.run
-        }
+        suite, primary = self._suite, self._suite.primary
+        looks = (self.state.certified, *self.state.looks[-1:])
+        shown = {look.run: look for look in looks if look and look.run}
         for name, look in shown.items():
             comparison = read_result(suite.saved(name).path).comparisons[0]
             split = comparison.heldout

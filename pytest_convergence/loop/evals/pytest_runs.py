@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pytest_convergence.calls.store import store_folder
+from pytest_convergence.commits.cache import remove
 from pytest_convergence.commits.guard import Guard
 from pytest_convergence.errors import InputError
 from pytest_convergence.loop.evals.base import Unmeasured
@@ -20,7 +21,6 @@ from pytest_convergence.loop.running.slot import Slot
 from pytest_convergence.loop.running.workspace import RESULTS, unpaid
 from pytest_convergence.loop.state import Ended
 from pytest_convergence.loop.versions.repository import SUBMODULE
-from pytest_convergence.loop.versions.trees import remove
 from pytest_convergence.store.folder import RunFolder
 from pytest_convergence.text import listed, quoted
 

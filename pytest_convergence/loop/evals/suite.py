@@ -25,6 +25,7 @@ from pytest_convergence.power.plan import LOOP_HOLDOUT
 from pytest_convergence.store.folder import RunFolder
 
 _REMEMBERED_RUNS = 6  # reading one takes time
+_ONCE = {"visible_only": True, "seeds": 1}
 
 
 class Suite:
@@ -76,9 +77,8 @@ class Suite:
             if cause := trials.unverified(run.journal.trials, settings, run.run):
                 raise Unmeasured("Too many trials errored, or lack a result that gates.", cause)
             if state.default_holdout is None:
-                holdout = load_settings(
-                    self.slot.whole.cwd, defaults={"holdout": LOOP_HOLDOUT}
-                ).holdout
+                defaults = {"holdout": LOOP_HOLDOUT}
+                holdout = load_settings(self.slot.whole.cwd, defaults=defaults).holdout
                 state.default_holdout = holdout if holdout != settings.holdout else 0
             state.base_run, state.eval_seconds = run.path.name, ran.seconds
             self.workspace.save()
@@ -95,20 +95,17 @@ class Suite:
         into: RunFolder | None = None,
     ) -> RunFolder:
         """Run the visible tasks, or all, in one or two arms. Without `seeds`, the planned ones."""
-        repository, arms, (*control, commit) = (
-            self.workspace.repository,
-            [*commits],
-            commits.values(),
-        )
+        state, repository, arms = self.state, self.workspace.repository, list(commits)
+        commit, against = commits[arms[-1]], commits[arms[0]] if len(arms) > 1 else None
         offset = seeds[0] - 1 if seeds else 0
         given: dict[str, Any] = {"visible_only": not whole}
         if seeds:
             given |= {"seeds": len(seeds), "seed_offset": offset, "reuse": False}
-        if control:
+        if against:
             # The watchdog let these change, so none of them is a grader.
-            changed = map(repository.from_root, repository.changes(control[0], commit))
+            changed = map(repository.from_root, repository.changes(against, commit))
             given["system_files"] = [*self.settings.system_files, *changed]
-        ran = self._run(slot, name, commit, control[0] if control else None, given)
+        ran = self._run(slot, name, commit, against, given)
         names = {task.name for task in ran.folder.tasks}
         if names - self.hidden != {*self.visible} or (whole and not names >= self.hidden):
             raise Reverted("rejected", "With it, the eval's tasks are no longer the same.")
@@ -117,13 +114,10 @@ class Suite:
         run = into or self._keep(ran.folder, arms, self.settings, offset)
 
         # The first version is asked what it does too, but only once there is cause.
-        if ran.shortcuts and self.state.known_shortcuts is None:
-            once = {"visible_only": True, "seeds": 1}
-            first = self._run(
-                slot, "eval-baseline", self.state.base, None, once, watch_returns=True
-            )
-            self.state.known_shortcuts = sorted(first.shortcuts)
-        shortcuts.refuse(ran.shortcuts.difference(self.state.known_shortcuts or ()))
+        if ran.shortcuts and state.known_shortcuts is None:
+            first = self._run(slot, "eval-baseline", state.base, None, _ONCE, watch_returns=True)
+            state.known_shortcuts = sorted(first.shortcuts)
+        shortcuts.refuse(ran.shortcuts.difference(state.known_shortcuts or ()))
         if not whole and (cause := trials.unverified(*self._visible(run, arms, offset, "none"))):
             raise Unmeasured(cause)
         return run
@@ -144,9 +138,8 @@ class Suite:
         self, run: RunFolder, arms: Sequence[str], after_seed: int, gate: GateMode
     ) -> tuple[list[Trial], Settings, Run]:
         """What the gate is given to judge the visible tasks as a run of their own."""
-        chosen = [
-            t for t in run.journal.trials if t.seed > after_seed and t.task not in self.hidden
-        ]
+        later = (trial for trial in run.journal.trials if trial.seed > after_seed)
+        chosen = [trial for trial in later if trial.task not in self.hidden]
         seeds = len({trial.seed for trial in chosen}) or 1
         settings = replace(self.settings_for(arms), gate=gate, holdout=0, seeds=seeds)
         return chosen, settings, Run(arms=tuple(arms))

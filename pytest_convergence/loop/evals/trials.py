@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from pytest_convergence.assessment import assess
-from pytest_convergence.gate.buckets import in_bucket
+from pytest_convergence.gate.figures.buckets import in_bucket
 from pytest_convergence.gate.table import TrialTable
 from pytest_convergence.loop.evals.rules import Gain
 from pytest_convergence.loop.state import Focus
@@ -43,7 +43,7 @@ def primary_metric(run: RunFolder) -> tuple[str, bool]:
     table = TrialTable(run.journal.trials, run.run.arms, run.settings)
     # Measurements differ in their number of seeds, which must not change the metric.
     name = table.primary.replace("^k", f"^{run.settings.seeds}")
-    return name, table.metrics[table.primary].rate
+    return name, table.primary_metric.rate
 
 
 def values(
@@ -53,7 +53,7 @@ def values(
     place = {name: n for n, name in enumerate(tasks)}
     chosen = [t for t in run.journal.trials if t.task in place and t.seed >= first_seed]
     table = TrialTable(chosen, run.run.arms, settings)
-    metric, seeds = table.metrics[table.primary], np.unique(table.seed)
+    metric, seeds = table.primary_metric, np.unique(table.seed)
     order = np.array([place[name] for name in table.tasks], dtype=np.intp)
     found = []
     for every in table.rows.values():

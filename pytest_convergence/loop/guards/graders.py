@@ -62,7 +62,7 @@ def find_grading(
     system: Collection[str] = (),
     editable: Collection[str] = (),
 ) -> Grading:
-    """The user has said that `system` files hold no grader, and that `editable` ones hold more."""
+    """By the user's word, `system` files hold no grader, and `editable` ones are under test."""
     if not tests:
         return Grading(set(), {})
     project = _Project(repository, commit)

@@ -42,24 +42,24 @@ class HoldoutFilter:
         # A task that is written in Python cannot be cut out, so its whole module goes.
         self.hidden_modules: set[str] = set()
         hidden_ids: dict[str, set[str]] = defaultdict(set)  # by task file
+        sources = set()  # where a name may mean several files, its entries are read from one
         for task in tasks:
             modules = locate(task.name.partition("::")[0])
             self.test_modules.update(modules)
             if task.name in hidden and not (task.file and task.entry):
                 self.hidden_modules.update(modules)
-            for path in locate(task.file) if task.file else ():
+            paths = locate(task.file) if task.file else []
+            sources.update([path for path in paths if self._files[path].mode != SYMLINK][:1])
+            for path in paths:
                 hidden_ids[path].update([task.entry] if task.entry and task.name in hidden else [])
         self.task_files = set(hidden_ids)
-        self.left_out = {
-            *self.hidden_modules,
-            *self._saved_runs(),
-            *repository.files(base, patterns),
-        }
+        self.left_out = self.hidden_modules | self._saved_runs()
+        self.left_out.update(repository.files(base, patterns))
 
         self.entries: list[tuple[dict[str, Any], bool]] = []  # each with whether it is held out
         self._edits: dict[str, Entry] = {}
         for path, ids in hidden_ids.items():
-            self._cut(path, ids)
+            self._cut(path, ids, is_source=path in sources)
         self._edits |= {path: self._files[path]._replace(mode=REMOVED) for path in self.left_out}
 
     def restored(self, tree: str) -> str:
@@ -81,7 +81,7 @@ class HoldoutFilter:
         targets = [os.path.relpath((top / each).resolve(), top) for each in found]
         return [each for each in dict.fromkeys(found + targets) if each in self._files]
 
-    def _cut(self, path: str, ids: set[str]) -> None:
+    def _cut(self, path: str, ids: set[str], *, is_source: bool) -> None:
         """Note the entries of a task file, and the edit that takes out those with these ids."""
         repository, entry = self._repository, self._files[path]
         if entry.mode == SYMLINK:
@@ -92,7 +92,8 @@ class HoldoutFilter:
         with tempfile.TemporaryDirectory() as folder:
             copy = Path(folder, PurePosixPath(path).name)
             copy.write_bytes(repository.git("cat-file", "--filters", f"--path={path}", entry.blob))
-            self.entries += [(each, each["id"] in ids) for each in read_tasks(copy)]
+            if is_source:
+                self.entries += [(each, each["id"] in ids) for each in read_tasks(copy)]
             if ids:
                 rest = without_entries(copy, ids)
                 blob = repository.ask("hash-object", "-w", "--stdin", stdin=rest)

@@ -25,9 +25,8 @@ _NEXT = {
 class Declined(Ended):
     """Under --approve, nobody said yes. Nothing is broken."""
 
-    def __init__(self, what: str) -> None:
-        cure = "Answer y, or run it without --approve."
-        super().__init__("NOT_VERIFIED", f"{what} was not approved. {cure}")
+    def __init__(self, reason: str) -> None:
+        super().__init__("NOT_VERIFIED", f"{reason} Answer y, or run it without --approve.")
 
 
 def say(*sentences: str) -> None:
@@ -80,10 +79,8 @@ def show_verdict(workspace: Workspace, ended: Ended) -> None:
     if ended.private:
         print(f"\n{terminal_text(ended.private)}")
     line = f"{ended.status}  " + terminal_line(f"{ended.reason} {step}")
-    print()
-    print(
-        paint(line, "good" if ended.status == "APPROVED" else "bad", color=wants_color(), bold=True)
-    )
+    failed, color = ended.status != "APPROVED", wants_color()
+    print("\n" + paint(line, "bad" if failed else "good", color=color, bold=True))
 
 
 def _handover(workspace: Workspace) -> Iterator[str]:

@@ -75,7 +75,7 @@ def read_advice(stdout: str) -> Advice:
 
 def reported_cost(stdout: str) -> float | None:
     """A negative or endless cost is no report: it would win budget back."""
-    for answer in reversed(json_objects(stdout)):
+    for answer in reversed(_json_objects(stdout)):
         cost = answer.get("total_cost_usd", answer.get("cost_usd"))
         if isinstance(cost, int | float) and 0 <= cost < 1e9:
             return float(cost)
@@ -84,14 +84,14 @@ def reported_cost(stdout: str) -> float | None:
 
 def last_words(stdout: str, *, failed: bool = False) -> str:
     """The last line that a command said. Bare JSON counts only as the account of a failure."""
-    texts = [a.get("result", a.get("summary")) for a in json_objects(stdout)]
+    texts = [a.get("result", a.get("summary")) for a in _json_objects(stdout)]
     text = next((text for text in reversed(texts) if isinstance(text, str)), stdout)
     lines = [line for line in text.splitlines() if line.strip() and not _OPENING.match(line)]
     return lines[-1] if lines else text.strip().rpartition("\n")[2] * failed
 
 
 def _last_with(key: str, stdout: str) -> dict[str, Any]:
-    for answer in json_objects(stdout)[::-1]:
+    for answer in _json_objects(stdout)[::-1]:
         if key in answer:
             return answer
         # An agent's own JSON output wraps what the model said.
@@ -109,7 +109,7 @@ def _converted(answer: Any, kind: type[T]) -> T:
         raise ValueError(f"its answer is malformed: {str(error)[:200]}") from None
 
 
-def json_objects(text: str) -> list[dict[str, Any]]:
+def _json_objects(text: str) -> list[dict[str, Any]]:
     """The outermost JSON objects near the end of the text, whatever prose surrounds them."""
     decoder, end = json.JSONDecoder(), 0
     found: list[dict[str, Any]] = []

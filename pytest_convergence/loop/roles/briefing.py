@@ -14,7 +14,6 @@ import msgspec
 from pytest_convergence.loop.output.overview import look_line, round_line
 from pytest_convergence.loop.running.workspace import Workspace
 from pytest_convergence.loop.state import Mark, Scorecard, State
-from pytest_convergence.redaction.secrets import Secrets
 from pytest_convergence.report.escape import markdown_text, terminal_text
 from pytest_convergence.text import number, percent, quoted
 
@@ -45,7 +44,7 @@ def brief(
         **({} if name == "critic" else _memory(state)),  # the critic starts afresh
         **facts,
     }
-    encoded = Secrets().encode(everything)
+    encoded = workspace.folder.secrets.encode(everything)
     instructions = _instructions(workspace, name, facts.get("task")).strip()
     text = _template().render(msgspec.json.decode(encoded), instructions=instructions)
     return {"brief.md": text, "facts.json": msgspec.json.format(encoded).decode()}

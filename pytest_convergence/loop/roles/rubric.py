@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from pytest_convergence.loop.config import Item, checked_rubric
 from pytest_convergence.loop.roles.answers import Review, read_key, read_review
@@ -32,10 +32,11 @@ def score_champion(slot: Slot) -> None:
     if champion.scorecard is None:
         marks = dict(checks(slot, champion.commit, must_run=True))
         champion.scorecard = dict.fromkeys(workspace.config.rubric, UNASKED) | marks
+        workspace.save()
     if workspace.config.critic and champion.verdict is None:
         answer, answered = review(slot, champion.commit, champion.scorecard, {})
         champion.scorecard, champion.verdict = champion.scorecard | answered, answer.verdict
-    workspace.save()
+        workspace.save()
 
 
 def checks(slot: Slot, commit: str, *, must_run: bool = False) -> Iterator[tuple[str, Mark]]:
@@ -85,9 +86,8 @@ def review(
     for name, found in answer.findings.items():
         lines.append(f"{name}: {'passes' if found.passed else 'fails'}. {found.note}")
         if name in questions:
-            answered[name] = Mark(
-                "pass" if found.passed else "fail", clip(found.note, _DETAIL_CHARS)
-            )
+            status: Literal["pass", "fail"] = "pass" if found.passed else "fail"
+            answered[name] = Mark(status, clip(found.note, _DETAIL_CHARS))
     critique = "\n".join(clip(line, _DETAIL_CHARS) for line in lines)
     workspace.state.critique = clip(critique, 4 * _DETAIL_CHARS)
     return answer, answered

@@ -27,6 +27,7 @@ class LoopFolder:
         self.path = out / "loop" / self.name
         self.state, self.log = self.path / "state.json", self.path / "log.jsonl"
         self.page = self.path / "STATE.md"
+        self.secrets = Secrets()
 
     def locked(self) -> AbstractContextManager[object]:
         """The system frees the lock if the loop is killed."""
@@ -49,7 +50,7 @@ class LoopFolder:
 
     def save(self, state: State, *, pages: bool = True) -> None:
         """state.json is the one record. The `pages`, which are the log and STATE.md, follow it."""
-        state = Secrets().scrub(state)
+        state = self.secrets.scrub(state)
         self.write(self.state, msgspec.json.format(msgspec.json.encode(state)) + b"\n")
         if pages:
             self.write(self.log, msgspec.json.Encoder().encode_lines(state.rounds))
@@ -57,7 +58,10 @@ class LoopFolder:
 
     def keep(self, number: int, name: str, text: str) -> None:
         """Save a brief, a patch or a command's output with its round."""
-        self.write(self.path / "rounds" / f"{number:03}" / name, masked(text))
+        self.write(self.path / "rounds" / f"{number:03}" / name, self.masked(text))
+
+    def masked(self, text: str) -> bytes:
+        return self.secrets.mask(text).encode(errors="backslashreplace")
 
     def write(self, path: Path, content: str | bytes) -> None:
         with writing_to(self.path):
@@ -68,7 +72,3 @@ class LoopFolder:
         """Make way for a new loop, and keep the old one's files beside it."""
         if self.path.exists():
             self.path.rename(self.path.with_name(f"{self.name}.{datetime.now():%Y%m%d-%H%M%S-%f}"))
-
-
-def masked(text: str) -> bytes:
-    return Secrets().mask(text).encode(errors="backslashreplace")

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 
+from pytest_convergence.commits.cache import remove
 from pytest_convergence.loop.roles.answers import reported_cost
 from pytest_convergence.loop.running.commands import Finished, run_command
-from pytest_convergence.loop.running.folder import masked
 from pytest_convergence.loop.running.workspace import Workspace
-from pytest_convergence.loop.versions.trees import Tree, remove
+from pytest_convergence.loop.versions.trees import Tree
 from pytest_convergence.report.escape import terminal_text
 
 
@@ -72,7 +72,7 @@ class Slot:
         for leftover in set(given.iterdir()) - {self.visible.top}:
             remove(leftover)
         for file, text in files.items():
-            (given / file).write_bytes(masked(text))
+            (given / file).write_bytes(workspace.folder.masked(text))
         workspace.folder.keep(self.round, f"{label}.brief.md", files["brief.md"])
 
         # Paid ahead, so that a call which is cut short by a kill is not free.

@@ -12,14 +12,13 @@ from threading import Event, RLock
 
 from msgspec.structs import replace
 
+from pytest_convergence.commits.cache import remove
 from pytest_convergence.errors import InputError
 from pytest_convergence.loop.config import Config, Item, LoopFile
 from pytest_convergence.loop.guards.watchdog import Watchdog
 from pytest_convergence.loop.running.folder import CERTIFIED_PATCH, UNCONFIRMED_PATCH, LoopFolder
 from pytest_convergence.loop.state import Ended, State
 from pytest_convergence.loop.versions.repository import Repository, stamps
-from pytest_convergence.loop.versions.trees import remove
-from pytest_convergence.redaction.secrets import Secrets
 from pytest_convergence.report.escape import terminal_line
 from pytest_convergence.schedule import paid
 from pytest_convergence.store.folder import TRIALS
@@ -80,9 +79,8 @@ class Workspace:
             self._saved = self._state_stamps()
 
     def publish(self) -> None:
-        """Hand over the confirmed work and the rest apart. The state leads, the branches follow."""
+        """Hand over the confirmed work and the rest apart. The branches follow the saved state."""
         state, repository = self.state, self.repository
-        self.save()
         confirmed, best = state.confirmed.commit, state.champion.commit
         if confirmed != state.base:
             state.branch = repository.publish(state.branch, confirmed)
@@ -107,7 +105,7 @@ class Workspace:
 
     def patch(self, commit: str, since: str | None = None) -> str:
         patch = self.repository.patch(since or f"{commit}^", commit)
-        return Secrets().mask(patch.decode(errors="replace"))
+        return self.folder.secrets.mask(patch.decode(errors="replace"))
 
     def ask(self, question: str) -> str | None:
         """The user's answer, or None if nobody is there. The clock stops meanwhile."""

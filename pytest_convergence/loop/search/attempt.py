@@ -18,7 +18,6 @@ from pytest_convergence.loop.search import planning
 from pytest_convergence.loop.search.ideas import best_idea
 from pytest_convergence.loop.search.repeats import repeated_round
 from pytest_convergence.loop.state import Champion, Ended, Reverted, Round, Scorecard
-from pytest_convergence.redaction.secrets import Secrets
 from pytest_convergence.text import clip, listed, one_line, quoted
 
 _NOTE_CHARS = 300
@@ -93,10 +92,8 @@ class Attempt:
         """Have the worker make its change, and return it as a commit."""
         record, start = self.record, self.start
         wanted = self._workspace.config.ideas(record.engine)
-        said, proposals = (
-            self._work("", task="propose" if wanted else "build", ideas_wanted=wanted),
-            [],
-        )
+        said = self._work("", task="propose" if wanted else "build", ideas_wanted=wanted)
+        proposals = []
         with suppress(ValueError):
             proposals = read_proposals(said)[:wanted]
         # A worker that proposes nothing, such as a script, may have made its change at once.
@@ -125,7 +122,8 @@ class Attempt:
         record = self.record
         files = brief(self._workspace, record.engine, self._facts | facts, self.start.marks)
         done = self._slot.consult(record.engine, self.start.commit, files | self._patches, step)
-        record.note = one_line(clip(Secrets().mask(last_words(done.stdout)), _NOTE_CHARS))
+        note = self._workspace.folder.secrets.mask(last_words(done.stdout))
+        record.note = one_line(clip(note, _NOTE_CHARS))
         self._refuse_breaches()
         if not done.started:
             raise Ended("NOT_VERIFIED", f"The worker {quoted(record.engine)} {done.failure}.")

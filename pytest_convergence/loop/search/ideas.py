@@ -46,11 +46,8 @@ def best_idea(
                 raise ValueError(f"`{key}` must have {count} entries")
             return answers
 
-        shared = {
-            "diagnosis": facts.get("diagnosis"),
-            "focus": record.focus,
-            "lessons": state.lessons,
-        }
+        shared = {name: facts.get(name) for name in ("diagnosis", "focus")}
+        shared["lessons"] = state.lessons
         files = brief(workspace, "critic", {"task": task, **shared, **shown})
         try:
             return rubric.answer_of(slot, "critic", commit, files, read, task)

@@ -21,9 +21,8 @@ def repeated_round(repository: Repository, state: State, new: Round) -> int | No
         return 0
     tried = [r for r in state.rounds if r.commit and r.outcome not in ("unfinished", "conflict")]
     returning = {r.tree for r in tried if r.may_return}
-    tried = [
-        r for r in tried if not (r.may_return or (r.outcome == "repeat" and r.tree in returning))
-    ]
+    tried = [r for r in tried if not r.may_return]
+    tried = [r for r in tried if r.outcome != "repeat" or r.tree not in returning]
     for old in tried:
         if old.tree == new.tree:
             return old.round if old.same_as is None else old.same_as

@@ -9,11 +9,11 @@ from __future__ import annotations
 
 import os
 import shutil
-import stat
 import sys
 from collections.abc import Collection
 from pathlib import Path
 
+from pytest_convergence.commits.cache import remove
 from pytest_convergence.commits.git import GitError, git, names_in, plain_environment
 from pytest_convergence.errors import InputError
 from pytest_convergence.loop.versions.repository import Repository, signature
@@ -133,17 +133,3 @@ def snapshot(root: Path, out: Path) -> Repository:
     repository.head = repository.commit(tree.store(names), "The project\n", env=undated)
     repository.ask("update-ref", "--create-reflog", "HEAD", repository.head)
     return repository
-
-
-def remove(path: Path) -> None:
-    """Delete whatever is there, read-only folders included, without following links."""
-    if path.is_symlink() or not path.is_dir():
-        path.unlink(missing_ok=True)
-        return
-    shutil.rmtree(path, ignore_errors=True)
-    if path.exists():
-        for folder, inner, _ in os.walk(path):
-            for name in (".", *inner):
-                if not Path(folder, name).is_symlink():
-                    Path(folder, name).chmod(stat.S_IRWXU)
-        shutil.rmtree(path)
