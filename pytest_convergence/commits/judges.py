@@ -7,8 +7,9 @@ from pathlib import Path
 
 from pytest_convergence.commits import graders
 from pytest_convergence.commits.git import blob
+from pytest_convergence.commits.source.evals import Eval
 from pytest_convergence.commits.source.grading import changed_graders
-from pytest_convergence.commits.source.revision import Eval, Revision
+from pytest_convergence.commits.source.revision import Revision
 from pytest_convergence.errors import InputError
 from pytest_convergence.model.settings import SETTINGS_FILE
 from pytest_convergence.model.trials import Task, Trial

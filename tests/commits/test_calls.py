@@ -13,7 +13,8 @@ CLIENT = """
         return reply["choices"][0]["message"]["content"]
     """
 EVAL = """
-    import pytest, llm, rubric
+    import pytest, llm
+    rubric = __import__('rub' + 'ric')  # which the source does not show
     QUESTIONS = ["one", "two", "three"]
     @pytest.mark.convergence
     @pytest.mark.parametrize("n", range(3))

@@ -15,7 +15,8 @@ from tests.commits.repository import AGENT, BAD, EVAL, GOOD, is_blocked, pass_ra
 from tests.plugin.project import read_report
 
 GRADED = """
-    import pytest, agent, grader
+    import pytest, agent
+    grader = __import__('grad' + 'er')  # which the source does not show
     @pytest.mark.convergence
     @pytest.mark.parametrize("n", range(12))
     def test_it(n, trial):

@@ -7,8 +7,9 @@ import pytest
 
 from pytest_convergence.commits.source.builders import built_by_changed_code
 from pytest_convergence.commits.source.eval_edits import is_edited
+from pytest_convergence.commits.source.evals import Eval
 from pytest_convergence.commits.source.grading import changed_graders
-from pytest_convergence.commits.source.revision import Eval, Revision
+from pytest_convergence.commits.source.revision import Revision
 
 TEST = Eval("evals/test_it.py", ("test_it",))
 
@@ -115,6 +116,8 @@ def graders(revise, body, edit):
         (RECORD + "assert 'yes' in llm.ask(grading.RUBRIC + answer)", SOFT, "rubric.txt"),
         (RECORD + "assert getattr(utils, task['check'])(answer)", STRICT, "utils.py"),
         (RECORD + "assert importlib.import_module('utils').ok(answer)", STRICT, "utils.py"),
+        (ASK + "assert utils.ok(answer, task['expected']).passed", STRICT, "utils.py"),
+        (ASK + "\n    with trial.judging(): llm.ask(grading.RUBRIC + answer)", SOFT, "rubric.txt"),
         (RECORD + "utils.ok(answer)", STRICT, "utils.py"),
     ],
 )

@@ -13,8 +13,8 @@ from functools import cached_property
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from pytest_convergence.commits.source.revision import Revision, literals
-from pytest_convergence.commits.source.scopes import Function, called
+from pytest_convergence.commits.source.revision import Revision
+from pytest_convergence.commits.source.scopes import Function, called, literals
 
 _WRITES = re.compile(
     r"write_(text|bytes|index|table)|dump|save\w*|to_(csv|json|parquet|pickle|feather|sql)|persist"
@@ -76,7 +76,7 @@ class _Builders:
     def _writes(self) -> Iterator[tuple[ast.Call, set[str]]]:
         """Each call that writes a file, or calls a function that does, with the path's words."""
         program = self._program
-        evals = {each.file for each in self._revision.evals}
+        evals = {each.file for each in self._revision.evals.evals}
         files = (f for f in program.files if f in evals or not _TEST_FILE.search(f))
         sources = {file: os.fsdecode(program.read(file)) for file in files}
 
@@ -165,7 +165,10 @@ class _Builders:
             return self._program.module(scope.file).node
         if not _writes(call):
             return call
-        if isinstance(scope.node, Function) and scope.node not in self._revision.used_directly:
+        if (
+            isinstance(scope.node, Function)
+            and scope.node not in self._revision.evals.used_directly
+        ):
             return scope.node
         statements = getattr(scope.node, "body", ())
         return next((each for each in statements if call in ast.walk(each)), call)
@@ -174,15 +177,15 @@ class _Builders:
     def _run(self) -> set[ast.AST]:
         """All the code that the evals may run, that which runs on import included."""
         effects = (each for file in self._files_run for each in self._program.module(file).effects)
-        return self._program.reach([*self._revision.starts, *effects])
+        return self._program.reach([*self._revision.evals.starts, *effects])
 
     @cached_property
     def _files_run(self) -> set[str]:
-        return set(map(self._program.file, self._program.reach(self._revision.starts)))
+        return set(map(self._program.file, self._program.reach(self._revision.evals.starts)))
 
     def _runs_the_system(self, call: ast.Call, made_from: set[ast.AST]) -> bool:
         """A script that saves the system's answers builds no input of it."""
-        entries = made_from & self._revision.used_directly
+        entries = made_from & self._revision.evals.used_directly
         return any(
             isinstance(entry, Function | ast.ClassDef) and call not in ast.walk(entry)
             for entry in entries

@@ -7,8 +7,9 @@ import hashlib
 import re
 from collections.abc import Collection, Iterator
 
+from pytest_convergence.commits.source.evals import Eval
 from pytest_convergence.commits.source.program import Program, imported_name, is_fixture
-from pytest_convergence.commits.source.revision import Eval, Revision
+from pytest_convergence.commits.source.revision import Revision
 from pytest_convergence.commits.source.scopes import Function, assigned, dotted
 
 # These change nothing that a trial does. The message of an `assert` is its `msg`.

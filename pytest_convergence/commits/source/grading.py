@@ -7,6 +7,7 @@ import builtins
 import re
 from collections.abc import Collection, Iterable, Iterator
 
+from pytest_convergence.commits.source.evals import EvalCode
 from pytest_convergence.commits.source.program import is_fixture, parameters
 from pytest_convergence.commits.source.revision import Revision
 from pytest_convergence.commits.source.scopes import Function, assigned, called, dotted
@@ -18,6 +19,7 @@ _GRADER = re.compile(
     r"|similar|normali[sz]|evaluat|threshold|toleran|pass_?mark|expected",
     re.IGNORECASE,
 )
+_EXPECTED = re.compile(r"(?<!\w )\b(expected|gold|ground_truth)(_\w+)?\b(?! \w)")
 _SYSTEM = re.compile(r"agent|bot|llm|model|assistant|pipeline|chain|solve|predict|classif", re.I)
 _ASKS_A_MODEL = re.compile(
     r"a?(create|completion|invoke|chat|generate(_content)?)|converse|run_sync"
@@ -29,36 +31,49 @@ _OUTPUTS, _NOT_GRADES = ("output", "predicted"), ("input", "tool_calls", "messag
 _NO, _RESULT_OF_A_CALL, _RECORDED = range(3)
 
 
+class Grading:
+    """The expressions in the evals that grade, and the code behind those and behind the rest."""
+
+    def __init__(self, evals: EvalCode) -> None:
+        self._evals, self._program = evals, evals.program
+        bodies = [
+            _Body(evals, node)
+            for node in evals.used_directly
+            if isinstance(node, Function) and (evals.holds(node) or "trial" in parameters(node))
+        ]
+        self.terms = {term for body in bodies for term in body.grading_terms()}
+        self.later_steps = {term for body in bodies for term in body.later_steps()}
+
+    def without(self, terms: set[ast.AST]) -> set[ast.AST]:
+        """All that the evals reach other than through these expressions."""
+        starts = self._evals.starts
+        # Fixtures and parameters count only where they are used.
+        run = (node for node in starts if not is_fixture(node) or is_fixture(node, "autouse=True"))
+        marks = (mark for node in starts for mark in getattr(node, "decorator_list", ()))
+        return self._program.reach(run, skip={*terms, *marks})
+
+
 def changed_graders(revision: Revision, among: Collection[str]) -> tuple[list[str], list[str]]:
     """Of these files, those with an edit that only grading uses, and others that may grade."""
-    program = revision.now
-    bodies = [
-        _Body(revision, node)
-        for node in (revision.used_directly if among else ())
-        if isinstance(node, Function)
-        and (revision.is_eval_code(node) or "trial" in parameters(node))
-    ]
+    if not among:
+        return [], []
+    grading = Grading(revision.evals)
 
     def edited(terms: set[ast.AST], *, alone: bool) -> set[str]:
-        edits = revision.edits(program.reach(terms), among)
+        edits = revision.edits(revision.now.reach(terms), among)
         if edits and alone:
-            # Fixtures and parameters are the system's only where the system is given them.
-            run = (n for n in revision.starts if not is_fixture(n) or is_fixture(n, "autouse=True"))
-            marks = (mark for n in revision.starts for mark in getattr(n, "decorator_list", ()))
-            edits -= revision.edits(program.reach(run, skip={*terms, *marks}), among, loosely=True)
+            edits -= revision.edits(grading.without(terms), among, loosely=True)
         return {file for file, _ in edits}
 
-    terms = {term for body in bodies for term in body.grading_terms()}
-    later = {term for body in bodies for term in body.later_steps()}
-    possible = edited(terms, alone=False) | edited(later, alone=True)
-    return sorted(edited(terms, alone=True)), sorted(possible)
+    possible = edited(grading.terms, alone=False) | edited(grading.later_steps, alone=True)
+    return sorted(edited(grading.terms, alone=True)), sorted(possible)
 
 
 class _Body:
     """An eval, or one of its helpers."""
 
-    def __init__(self, revision: Revision, function: Function) -> None:
-        self._revision, self._program, self._function = revision, revision.now, function
+    def __init__(self, evals: EvalCode, function: Function) -> None:
+        self._evals, self._program, self._function = evals, evals.program, function
         self._nodes = {node for statement in function.body for node in ast.walk(statement)}
         calls = (n for n in self._nodes if isinstance(n, ast.Call) and called(n) == "record")
         recorded = [(each.arg, each.value) for call in calls for each in call.keywords]
@@ -73,6 +88,8 @@ class _Body:
             )
             if isinstance(node, ast.Assert) or (isinstance(node, ast.If) and fails):
                 self._verdicts.append(node.test)
+        blocks = (n for n in self._nodes if isinstance(n, ast.With) and _is_judging(n))
+        self._in_judging = {node for block in blocks for node in ast.walk(block)}
         self._plain_verdicts = {call for each in self._verdicts for call in self._as_it_is(each)}
         self._judged = self._sources(self._verdicts)
 
@@ -108,7 +125,10 @@ class _Body:
         if level == _NO or _is_plain(call):
             return False
         earlier = [each for argument in arguments for each in self._calls(argument)]
-        is_named, is_verdict = self._is_named(call.func, _GRADER), call in self._plain_verdicts
+        if call in self._in_judging or self._is_named(call.func, _JUDGE):
+            return True
+        is_verdict, keys = call in self._plain_verdicts, ",".join(map(ast.unparse, arguments))
+        is_named = self._is_named(call.func, _GRADER) or bool(_EXPECTED.search(keys))
         if level == _RECORDED:
             is_next_turn = self._files_of(call) & set().union(*map(self._files_of, earlier))
             counts = call in self._judged or _place(call) > max(map(_place, self._outputs))
@@ -119,9 +139,8 @@ class _Body:
             and any(each in self._nodes and each.args and self._files_of(each) for each in earlier)
         )
         # Where only the later call asks a model, the earlier one merely prepared its input.
-        return self._is_named(call.func, _JUDGE) or (
-            (is_named or has_the_form)
-            and (not self._asks_a_model([call.func]) or self._asks_a_model(earlier))
+        return (is_named or has_the_form) and (
+            not self._asks_a_model([call.func]) or self._asks_a_model(earlier)
         )
 
     def _beside_the_answer(self, operands: Iterable[ast.AST], whole: ast.AST) -> set[ast.AST]:
@@ -161,9 +180,8 @@ class _Body:
 
     def _files_of(self, call: ast.Call) -> set[str]:
         """The files outside the evals that it calls into directly."""
-        is_eval_code = self._revision.is_eval_code
-        reached = self._program.reach([call.func], is_eval_code)
-        return {self._program.file(node) for node in reached if not is_eval_code(node)}
+        reached = self._program.reach([call.func], self._evals.holds)
+        return {self._program.file(node) for node in reached if not self._evals.holds(node)}
 
     def _asks_a_model(self, nodes: Iterable[ast.AST]) -> bool:
         calls = (node for node in self._program.reach(nodes) if isinstance(node, ast.Call))
@@ -195,6 +213,10 @@ class _Body:
 def _is_plain(call: ast.Call) -> bool:
     first = re.split(r"\W", ast.unparse(call.func))[0]
     return first in _NEVER_ANSWERS and not isinstance(call.func, ast.Call)
+
+
+def _is_judging(block: ast.With) -> bool:
+    return any(ast.unparse(item.context_expr).endswith(".judging()") for item in block.items)
 
 
 def _place(node: ast.expr) -> tuple[int, int]:

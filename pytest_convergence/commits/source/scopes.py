@@ -6,7 +6,7 @@ import ast
 import copy
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -117,3 +117,22 @@ def _mutated(node: ast.AST) -> Iterator[ast.AST]:
         while isinstance(target, ast.Subscript):
             target = target.value
         yield target
+
+
+def literals(nodes: Iterable[ast.AST]) -> set[str]:
+    """The strings in these nodes that could be parts of paths. An f-string becomes a pattern."""
+    texts = []
+    for node in nodes:
+        if isinstance(node, ast.JoinedStr):
+            texts.append("".join(_text(part) or "*" for part in node.values))
+        elif isinstance(node, ast.Call) and called(node) == "import_module" and node.args:
+            texts.append(f"{_text(node.args[0]).rpartition('.')[2]}.py")
+        elif isinstance(node, ast.Call) and called(node) in ("get", "pop", "setdefault", "getattr"):
+            texts += map(_text, node.args[1:])  # the first is a key
+        elif not isinstance(node, ast.Dict | ast.Subscript | ast.Compare | ast.Expr):
+            texts += map(_text, ast.iter_child_nodes(node))
+    return {word for text in texts if "\n" not in text for word in text.split("/")} - {"", ".."}
+
+
+def _text(node: ast.AST) -> str:
+    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else ""

@@ -15,7 +15,8 @@ from pytest_convergence.commits.cache import cache_folder
 from pytest_convergence.commits.changes import changes_since
 from pytest_convergence.commits.judges import JudgeWatch
 from pytest_convergence.commits.servers import ServerWatch
-from pytest_convergence.commits.source.revision import Eval, Revision
+from pytest_convergence.commits.source.evals import Eval
+from pytest_convergence.commits.source.revision import Revision
 from pytest_convergence.errors import InputError
 from pytest_convergence.model.run import Against
 from pytest_convergence.model.trials import Task, Trial

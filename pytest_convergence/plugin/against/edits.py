@@ -11,7 +11,8 @@ from msgspec.structs import replace
 
 from pytest_convergence.calls import changed_requests, remember_requests
 from pytest_convergence.commits.source.eval_edits import is_edited, is_rewritten
-from pytest_convergence.commits.source.revision import Eval, Revision
+from pytest_convergence.commits.source.evals import Eval
+from pytest_convergence.commits.source.revision import Revision
 from pytest_convergence.errors import InputError
 from pytest_convergence.model.trials import Task
 from pytest_convergence.store.folder import RunFolder
