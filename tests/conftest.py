@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from importlib import import_module
@@ -54,6 +55,12 @@ for module in walk_packages(pytest_convergence.__path__, "pytest_convergence."):
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Simulations make many small objects, and each collection would walk all that is loaded."""
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 20)
 
 
 @pytest.fixture(scope="session")

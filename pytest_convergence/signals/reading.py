@@ -84,12 +84,14 @@ def read_signal(
         signal.details["worse_p_value"] = worse
     tasks = signal.n if in_log_order else len({trial.task for trial in found.trials})
     signal.details["tasks"] = tasks
-    if found.resolution is None:
-        fires = is_total_collapse(name, signal) or _mean_is_clear(signal, found, tasks)
+    if is_total_collapse(name, signal):
+        fires = True
+    elif found.resolution is None:
+        fires = _mean_is_clear(signal, found, tasks)
     else:
-        fires = is_total_collapse(name, signal) or _spread_is_clear(signal, found, control, tasks)
         # A log is watched for an early warning, and blocks no change.
-        fires = fires and (in_log_order or not _may_lack_outliers(name, signal, control, tasks))
+        doubtful = not in_log_order and _may_lack_outliers(name, signal, control, tasks)
+        fires = not doubtful and _spread_is_clear(signal, found, control, tasks)
     value = number(round(found.value, 4))
     if fires or found.why or (worse is not None and worse <= _CHANCE):
         diagnosis = kind.diagnosis.format(value) if is_past(signal) else found.why
@@ -153,12 +155,11 @@ def _may_lack_outliers(name: str, signal: Signal, control: Measurement, tasks: i
     few = name == "score_variance" and signal.n < _ENOUGH_SCORES
     if (worse := detail(signal, "worse_p_value")) is None:
         return few
-    healthy, total = not is_past(signal, control.value), is_total_collapse(name, signal)
-    threshold = signal.threshold or 0
-    outliers = sum(distance > (0 if total else threshold) for distance in control.health)
+    healthy, threshold = not is_past(signal, control.value), signal.threshold or 0
+    outliers = sum(distance > threshold for distance in control.health)
     if 0 < outliers < _ENOUGH_OUTLIERS and median(control.health) < threshold / 3:
-        return healthy or total or few
-    return (few or (healthy and not total and tasks < ENOUGH_TASKS)) and worse > DIFFERENCE_LEVEL
+        return healthy or few
+    return (few or (healthy and tasks < ENOUGH_TASKS)) and worse > DIFFERENCE_LEVEL
 
 
 def _p_worse(found: Measurement, control: Measurement) -> float | None:

@@ -185,10 +185,10 @@ def scored(outliers, odd=3):
 @pytest.mark.parametrize(
     ("arms", "size", "status"),
     [
-        ({"a": scored(3), "b": scored(0)}, (20, 1), "unknown"),
-        ({"a": scored(2, odd=8), "b": scored(0)}, (20, 1), "unknown"),
+        ({"a": scored(3), "b": scored(0)}, (19, 1), "unknown"),
+        ({"a": scored(3), "b": scored(0)}, (20, 1), "warn"),
         ({"a": scored(4), "b": scored(1, odd=8)}, (50, 1), "unknown"),
-        ({"a": scored(3), "b": scored(0)}, (8, 3), "unknown"),
+        ({"a": scored(3), "b": scored(0)}, (6, 3), "unknown"),
         ({"a": scored(0), "b": scored(0)}, (8, 1), "unknown"),
         ({"b": scored(0)}, (19, 1), "unknown"),
         ({"b": scored(0)}, (20, 1), "warn"),
