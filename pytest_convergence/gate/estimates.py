@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from pytest_convergence.gate import levels
 from pytest_convergence.gate.pairs import Measured, MeasuredClasses, Pairs
-from pytest_convergence.gate.table import EVEN, Metric
+from pytest_convergence.gate.table import EVEN
 from pytest_convergence.model.result import Change, Estimate, Preference
 from pytest_convergence.stats.classification import bootstrap_interval
 from pytest_convergence.stats.intervals import DRAWS, Shape, paired_interval
@@ -15,10 +15,6 @@ from pytest_convergence.stats.signflip import SignFlip
 
 TIE = 0.05  # of the scale
 _TWO_SIDED = 2 * levels.PROMOTION
-
-
-def scale(measured: Measured, metric: Metric) -> float:
-    return measured.scale
 
 
 def estimate(measured: Measured, *, draws: int = DRAWS) -> Estimate:

@@ -221,10 +221,10 @@ def comparable_seeds(table: TrialTable, left: Ints, right: Ints) -> tuple[Ints, 
     (left_seeds, left_rank), (right_seeds, right_rank) = (
         np.unique(table.seed[rows], return_inverse=True) for rows in (left, right)
     )
-    every = np.union1d(left_seeds, right_seeds)
+    every, place = np.unique(np.append(left_seeds, right_seeds), return_inverse=True)
     if len(every) == len(left_seeds) + len(right_seeds):
         return left_rank, right_rank
-    return np.searchsorted(every, table.seed[left]), np.searchsorted(every, table.seed[right])
+    return place[left_rank], place[len(left_seeds) + right_rank]
 
 
 def _at(values: Floats, rows: Ints) -> Floats:
