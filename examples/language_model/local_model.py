@@ -9,7 +9,7 @@ NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 _tokenizer = AutoTokenizer.from_pretrained(NAME)
 _model = AutoModelForCausalLM.from_pretrained(NAME).float()  # half precision is slow on most CPUs
-_one_at_a_time = threading.Lock()  # torch has one seed for all threads, and --jobs uses several
+_one_at_a_time = threading.Lock()  # torch has one seed for all the threads of --overlap
 
 
 def ask(prompt, seed):

@@ -1,6 +1,7 @@
 """The real packages against a server on loopback: each call is seen, and can serve another arm."""
 
 import asyncio
+import gc
 import json
 import threading
 
@@ -19,7 +20,10 @@ NOVA = "amazon.nova-lite-v1:0"
 PRICES = {GPT: (0.15, 0.6), CLAUDE: (1, 5), GEMINI: (0.3, 2.5), NOVA: (0.06, 0.24)}
 
 CASES = {}
-pytestmark = pytest.mark.filterwarnings("ignore:::pydantic", "ignore:::litellm", "ignore:::google")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:::pydantic", "ignore:::litellm", "ignore:::google"),
+    pytest.mark.xdist_group("clients"),  # so that only one worker imports the packages
+]
 
 
 def case(model, *, tools=True):
@@ -239,6 +243,16 @@ def bedrock_invoke(url, stream):
             yield json.loads(event["chunk"]["bytes"]).get("delta", {}).get("text")
     else:
         yield json.load(_bedrock(url).invoke_model(**request)["body"])["content"][0]["text"]
+
+
+@pytest.fixture(autouse=True)
+def quick_imports(monkeypatch):
+    """Collecting garbage among the packages' many classes took twice as long as importing them."""
+    monkeypatch.setattr("sys.dont_write_bytecode", False)
+    gc.disable()
+    yield
+    gc.freeze()
+    gc.enable()
 
 
 @pytest.fixture(scope="module")

@@ -6,11 +6,13 @@ import subprocess
 import pytest
 
 from tests.calls.provider import KEY
+from tests.plugin.project import run_pytest
 
 BOT = """
-import httpx2
+import genai_prices.data, httpx2  # the prices once, rather than in each worker
 
-client = httpx2.Client(base_url={url!r}, headers={{"api-key": {key!r}}}, trust_env=False)
+headers = {{"api-key": {key!r}}}
+client = httpx2.Client(base_url={url!r}, headers=headers, trust_env=False, verify=False)
 
 def ask(*turns):
     messages = [{{"role": "user", "content": turn}} for turn in turns]
@@ -44,7 +46,7 @@ def project(pytester, provider, monkeypatch):
 def run(project, provider, *options):
     """The calls that the server counted, and the report."""
     before = len(provider.requests)
-    result = project.runpytest_subprocess("evals", *options)
+    result = run_pytest("evals", *options)
     assert result.ret == 0
     report = json.loads((project.path / "convergence-results/report.json").read_bytes())
     assert report["calls"]["sent"] == len(provider.requests) - before
@@ -61,14 +63,16 @@ def test_workers_share_calls(project, provider, workers):
     assert [arm["metrics"]["tokens"] for arm in report["arms"].values()] == [1100, 1100]
 
 
-def test_against_a_commit_only_what_changed_is_sent(project, provider):
+def test_against_a_commit_only_what_changed_is_sent(project, provider, monkeypatch):
     project.makefile("", **{".gitignore": "__pycache__\nstd*\n.gitignore"})
     for command in ("init -b main", "add -A", "-c user.name=t -c user.email=t@t.test commit -m 1"):
         subprocess.run(["git", *command.split()], check=True, capture_output=True)
     prompts = project.path / "prompts.py"
 
     prompts.write_text(prompts.read_text() + "\nUNRELATED = 1\n")
-    assert run(project, provider, "--against", "main")[0] == 20
+    with monkeypatch.context() as environment:
+        environment.setenv("CONVERGENCE_NO_FORK", "1")
+        assert run(project, provider, "--against", "main")[0] == 20
     assert run(project, provider, "--against", "main", "--reuse")[0] == 0
     prompts.write_text(prompts.read_text() + "OF[0] = 'Be kind.'\n")
     assert run(project, provider, "--against", "main", "--reuse")[0] == 4
@@ -101,7 +105,7 @@ def cassette(request):
 def test_cassettes_recorded_without_arms_answer_both_and_the_report_says_so(project, provider):
     pytest.importorskip("vcr")
     project.makeconftest(CASSETTES)
-    assert project.runpytest_subprocess("evals").ret == 0
+    assert run_pytest("evals").ret == 0
     sent, report = run(project, provider, "--arms", "control,changed")
     assert (sent, report["calls"]["cassette"]) == (0, 40)
     assert len(list(project.path.glob("cassettes/*"))) == 5

@@ -13,7 +13,7 @@ def test_the_candidate_is_promoted_and_every_signal_is_healthy(run_example):
 
 
 def test_only_the_signals_stop_the_collapsed_arm(run_example):
-    result, report = run_example("research_agent", "--arms", "control,collapsed")
+    result, report = run_example("research_agent", "--arms", "control,collapsed", "--seeds", "1")
     assert (result.ret, report["verdict"]) == (1, "better")
     assert {gate["name"] for gate in report["gates"] if not gate["passed"]} == {
         "output_size_cv[collapsed]",

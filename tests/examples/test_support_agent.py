@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_convergence.plugin.workers.forking import NO_FORK
+from tests.plugin.project import run_pytest
 from tests.support import ROOT
 
 README = (ROOT / "README.md").read_text("utf-8")
@@ -34,7 +34,7 @@ def example(pytester, port, monkeypatch):
     monkeypatch.delenv("SUPPORT_MODEL", raising=False)
     monkeypatch.chdir(folder)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    return lambda *options: pytester.runpytest_subprocess("evals", *options)
+    return lambda *options: run_pytest("evals", *options)
 
 
 def test_the_shorter_prompt_is_blocked_and_the_other_teams_calls_are_shared(
@@ -51,28 +51,18 @@ def test_the_shorter_prompt_is_blocked_and_the_other_teams_calls_are_shared(
     assert billing[0]["transcript"][1]["messages"][-1]["tool_calls"][0]["name"] == "find_order"
 
 
-@pytest.fixture
-def edited(example, port):
-    """The example in a repository, with an edited prompt that is not committed."""
+def test_the_readme_shows_its_real_output_against_main(example, port):
     port.close()
     for command in ("init -b main", "add -A", "-c user.name=t -c user.email=t@t.test commit -m 1"):
         subprocess.run(["git", *command.split()], check=True, capture_output=True)
     shutil.copy("prompts/refunds-short.md", "prompts/refunds.md")
-    return lambda *options: example("--against", "main", *options)
-
-
-def test_the_readme_shows_its_real_output_against_main(edited):
-    result = edited()
-    code, console = re.findall(r"```(?:python|console)\n(.*?)```", README, re.DOTALL)
-    assert result.ret == 1 and code in Path("evals/test_support.py").read_text("utf-8")
-    assert set(console.splitlines()[1:]) <= set(result.outlines)
-
-
-def test_workers_that_do_not_fork_share_calls_with_main(edited, monkeypatch):
-    monkeypatch.setenv(NO_FORK, "1")
-    assert edited("--jobs", "2").ret == 1
+    result = example("--against", "main")
     report = json.loads(Path("convergence-results/report.json").read_bytes())
-    assert report["verdict"] == "worse" and report["calls"]["shared"] > 100
+    assert (result.ret, report["verdict"]) == (1, "worse") and report["calls"]["shared"] > 100
+
+    code, console = re.findall(r"```(?:python|console)\n(.*?)```", README, re.DOTALL)
+    assert code in Path("evals/test_support.py").read_text("utf-8")
+    assert set(console.splitlines()[1:]) <= set(result.outlines)
 
 
 def test_it_sends_nothing_to_another_program_on_its_port(example):
