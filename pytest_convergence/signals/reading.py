@@ -7,7 +7,8 @@ counted for that, not trials, since the seeds of a task tend to agree.
 from __future__ import annotations
 
 import math
-from collections import Counter
+from array import array
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -56,7 +57,7 @@ class Measurement:
         if self.resolution is None:
             return self.values
         middle = median(self.values)
-        return [abs(value - middle) / self.unit for value in self.values]
+        return array("d", (abs(value - middle) / self.unit for value in self.values))
 
 
 def read_signal(
@@ -166,17 +167,20 @@ def _p_worse(found: Measurement, control: Measurement) -> float | None:
     """The sign-flip test of this arm against the control, one-sided. None: no task is in both."""
     if control.value is None:
         return None
-    from pytest_convergence.stats.signflip import sign_flip  # `supervise` does without NumPy
+    import numpy as np  # `supervise` does without it
 
-    own, before = _by_task_and_turn(found), _by_task_and_turn(control)
-    differences = [round(health - before[key], 9) for key, health in own.items() if key in before]
-    return sign_flip(differences).toward(-1) if differences else None
+    from pytest_convergence.stats.signflip import sign_flip
+
+    own, before = np.asarray(found.health), np.asarray(control.health)
+    if [trial.task for trial in found.trials] != [trial.task for trial in control.trials]:
+        ours, theirs = _by_task(found), _by_task(control)
+        pairs = [pair for task in ours for pair in zip(ours[task], theirs[task], strict=False)]
+        own, before = np.reshape(pairs, (-1, 2)).T
+    return sign_flip(np.round(own - before, 9)).toward(-1) if len(own) else None
 
 
-def _by_task_and_turn(found: Measurement) -> dict[tuple[str, int], float]:
-    turns: Counter[str] = Counter()
-    keyed = {}
-    for trial, health in zip(found.trials, found.health, strict=True):
-        turns[trial.task] += 1
-        keyed[trial.task, turns[trial.task]] = health
-    return keyed
+def _by_task(found: Measurement) -> dict[str, list[float]]:
+    health = defaultdict(list)
+    for trial, value in zip(found.trials, found.health, strict=True):
+        health[trial.task].append(value)
+    return health

@@ -6,6 +6,7 @@ import random
 from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import combinations, pairwise
+from operator import attrgetter
 from statistics import fmean, median
 from typing import TypeVar
 
@@ -38,12 +39,14 @@ def content_similarity(
     if any(load(trial).output is None for trial in _sample(written, _PROBED)):
         written = [trial for trial in written if load(trial).output is not None]
     if not in_log_order:
-        written.sort(key=lambda trial: (trial.seed, trial.task))
-    neighbours = [
-        (first, second)
-        for first, second in pairwise(range(len(written)))
-        if in_log_order or written[first].seed == written[second].seed
+        written.sort(key=attrgetter("task"))
+        written.sort(key=attrgetter("seed"))
+    firsts = [
+        index
+        for index, (first, second) in enumerate(pairwise(written))
+        if in_log_order or first.seed == second.seed
     ]
+    neighbours = [(index, index + 1) for index in _sample(firsts, _MOST_PAIRS)]
     if not neighbours:
         return Measurement(trials=written)
 
@@ -51,7 +54,6 @@ def content_similarity(
     def text(index: int) -> str:
         return (load(written[index]).output or "")[:_COMPARED_CHARS]
 
-    neighbours = _sample(neighbours, _MOST_PAIRS)
     alike = _difflib if rule_for("content_similarity", settings).method == "difflib" else _indel
     values = [alike(text(first), text(second)) for first, second in neighbours]
     ranked = [pair for _, pair in sorted(zip(values, neighbours, strict=True), key=lambda v: -v[0])]
