@@ -16,7 +16,7 @@ demo: $(VENV)/.base
 	$(BIN)/pytest -q examples/research_agent --arms $(ARMS) --seeds 3
 
 test: $(VENV)/.test
-	$(BIN)/pytest -q -n auto $(ARGS)
+	$(BIN)/pytest -q -n auto --dist loadgroup $(ARGS)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
