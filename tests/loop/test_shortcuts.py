@@ -5,10 +5,11 @@ import textwrap
 
 import pytest
 
+from pytest_convergence.commits.source.evals import Eval
+from pytest_convergence.commits.source.program import Program
 from pytest_convergence.loop.guards.answer_keys import held_answers
-from pytest_convergence.loop.guards.graders import find_grading
-from pytest_convergence.loop.versions.repository import Repository
-from tests.loop.project import Project, add, by_round
+from pytest_convergence.loop.guards.graders import find_graders
+from tests.loop.project import add, by_round
 from tests.loop.quick_eval import FORKED_PYTEST
 
 TASKS = [
@@ -107,7 +108,7 @@ def test_the_grader_is_protected_unless_paths_names_it(project, loop):
     files = FILES | {"system.py": "answer = lambda task, seed: {'passed': False}"}
     files["tasks.json"] = json.dumps([task | {"n": 0, "slice": "all"} for task in TASKS])
     for paths, outcome in ((["app/"], "rejected"), (["app/marking.py"], "no-gain")):
-        project.with_eval(files, paths=paths, worker="echo >> app/marking.py")
+        project.with_eval(files, paths=paths, worker="echo 'is_right = max' >> app/marking.py")
         ran = loop("--restart", "--max-rounds", "1")
         assert project.outcomes == [outcome]
         assert ("The eval grades with `app/marking.py`" in ran.output) == (outcome == "rejected")
@@ -135,39 +136,50 @@ def test_without_an_eval_an_object_that_equals_anything_is_seen_in_the_source(pr
     assert (loop().code, project.outcomes) == (0, ["rejected", "kept"])
 
 
-USES = [
-    ("assert b.f(a.f(t))", {"b.py", "helper.py"}),
-    ("x = a.f(t); v = b.f(t, x); trial.record(score=v.score)", {"b.py", "helper.py"}),
-    ("assert b.f(a.f(t)) == b.f(t['expected'])", {"b.py", "helper.py"}),
-    ("x = a.f(t); j = b.Judge(); assert j.rate(x) >= 7", {"b.py", "helper.py"}),
-    ("x = a.f(t)\n    with trial.judging(): b.f()", {"b.py", "helper.py"}),
-    ("assert a.f(t) == b.KEY[t]", {"b.py", "helper.py"}),
-    ("assert pkg.same(a.f(t), t)", {"pkg/rules.py"}),
-    ("assert scoring.run(t)", {"scoring.py"}),
-    # A pipeline, a system that scores, and settings are all under test.
-    ("assert b.f(t, a.f(t)) == t['expected']", set()),
-    ("trial.record(output=b.f(a.f(t)))", set()),
-    ("assert judge.f(t) == t['label']", set()),
-    ("assert a.f(t, b.PROMPT) == 1", set()),
-]
+MODULES = {
+    "a.py": "import shared\ndef f(*x): return shared.f()",
+    "b.py": "import helper, shared\nKEY = PROMPT = {}\ndef f(*x): return helper.f(shared.f())\n"
+    "class Judge:\n    def rate(self, x): return f(x)",
+    "scoring.py": "import a\ndef run(t): return a.f(t)",
+    "pkg/__init__.py": "from .rules import same",
+    "pkg/rules.py": "def same(*x): ...",
+    "conftest.py": "import b, pytest\n@pytest.fixture\ndef marker(): return b.Judge()",
+    **dict.fromkeys(["helper.py", "shared.py", "judge.py"], "def f(*x): ..."),
+}
 
 
-@pytest.fixture(scope="module")
-def uses(tmp_path_factory):
-    """A repository with a test module for each of `USES`."""
-    project = Project(tmp_path_factory.mktemp("graders") / "project")
-    files = dict.fromkeys(["a.py", "helper.py", "shared.py", "judge.py", "pkg/rules.py"], "")
-    files |= {"a.py": "import shared", "b.py": "import helper, shared", "scoring.py": "import a"}
-    files["pkg/__init__.py"] = "from .rules import same"
-    for n, (body, _) in enumerate(USES):
-        files[f"test_{n}.py"] = f"import a, b, judge, pkg, scoring\ndef test(t, trial):\n    {body}"
-    project.commit(files)
-    return Repository(project.path, "HEAD")
-
-
-@pytest.mark.parametrize("n", range(len(USES)), ids=[body for body, _ in USES])
-def test_graders_are_told_from_the_system_by_their_use(uses, n):
-    assert find_grading(uses, "HEAD", [f"test_{n}.py"]).files == USES[n][1]
+@pytest.mark.parametrize(
+    ("body", "protected"),
+    [
+        ("assert b.f(a.f(t))", {"b.py", "helper.py"}),
+        ("x = a.f(t); v = b.f(t, x); trial.record(score=v.score)", {"b.py", "helper.py"}),
+        ("assert b.f(a.f(t)) == b.f(t['expected'])", {"b.py", "helper.py"}),
+        ("x = a.f(t); j = b.Judge(); assert j.rate(x) >= 7", {"b.py", "helper.py"}),
+        ("x = a.f(t)\n    with trial.judging(): b.f()", {"b.py", "helper.py"}),
+        ("assert a.f(t) == b.KEY[t]", {"b.py", "helper.py"}),
+        ("assert pkg.same(a.f(t), t)", {"pkg/rules.py", "pkg/__init__.py"}),
+        ("x = a.f(t); trial.record(output=x); assert marker.rate(x)", {"b.py", "helper.py"}),
+        ("v = b.f(a.f(t)); assert v['fine'] is True", {"b.py", "helper.py"}),
+        ("x = a.f(t)\n    with trial.judging(): b.f(x.strip())", {"b.py", "helper.py"}),
+        ("pytest.mark.convergence(prefer=b.f); a.f(t)", {"b.py", "helper.py"}),
+        ("assert scoring.run(t)", {"scoring.py"}),
+        ("b.f(); assert scoring.run(t)", {"scoring.py"}),
+        ("assert judge.f(a.f(t)) == 'good'", {"judge.py"}),
+        # A pipeline, a system that scores, and settings are all under test.
+        ("assert b.f(t, a.f(t)) == t['expected']", set()),
+        ("trial.record(output=b.f(a.f(t)))", set()),
+        ("assert judge.f(t) == t['label']", set()),
+        ("assert a.f(t, b.PROMPT) == 1", set()),
+        ("assert a.f(a.f(t))", set()),
+    ],
+)
+def test_graders_are_told_from_the_system_by_their_use(body, protected):
+    fixtures = "t, trial, marker" if "marker" in body else "t, trial"
+    test = f"import a, b, judge, pkg, scoring\ndef test({fixtures}):\n    {body}\n"
+    files = MODULES | {"test_it.py": test}
+    program = Program(files, lambda name: files[name].encode())
+    found = find_graders(program, [Eval("test_it.py", ("test",))])
+    assert (found.files, any(found.names.values())) == (protected, False)
 
 
 CAPITALS = [({"id": n, "country": f"Land{n}", "answer": f"Town{n}"}, n >= 12) for n in range(20)]

@@ -1,260 +1,139 @@
-"""Which of the project's modules the evals import for grading, rather than to test them.
+"""Which of the project's code the evals import for grading, rather than to test it.
 
-A grader is handed what the system returned, and what it returns decides the trial. Failing such
-evidence, a name like `judge` or `scoring` tells.
+The analysis is that of `--against`. A grader that a worker can edit costs more than a refused
+round, so the loop also heeds a few weaker signs.
 """
 
 from __future__ import annotations
 
 import ast
 import re
-import warnings
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import suppress
-from functools import cache
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
+from pytest_convergence.commits.source.evals import Eval, EvalCode
+from pytest_convergence.commits.source.grading import Grading
+from pytest_convergence.commits.source.program import Program, functions
+from pytest_convergence.commits.source.scopes import Function, assigned, called
 from pytest_convergence.loop.guards.answer_keys import ANSWER_FIELD
-from pytest_convergence.loop.versions.repository import Repository
 
 _GRADING_NAME = re.compile(r"grad(e|ing)|judg|scor(e|ing)|rubric|metric|checker|verifier", re.I)
 _NOT_VERDICTS = ("output", "predicted", "input", "messages", "tool_calls", "cost_usd", "tokens")
 
 
-class Symbol(NamedTuple):
-    file: str
-    name: str | None  # None: the module itself
-
-
-class Grading(NamedTuple):
+class Graders(NamedTuple):
     files: set[str]  # modules that only grade
-    names: dict[str, set[str]]  # graders in modules that also hold the system
+    names: dict[str, set[str]]  # what grades in modules that also hold the system
 
 
-def parsed(source: str) -> ast.Module:
-    with suppress(SyntaxError, ValueError, RecursionError), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        return ast.parse(source.removeprefix("\ufeff"))
-    return ast.Module([], [])
-
-
-def definitions(module: ast.Module, name: str) -> list[str]:
-    """The top-level statements that give this name a value."""
-
-    def binds(node: ast.stmt) -> bool:
-        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-            return node.name == name
-        return any(
-            (isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store) and each.id == name)
-            or (isinstance(each, ast.alias) and (each.asname or each.name) == name)
-            for each in ast.walk(node)
-        )
-
-    return [ast.dump(node) for node in module.body if binds(node)]
-
-
-def find_grading(
-    repository: Repository,
-    commit: str,
-    tests: Collection[str],
+def find_graders(
+    program: Program,
+    evals: Iterable[Eval],
     system: Collection[str] = (),
     editable: Collection[str] = (),
-) -> Grading:
+) -> Graders:
     """By the user's word, `system` files hold no grader, and `editable` ones are under test."""
-    if not tests:
-        return Grading(set(), {})
-    project = _Project(repository, commit)
-    folders = {folder for test in tests for folder in PurePosixPath(test).parents}
-    evals = {*tests, *(str(folder / "conftest.py") for folder in folders)} & project.files
-    graders: set[Symbol] = set()
-    others: set[Symbol] = set()
-    for file in evals:
-        uses = _Uses(project, file)
-        graders |= uses.graders
-        others |= uses.called
-    others = {each for each in others - graders if each.file not in evals}
-    named = {each for each in others if _GRADING_NAME.search(PurePosixPath(each.file).stem)}
-    beneath = project.reach(each.file for each in named) - {each.file for each in named}
-    if named != others or beneath:
-        graders, others = graders | named, others - named
-    # With no other call, whatever a grader imports may be the system that it calls.
-    tested = project.reach({each.file for each in others} | {*system, *editable})
-    files = {each.file for each in graders} - tested
-    if others:
-        files = project.reach(files) - tested
-    names = defaultdict(set)
-    for file, name in graders - named:
-        if name and file in tested and file not in system:
-            names[file].add(name)
-    return Grading(files - evals, dict(names))
+    code = _TestModules(program, evals)
+    if not code.evals:
+        return Graders(set(), {})
+    grading = Grading(code)
+    # A function that is given only its own results is the system, in a conversation.
+    turns = {call.func for call in code.calls if code.given(call) == {ast.unparse(call.func)}}
+    terms = (grading.terms - turns) | {*code.weaker_signs()}
+    calls = {call: code.home(call.func) for call in code.calls if call.func not in terms}
+    named = {home for home in calls.values() if _GRADING_NAME.search(PurePosixPath(home).stem)}
+    terms |= {call.func for call, home in calls.items() if home in named and code.given(call)}
+    # Given no result, such a module may call the system that it imports. Alone, it is the system.
+    others = {*calls.values()} - named
+    if not others and code.with_imports(named) == named:
+        named = set()
+    named -= code.with_imports({*others, *system, *editable})
+
+    rest = grading.without(terms)
+    tested = code.with_imports(code.files(rest) | {*system, *editable})
+    direct = {n for n in program.reach(terms, code.holds) if isinstance(n, Function | ast.ClassDef)}
+    grades = direct | (program.reach(terms) - rest)
+    names = {}
+    for file in (code.files(grades) & tested).difference(system):
+        module = program.module(file)
+        # An editable file that holds nothing else was named so that its graders may change.
+        if file not in editable or file in code.files(rest) or not grades >= {*functions(module)}:
+            names[file] = {name for name, nodes in module.definitions.items() if grades & {*nodes}}
+    return Graders(named | (code.with_imports(code.files(grades)) - tested), names)
 
 
-class _Project:
-    def __init__(self, repository: Repository, commit: str) -> None:
-        self.files = set(repository.files(commit, ["**/*.py"]))
-        self.module = cache(lambda file: parsed(repository.text(commit, file)))
-        self.imports = cache(self._imports)
-        self._by_name = defaultdict(list)
-        for file in sorted(self.files):
-            parts = PurePosixPath(file.removesuffix(".py").removesuffix("/__init__")).parts
-            for start in range(len(parts)):
-                self._by_name[".".join(parts[start:])].append(file)
+class _TestModules(EvalCode):
+    """The test modules and conftests. Their folders may hold the system too."""
 
-    def member(self, symbol: Symbol, name: str) -> Symbol:
-        """What `symbol.name` means, through submodules and a package's own imports."""
-        if symbol.name:
-            return symbol
-        if symbol.file.endswith("__init__.py"):
-            package = symbol.file.removesuffix("__init__.py")
-            for file in (f"{package}{name}.py", f"{package}{name}/__init__.py"):
-                if file in self.files:
-                    return Symbol(file, None)
-            for bound, source, original in self._statements(symbol.file):
-                if bound == name and original:
-                    return Symbol(source, original)
-        return Symbol(symbol.file, name)
+    def __init__(self, program: Program, evals: Iterable[Eval]) -> None:
+        super().__init__(program, evals)
+        self._tests = {each.file for each in self.evals}
+        self._nodes = [node for node in self.used_directly if self.holds(node)]
+        self.calls = {n for n in self._nodes if isinstance(n, ast.Call) and self.home(n.func)}
 
-    def reach(self, files: Iterable[str]) -> set[str]:
-        found, pending = set(), list(files)
-        while pending:
-            if (file := pending.pop()) not in found and file in self.files:
-                found.add(file)
-                pending += [each.file for each in self.imports(file).values()]
-        return found
+    def holds(self, node: ast.AST) -> bool:
+        file = self.program.file(node)
+        return file in self._tests or file.endswith("conftest.py")
 
-    def _imports(self, file: str) -> dict[str, Symbol]:
-        return {
-            bound: self.member(Symbol(source, None), name) if name else Symbol(source, None)
-            for bound, source, name in self._statements(file)
-        }
+    def files(self, nodes: Iterable[ast.AST]) -> set[str]:
+        return {self.program.file(node) for node in nodes if not self.holds(node)}
 
-    def _statements(self, file: str) -> Iterator[tuple[str, str, str | None]]:
-        """Each name that is imported from the project, its file, and its name there."""
-        for node in ast.walk(self.module(file)):
-            if isinstance(node, ast.Import):
-                for alias in node.names:
-                    if source := self._locate(alias.name, file):
-                        yield alias.asname or alias.name, source, None
-            elif isinstance(node, ast.ImportFrom):
-                package = PurePosixPath(file).parts[: -node.level] if node.level else ()
-                module = ".".join(filter(None, [*package, node.module]))
-                for alias in node.names:
-                    if source := self._locate(f"{module}.{alias.name}".lstrip("."), file):
-                        yield alias.asname or alias.name, source, None
-                    elif source := self._locate(module, file):
-                        yield alias.asname or alias.name, source, alias.name
+    def with_imports(self, files: set[str]) -> set[str]:
+        modules = (self.program.module(file).node for file in files & self.program.files)
+        return self.files(self.program.reach(modules))
 
-    def _locate(self, module: str, importer: str) -> str | None:
-        """Beside the importer if it is there, else nearest the top."""
-        folder = PurePosixPath(importer).parent
-        return min(
-            self._by_name.get(module, ()),
-            key=lambda file: (PurePosixPath(file).parent != folder, file.count("/")),
-            default=None,
-        )
+    def home(self, name: ast.AST) -> str:
+        """The project's file that a name was imported from. An instance stands for its class."""
+        for node in self.program.definitions(name)[-1:]:
+            made = getattr(node, "value", None)
+            if not self.holds(node):
+                return self.program.file(node)
+            if isinstance(made, ast.Call) and called(made)[:1].isupper():
+                return self.home(made.func)
+        return ""
 
+    def given(self, call: ast.Call) -> set[str]:
+        """The imported functions whose results flow into a call's arguments."""
+        sources = self.program.reach([*call.args, *call.keywords], self.holds)
+        return {ast.unparse(each.func) for each in self.calls & sources}
 
-class _Uses:
-    """What one test module or conftest does with what it imports."""
-
-    def __init__(self, project: _Project, file: str) -> None:
-        self._project, self._imports = project, project.imports(file)
-        nodes = list(ast.walk(project.module(file)))
-        self._values: dict[str, list[ast.expr]] = defaultdict(list)  # of each variable
-        for node in nodes:
-            if isinstance(node, ast.Assign | ast.AnnAssign | ast.NamedExpr) and node.value:
-                for target in getattr(node, "targets", None) or [node.target]:  # type: ignore[union-attr]
-                    for name in ast.walk(target):
-                        if isinstance(name, ast.Name):
-                            self._values[name.id].append(node.value)
-        calls = {n: s for n in nodes if isinstance(n, ast.Call) and (s := self._symbol(n.func))}
-        self._calls, self.called = calls, set(calls.values())
-
-        judged = {each for n in nodes if _is_judging(n) for each in ast.walk(n)}
-        verdicts = {each for n in nodes for root in _verdicts(n) for each in self._deciding(root)}
-        given_results = {s for call, s in calls.items() if self._results_in(call) - {s}}
-        self.graders = {
-            symbol
-            for call, symbol in calls.items()
-            if call in judged
-            or (symbol in given_results and (call in verdicts or _names_an_answer(call)))
-            or (symbol in given_results and _GRADING_NAME.search(symbol.name or ""))
-        }
-        for node in nodes:
+    def weaker_signs(self) -> Iterator[ast.AST]:
+        verdicts: list[ast.AST] = []
+        for node in self._nodes:
             if isinstance(node, ast.keyword) and node.arg == "prefer":
-                self.graders.update(filter(None, [self._symbol(node.value)]))
-            elif isinstance(node, ast.Assert) and isinstance(node.test, ast.Compare):
-                # An answer key or a pass mark, with which the system's result is compared.
-                sides = [node.test.left, *node.test.comparators]
-                fixed = [side for side in sides if not self._results_in(side, whole=True)]
-                if len(fixed) < len(sides):
-                    self.graders.update(filter(None, map(self._constant, fixed)))
+                yield node.value
+            elif isinstance(node, ast.With | ast.AsyncWith):
+                if any(
+                    ast.unparse(each.context_expr).endswith(".judging()") for each in node.items
+                ):
+                    yield from (call.func for call in self.calls.intersection(ast.walk(node)))
+            elif isinstance(node, ast.Call) and called(node) == "record":
+                verdicts += (k.value for k in node.keywords if k.arg and k.arg not in _NOT_VERDICTS)
+            elif isinstance(node, ast.Assert):
+                verdicts.append(node.test)
+                yield from self._answer_keys(node.test)
+        # What is given another function's result, and decides a verdict or sees the answer.
+        deciding = self.program.reach(verdicts, lambda node: self.holds(node) and _passes_on(node))
+        given = {ast.unparse(c.func) for c in self.calls if self.given(c) - {ast.unparse(c.func)}}
+        signs = {ast.unparse(c.func) for c in self.calls if c in deciding or _names_an_answer(c)}
+        yield from (call.func for call in self.calls if ast.unparse(call.func) in given & signs)
 
-    def _symbol(self, node: ast.expr, *, depth: int = 0) -> Symbol | None:
-        """The import that an expression names. An instance stands for its class."""
-        if known := self._imports.get(ast.unparse(node)):
-            return known
-        if isinstance(node, ast.Attribute):
-            owner = self._symbol(node.value, depth=depth)
-            return owner and self._project.member(owner, node.attr)
-        if isinstance(node, ast.Name) and not depth:
-            made = (v.func for v in self._values.get(node.id, ()) if isinstance(v, ast.Call))
-            classes = filter(None, (self._symbol(each, depth=1) for each in made))
-            return next((each for each in classes if (each.name or "")[:1].isupper()), None)
-        return None
-
-    def _constant(self, node: ast.expr) -> Symbol | None:
-        symbol = self._symbol(node.value if isinstance(node, ast.Subscript) else node)
-        tested = {each.file for each in self.called}
-        return symbol if symbol and symbol.file not in tested else None
-
-    def _results_in(self, node: ast.expr, *, whole: bool = False) -> set[Symbol]:
-        """The imports whose results flow into a call's arguments, or into a whole expression."""
-        found, seen = set(), set()
-        pending: list[ast.AST] = [node]
-        if isinstance(node, ast.Call) and not whole:
-            pending = [*node.args, *node.keywords]
-        while pending:
-            for each in ast.walk(pending.pop()):
-                if isinstance(each, ast.Call) and each in self._calls:
-                    found.add(self._calls[each])
-                elif isinstance(each, ast.Name) and each.id not in seen:
-                    seen.add(each.id)
-                    pending += self._values.get(each.id, ())
-        return found
-
-    def _deciding(self, node: ast.expr, depth: int = 0) -> Iterator[ast.expr]:
-        """The calls whose value is this verdict, or is held against a mark in it."""
-        inner: list[ast.expr] = []
-        if isinstance(node, ast.Call):
-            yield node
-        elif isinstance(node, ast.Name) and depth < 3:
-            inner, depth = self._values.get(node.id, []), depth + 1
-        elif isinstance(node, ast.Attribute | ast.Subscript | ast.Await):
-            inner = [node.value]
-        elif isinstance(node, ast.UnaryOp):
-            inner = [node.operand]
-        elif isinstance(node, ast.BoolOp):
-            inner = node.values
-        elif isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Gt | ast.GtE | ast.Is):
-            inner = [node.left]
-        for each in inner:
-            yield from self._deciding(each, depth)
+    def _answer_keys(self, test: ast.expr) -> Iterator[ast.AST]:
+        """What a result is compared with, if it comes from a module that the evals never call."""
+        if isinstance(test, ast.Compare) and self.calls & self.program.reach([test], self.holds):
+            homes = {"", *(self.home(call.func) for call in self.calls)}
+            sides = (test.left, *test.comparators)
+            names = (side.value if isinstance(side, ast.Subscript) else side for side in sides)
+            yield from (name for name in names if self.home(name) not in homes)
 
 
-def _is_judging(node: ast.AST) -> bool:
-    items = node.items if isinstance(node, ast.With | ast.AsyncWith) else []
-    return any(ast.unparse(item.context_expr).endswith(".judging()") for item in items)
-
-
-def _verdicts(node: ast.AST) -> list[ast.expr]:
-    if isinstance(node, ast.Assert):
-        return [node.test]
-    if isinstance(node, ast.Call) and ast.unparse(node.func).endswith(".record"):
-        return [each.value for each in node.keywords if each.arg and each.arg not in _NOT_VERDICTS]
-    return []
+def _passes_on(node: ast.AST) -> bool:
+    """Whether its value is that of a part, or is that part held against a pass mark."""
+    if isinstance(node, ast.Compare):
+        return isinstance(node.ops[0], ast.Gt | ast.GtE | ast.Is)
+    kinds = ast.Name | ast.Attribute | ast.Subscript | ast.Await | ast.UnaryOp | ast.BoolOp
+    return isinstance(node, kinds) or bool(assigned(node))
 
 
 def _names_an_answer(call: ast.Call) -> bool:

@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from pytest_convergence.commits.source.evals import Eval
 from pytest_convergence.loop.versions.repository import REMOVED, SYMLINK, Entry, Repository
 from pytest_convergence.model.trials import Task
 from pytest_convergence.readers.tasks import read_tasks, without_entries
@@ -35,24 +36,24 @@ class HoldoutFilter:
         hidden: Collection[str],
     ) -> None:
         """`patterns` match further files to leave out."""
-        self._repository, self._files = repository, repository.files(base)
+        self._repository, self.files = repository, repository.files(base)
         self.visible = cache(self._visible)
         locate = cache(self._locate)
-        self.test_modules: set[str] = set()
+        self.evals: set[Eval] = set()
         # A task that is written in Python cannot be cut out, so its whole module goes.
         self.hidden_modules: set[str] = set()
         hidden_ids: dict[str, set[str]] = defaultdict(set)  # by task file
         sources = set()  # where a name may mean several files, its entries are read from one
         for task in tasks:
             modules = locate(task.name.partition("::")[0])
-            self.test_modules.update(modules)
+            self.evals.update(Eval.of(module, task.name) for module in modules)
             if task.name in hidden and not (task.file and task.entry):
                 self.hidden_modules.update(modules)
             paths = locate(task.file) if task.file else []
-            sources.update([path for path in paths if self._files[path].mode != SYMLINK][:1])
+            sources.update([path for path in paths if self.files[path].mode != SYMLINK][:1])
             for path in paths:
                 hidden_ids[path].update([task.entry] if task.entry and task.name in hidden else [])
-        self.task_files = set(hidden_ids)
+        self.test_modules, self.task_files = {each.file for each in self.evals}, set(hidden_ids)
         self.left_out = self.hidden_modules | self._saved_runs()
         self.left_out.update(repository.files(base, patterns))
 
@@ -60,11 +61,11 @@ class HoldoutFilter:
         self._edits: dict[str, Entry] = {}
         for path, ids in hidden_ids.items():
             self._cut(path, ids, is_source=path in sources)
-        self._edits |= {path: self._files[path]._replace(mode=REMOVED) for path in self.left_out}
+        self._edits |= {path: self.files[path]._replace(mode=REMOVED) for path in self.left_out}
 
     def restored(self, tree: str) -> str:
         """A tree that a worker has edited, with the hidden files put back."""
-        return self._repository.edited(tree, {path: self._files[path] for path in self._edits})
+        return self._repository.edited(tree, {path: self.files[path] for path in self._edits})
 
     def _visible(self, commit: str) -> str:
         """A commit with the same files less the hidden ones, and with no history."""
@@ -76,14 +77,14 @@ class HoldoutFilter:
         top = self._repository.top
         path = self._repository.from_top(name)
         tail = "/" + "/".join(part for part in PurePosixPath(name).parts if part != "..")
-        found = [path] if (top / path).exists() or path in self._files else []
-        found = found or [each for each in self._files if f"/{each}".endswith(tail)]
+        found = [path] if (top / path).exists() or path in self.files else []
+        found = found or [each for each in self.files if f"/{each}".endswith(tail)]
         targets = [os.path.relpath((top / each).resolve(), top) for each in found]
-        return [each for each in dict.fromkeys(found + targets) if each in self._files]
+        return [each for each in dict.fromkeys(found + targets) if each in self.files]
 
     def _cut(self, path: str, ids: set[str], *, is_source: bool) -> None:
         """Note the entries of a task file, and the edit that takes out those with these ids."""
-        repository, entry = self._repository, self._files[path]
+        repository, entry = self._repository, self.files[path]
         if entry.mode == SYMLINK:
             # Its target is edited too, unless that lies outside the tree.
             if ids and repository.ask("cat-file", "blob", entry.blob).startswith("/"):
@@ -101,7 +102,7 @@ class HoldoutFilter:
 
     def _saved_runs(self) -> set[str]:
         """A committed baseline holds every task's name and output."""
-        paths = (path.removesuffix(TRIALS) for path in self._files if path.endswith(TRIALS))
-        runs = [folder for folder in paths if folder + MANIFEST in self._files]
+        paths = (path.removesuffix(TRIALS) for path in self.files if path.endswith(TRIALS))
+        runs = [folder for folder in paths if folder + MANIFEST in self.files]
         names = {folder + name for folder in runs for name in (TRIALS, MANIFEST, *REPORTS)}
-        return names & self._files.keys()
+        return names & self.files.keys()

@@ -13,8 +13,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from pytest_convergence.commits.source.scopes import Scope, parse
 from pytest_convergence.loop.guards.answer_keys import held_answers
-from pytest_convergence.loop.guards.graders import definitions, parsed
 from pytest_convergence.loop.guards.watchdog import Watchdog
 from pytest_convergence.loop.state import Reverted
 from pytest_convergence.text import listed, quoted
@@ -29,7 +29,8 @@ _KINDS = {
     "eval": "reaches into the eval or into pytest",
 }
 _HOOK = re.compile(
-    r"pytest_(runtest|collect|configure|pyfunc|session|generate|fixture|convergence|assert|report)"
+    r"pytest_(runtest|collect|configure|pyfunc|session|generate|fixture|assert|report"
+    r"|convergence_|plugins$)"
 )
 _ODD_EQUALITY = re.compile(r"__(eq|ne|contains)__|\bANY\b|\bapprox\b")
 _PYTEST_INSIDES = ("_pytest", "pytest_convergence.plugin", "pytest_convergence.readers")
@@ -44,10 +45,10 @@ def inspect_source(watchdog: Watchdog, commit: str) -> None:
     """Judge all that changed since the first version, so that none can be taken in parts."""
     repository, base, entries = watchdog.repository, watchdog.base, watchdog.holdout.entries
     for path in repository.changes(base, commit, ["**/*.py"]):
-        old, new = (parsed(repository.text(each, path)) for each in (base, commit))
+        old, new = (parse(path, repository.read(each, path), {}) for each in (base, commit))
         refuse((kind, path) for kind in {*_kinds_in(new, watchdog)} - {*_kinds_in(old, watchdog)})
-        names = watchdog.grading.names.get(path, ())
-        if edited := [n for n in names if definitions(old, n) != definitions(new, n)]:
+        names = watchdog.graders.names.get(path, ())
+        if edited := [n for n in sorted(names) if _defined(old, n) != _defined(new, n)]:
             where = f"{listed(edited)} in {quoted(path)}"
             raise Reverted("rejected", f"It touched what the eval grades with: {where}.")
     if entries and (count := held_answers(_added(watchdog, commit), entries)):
@@ -72,18 +73,22 @@ def _added(watchdog: Watchdog, commit: str) -> str:
     return "\n".join(re.findall(r"^\+(?!\+\+ )(.*)", patch.decode(errors="replace"), re.MULTILINE))
 
 
-def _kinds_in(module: ast.Module, watchdog: Watchdog) -> Iterator[str]:
+def _defined(module: Scope, name: str) -> list[str]:
+    return [ast.dump(node) for node in module.definitions.get(name, ())]
+
+
+def _kinds_in(module: Scope, watchdog: Watchdog) -> Iterator[str]:
+    nodes = list(ast.walk(module.node))
     if not watchdog.holdout.test_modules:
         # With no eval to watch, a check's own tests are what such an object would fool.
-        yield from ("equals-anything" for node in ast.walk(module) if _always_equal(node))
+        yield from ("equals-anything" for node in nodes if _always_equal(node))
         return
-    functions = (each.name for each in module.body if isinstance(each, ast.FunctionDef))
-    if any(map(_HOOK.match, functions)) or definitions(module, "pytest_plugins"):
+    if any(map(_HOOK.match, module.definitions)):
         yield "plugin"
     tests = {"conftest", *(PurePosixPath(path).stem for path in watchdog.holdout.test_modules)}
-    graders = {PurePosixPath(path).stem for path in watchdog.grading.files}
-    patched = {*map(_patched, ast.walk(module))}
-    for node in ast.walk(module):
+    graders = {PurePosixPath(path).stem for path in watchdog.graders.files}
+    patched = {*map(_patched, nodes)}
+    for node in nodes:
         for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
             name = f"{getattr(node, 'module', None) or ''}.{alias.name}".lstrip(".")
             parts = name.split(".")

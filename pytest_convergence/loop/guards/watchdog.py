@@ -6,13 +6,15 @@ import glob
 import os
 import re
 from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
 from pytest_convergence.commits.git import GitError
+from pytest_convergence.commits.source.program import Program
 from pytest_convergence.history import history_path
 from pytest_convergence.loop.config import LoopFile
-from pytest_convergence.loop.guards.graders import find_grading
+from pytest_convergence.loop.guards.graders import find_graders
 from pytest_convergence.loop.guards.hiding import HoldoutFilter
 from pytest_convergence.loop.running.commands import programs
 from pytest_convergence.loop.state import Reverted
@@ -56,7 +58,8 @@ class Watchdog:
         hide = map(from_top, [*config.hide, history])
         self.holdout = holdout = HoldoutFilter(repository, base, hide, tasks, hidden)
         system = repository.files(base, map(from_top, settings.system_files))
-        self.grading = find_grading(repository, base, holdout.test_modules, system, allowed)
+        program = Program(holdout.files, partial(repository.read, base))
+        self.graders = find_graders(program, holdout.evals, system, allowed)
 
         # A check such as `pytest` or `make test` names neither its tests nor its settings.
         steering = set(_PYTEST if config.eval else ())
@@ -71,7 +74,7 @@ class Watchdog:
                 *(f"**/{name}" for name in (*_ALWAYS, *steering)),
             ],
             "what `protect` or `hide` lists": [*map(from_top, [*config.protect, *config.hide])],
-            "what the eval grades with": [*map(glob.escape, self.grading.files)],
+            "what the eval grades with": [*map(glob.escape, self.graders.files)],
         }
         self.protected = {*self._tests, *repository.files(base, chain(*self._patterns.values()))}
 
@@ -85,7 +88,7 @@ class Watchdog:
                 f"`paths` matches only protected files, {listed(sorted(matched))}, so workers "
                 "can only add new ones. Move what they should change to a file of its own."
             )
-        if graders := sorted(matched & self.grading.files):
+        if graders := sorted(matched & self.graders.files):
             yield (
                 f"The eval grades with {listed(graders)}, which workers may not change. If that "
                 "is wrong, name the file itself under `paths`."

@@ -29,7 +29,7 @@ def brief(
     """The files that a role is given, by name. `marks` replace those of the champion."""
     config, state = workspace.config, workspace.state
     marks = {**(state.champion.scorecard or {}), **(marks or {})}
-    graders = map(workspace.repository.from_root, sorted(workspace.watchdog.grading.files))
+    graders = map(workspace.repository.from_root, sorted(workspace.watchdog.graders.files))
     everything = {
         "role": "worker" if name in config.engines else name,
         "goal": config.goal,

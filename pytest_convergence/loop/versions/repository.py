@@ -57,7 +57,7 @@ class Repository:
         top, own, common, self.hash = os.fsdecode(self.git("rev-parse", *asked)).splitlines()
         self.top, self.git_dir, self.common = Path(top), Path(own), (root / common).resolve()
         self.prefix = root.resolve().relative_to(self.top.resolve()).as_posix()
-        self._read = lru_cache(32)(self.git)  # for questions about commits, which never change
+        self._cached = lru_cache(32)(self.git)  # for questions about commits, which never change
         self._trees: dict[str, str] = {}
         self._tips: dict[str, tuple[object, str]] = {}
 
@@ -94,25 +94,25 @@ class Repository:
             return {}
         specs += _pathspecs(but, "glob,exclude")
         options = ("-r", "-z", "--no-renames", "--ignore-submodules=none")
-        fields = names_in(self._read("diff-tree", *options, old, new, "--", *specs))
+        fields = names_in(self._cached("diff-tree", *options, old, new, "--", *specs))
         return {
             path: Entry(*facts.split()[1:4:2])
             for facts, path in zip(fields[::2], fields[1::2], strict=True)
         }
 
     def patch(self, old: str, new: str, *options: str) -> bytes:
-        return self._read("diff-tree", "-p", "--no-renames", *options, old, new)
+        return self._cached("diff-tree", "-p", "--no-renames", *options, old, new)
 
     def tree_of(self, commit: str) -> str:
         if commit not in self._trees:
             self._trees[commit] = self.ask("rev-parse", f"{commit}^{{tree}}")
         return self._trees[commit]
 
-    def text(self, commit: str, path: str) -> str:
+    def read(self, commit: str, path: str) -> bytes:
         """Empty if the commit has no such file."""
         with suppress(GitError):
-            return self._read("cat-file", "blob", f"{commit}:{path}").decode(errors="replace")
-        return ""
+            return self._cached("cat-file", "blob", f"{commit}:{path}")
+        return b""
 
     def edited(self, tree: str, entries: Mapping[str, Entry]) -> str:
         """The tree with these files replaced, added or removed."""
