@@ -11,7 +11,7 @@ import httpx2
 
 from pytest_convergence.errors import InputError
 from pytest_convergence.github.actions import NO_RESULT, annotation
-from pytest_convergence.github.client import Client, GitHubError, TransientError, patiently
+from pytest_convergence.github.client import Client, GitHubError, TransientError, with_retries
 from pytest_convergence.github.comment import Renderer, Thread, pull_request_of
 from pytest_convergence.github.event import WorkflowRun, in_actions, read_event, variable
 from pytest_convergence.model.result import Result
@@ -86,7 +86,7 @@ def run(args: argparse.Namespace) -> int:
 
     try:
         with _client() as client:
-            print(terminal_text(patiently(attempt, max_wait=args.max_wait)))
+            print(terminal_text(with_retries(attempt, max_wait=args.max_wait)))
     except TransientError as error:
         _warn(f"The comment was not posted. {error} Run the job again, or raise --max-wait.")
     except GitHubError as error:

@@ -14,8 +14,8 @@ from filelock import FileLock, Timeout
 
 KEPT_PER_PROJECT = 2
 KEPT_DAYS = 14
-WHOLE = "whole"  # a file, which is there only while no one is changing the checkout
-_USER = "used-by"  # holds the project's path, and is as old as its last run
+WHOLE = "whole"  # a marker file, which is missing while the checkout is being changed
+_USER = "used-by"  # a file that holds the project's path. Its modification time is the last run's.
 
 
 def cache_folder() -> Path:
@@ -23,7 +23,7 @@ def cache_folder() -> Path:
 
 
 class Lease:
-    """A commit's folder, until `release`. The system releases it when a run is killed."""
+    """Holds a commit's folder until `release`, by a file lock, which a kill releases too."""
 
     def __init__(self, top: Path, commit: str) -> None:
         home = cache_folder() / "commits"

@@ -18,7 +18,7 @@ from pytest_convergence.text import quoted
 
 _SUBMODULE, _SYMLINK = "160000", "120000"
 _CACHES = re.compile(r"(^|/)(__pycache__/|\.(pytest|mypy|ruff)_cache/|\.DS_Store$)")
-# Untracked, these are nobody's change, whether or not git was told to ignore them.
+# Tools write these, so an untracked one is no change, even if .gitignore does not list it.
 _AS_IF_IGNORED = re.compile(
     r".*?\.egg-info(?=/)|(.*/)?\.(env|coverage)$|.*\.(log|out|err|pid|swp)$"
 )

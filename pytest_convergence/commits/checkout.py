@@ -41,7 +41,7 @@ class Checkout:
         self.path = folder / "tree" / changes.top.name
 
     def restore(self, recipe: str = "", build: Callable[[], None] | None = None) -> None:
-        """Make it the commit's again. `build` runs unless a run has left this `recipe` built."""
+        """Reset it to the commit. `build` runs unless an earlier run built the same `recipe`."""
         changes, marker = self._changes, self._folder / WHOLE
         identity = [recipe, self.path.name, *(each.prefix for each in changes.repositories)]
         state = _read_state(marker)
@@ -76,7 +76,7 @@ class Checkout:
             self._drop_bytecode([name])
 
     def _drop_bytecode(self, names: Iterable[str]) -> None:
-        """Python takes two versions of a file for one if they share a size and a second."""
+        """Python would reuse it for another version with the same size and modification second."""
         for source in (self.path / name for name in names if name.endswith(".py")):
             if self.holds(source):
                 folder = Path(cache_from_source(source)).parent
@@ -84,7 +84,7 @@ class Checkout:
                     compiled.unlink(missing_ok=True)
 
     def holds(self, path: Path) -> bool:
-        """False beyond a link, where writing would change the user's own files."""
+        """False for a path behind a symlink, where writing would change the user's own files."""
         return path.parent.resolve().is_relative_to(self.path)
 
     def _check_out(self, repository: Repository, built: list[str]) -> None:
@@ -129,7 +129,7 @@ class Checkout:
         shutil.copyfile(source, target)
 
     def _mend_symlinks(self) -> None:
-        """One that leads out of the repository must lead to the same place from here."""
+        """A symlink that leads out of the repository must lead to the same place from here."""
         top = self._changes.top
         for name in self._changes.symlinks:
             if (link := self.path / name).is_symlink():

@@ -10,14 +10,14 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 import pytest_convergence
-from pytest_convergence.commits.startup.sitecustomize import RULES, VARIABLE, Mover
+from pytest_convergence.commits.startup.sitecustomize import RULES, VARIABLE, PathMap
 
 _STAYS = re.compile(r"CONVERGENCE_|(HOME|USERPROFILE)$")
 _SEARCH_PATHS = ("PATH", "PYTHONPATH")
 
 
 class Guard:
-    """It catches accidents, such as an editable install or an absolute path. It is no sandbox.
+    """Catches accidents, such as an editable install or an absolute path. It is no sandbox.
 
     `trees` gives the files of each working tree, and `copies` other files that hold its code.
     `lent` are packages of this environment for the process to use where its own lacks them.
@@ -34,7 +34,7 @@ class Guard:
     ) -> None:
         self._folder = folder
         files = {str(top): list(names) for top, names in trees.items()}
-        if outer := os.environ.get(VARIABLE):  # what this process must avoid, so must those
+        if outer := os.environ.get(VARIABLE):  # a guarded process passes its own rules on
             files = json.loads(Path(outer, RULES).read_bytes())["trees"] | files
         rules = {
             "checkout": str(checkout),
@@ -46,7 +46,7 @@ class Guard:
         }
         folder.mkdir(parents=True, exist_ok=True)
         (folder / RULES).write_text(json.dumps(rules))
-        self.moved = Mover(rules).moved
+        self.moved = PathMap(rules).moved
         self.forget()
 
     def variables(self, variables: Mapping[str, str]) -> dict[str, str]:

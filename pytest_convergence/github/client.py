@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from itertools import count
 from typing import TypeVar
 
 import httpx2
@@ -68,13 +67,12 @@ class Client(httpx2.Client):
 
     def pages(self, path: str, kind: type[list[T]], **query: str) -> Iterator[T]:
         """Every item of a listing. Pages are asked for by number, so the token goes nowhere new."""
-        for page in count(1):
+        for page in range(1, MAX_PAGES + 1):
             response = self.call("GET", path, body=None, per_page=100, page=page, **query)
             yield from decoded(response, kind)
             if "next" not in response.links:
                 return
-            if page == MAX_PAGES:
-                raise GitHubError(f"{path} has over {MAX_PAGES} pages.")
+        raise GitHubError(f"{path} has over {MAX_PAGES} pages.")
 
 
 def decoded(response: httpx2.Response, kind: type[T]) -> T:
@@ -84,7 +82,7 @@ def decoded(response: httpx2.Response, kind: type[T]) -> T:
         raise GitHubError(f"The answer is not GitHub's: {error}. Check GITHUB_API_URL.") from None
 
 
-def patiently(operation: Callable[[], T], *, max_wait: float) -> T:
+def with_retries(operation: Callable[[], T], *, max_wait: float) -> T:
     """Start the operation over after each transient failure, waiting `max_wait` seconds at most."""
 
     def wait(state: tenacity.RetryCallState) -> float:

@@ -50,7 +50,7 @@ def pull_request_of(client: Client, repository: str, run: WorkflowRun) -> int | 
 
 @dataclass(kw_only=True)
 class Thread:
-    """One suite's place in the conversation of one pull request."""
+    """The comments of one suite on one pull request, of which one is kept."""
 
     client: Client
     repository: str
@@ -96,7 +96,7 @@ class Thread:
         try:
             return decoded(self.client.call("GET", "/user"), User).login
         except GitHubError as error:
-            if error.status == 403:  # a job's own token is nobody's, and may not ask
+            if error.status == 403:  # a job's own token belongs to no user
                 return ACTIONS_BOT
             raise
 

@@ -65,6 +65,8 @@ def test_each_side_builds_the_index_that_its_code_builds_on_demand(repo):
     before = contents(repo.path / "index")
     assert is_blocked(repo.run())
     assert contents(repo.path / "index") == before
+    os.utime(repo.path / "index/known", (0, 0))
+    assert "Delete it or build it again" in refusal(repo.run())
 
 
 def test_an_index_that_changed_code_built_beforehand_must_be_given_a_side(repo):
@@ -81,13 +83,16 @@ WRITING = """
     @pytest.mark.convergence
     def test_it():
         assert open("state/deep/input").read() == "kept"
-        if "XDG_CACHE_HOME" in os.environ and os.environ["XDG_CACHE_HOME"] in agent.__file__:
+        if os.environ["XDG_CACHE_HOME"] in agent.__file__:
+            assert not os.path.exists("state/theirs")
             open("state/deep/log", "a").write("x")
             open(".env", "a").write("x")
             os.makedirs("state/new/folder", exist_ok=True)
             shutil.rmtree("state/many", ignore_errors=True)
             sqlite3.connect("state/db").execute("create table if not exists t (a)")
             open("empty/log", "w")
+        else:
+            open("state/theirs", "w")
     """
 
 
@@ -100,6 +105,7 @@ def test_the_control_never_writes_into_the_working_tree(repo, files):
     (repo.path / "empty").mkdir()
     before = contents(repo.path / "state")
     assert pass_rates(repo.run()) == [1, 1]
+    (repo.path / "state/theirs").unlink()
     assert contents(repo.path / "state") == before and not (repo.path / "state/new").exists()
     assert not (repo.path / ".env").read_text()
     assert not list(repo.cache.rglob("input"))

@@ -17,7 +17,7 @@ _CHANGES = {*_CHANGES_THE_FOLDER, "shutil.rmtree", "sqlite3.connect"}  # Python'
 _real = lru_cache(maxsize=4096)(os.path.realpath)
 
 
-class Mover:
+class PathMap:
     """Turns a working tree's files and folders into the checkout's."""
 
     def __init__(self, rules: dict[str, Any]) -> None:
@@ -61,22 +61,22 @@ def _folders_of(names: set[str]) -> set[str]:
 class _Redirect:
     """An import that the other finders would serve from a working tree gets the checkout's file."""
 
-    def __init__(self, mover: Mover) -> None:
-        self._mover = mover
+    def __init__(self, paths: PathMap) -> None:
+        self._paths = paths
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name == "pytest_convergence":  # both ends of a channel must be one version
-            return spec_from_file_location(name, Path(self._mover.plugin, "__init__.py"))
+            return spec_from_file_location(name, Path(self._paths.plugin, "__init__.py"))
         finders = (f for f in sys.meta_path[sys.meta_path.index(self) + 1 :])
         specs = (f.find_spec(name, path, target) for f in finders if hasattr(f, "find_spec"))
         spec = next(filter(None, specs), None)
-        if spec and spec.origin and (moved := self._mover.moved(spec.origin)) != spec.origin:
+        if spec and spec.origin and (moved := self._paths.moved(spec.origin)) != spec.origin:
             if not Path(moved).exists():
                 raise ModuleNotFoundError(f"No module named {name!r} in this commit", name=name)
             return spec_from_file_location(name, moved)
         if spec and spec.origin is None and spec.submodule_search_locations:  # a namespace
             folders = list(spec.submodule_search_locations)
-            if (moved_folders := list(map(self._mover.moved, folders))) != folders:
+            if (moved_folders := list(map(self._paths.moved, folders))) != folders:
                 spec.submodule_search_locations = moved_folders
         return spec
 
@@ -139,9 +139,9 @@ def _copy_on_write(event: str, arguments: Any, folder: Path, rules: dict[str, An
 
 def _guard(folder: Path) -> None:
     rules = json.loads((folder / RULES).read_bytes())
-    mover = Mover(rules)
-    sys.path[:] = map(mover.moved, sys.path)
-    sys.meta_path.insert(0, _Redirect(mover))
+    paths = PathMap(rules)
+    sys.path[:] = map(paths.moved, sys.path)
+    sys.meta_path.insert(0, _Redirect(paths))
     is_alike = rules["lent_for"] == sys.implementation.cache_tag
     lent = rules["lent"].items()
     sys.meta_path.append(_Lender({p: m for p, m in lent if is_alike or "convergence-" in p}))
@@ -159,14 +159,14 @@ def _guard(folder: Path) -> None:
             return
         if isinstance(name, (str, bytes, os.PathLike)):
             path = os.path.abspath(os.fsdecode(name))  # noqa: PTH100
-            if mover.is_forbidden(path):
+            if paths.is_forbidden(path):
                 (folder / "touched").write_bytes(os.fsencode(_real(path)))
                 raise PermissionError(f"{path} is the working tree's, and this is another commit")
 
     sys.addaudithook(refuse)
 
 
-def _run_the_hidden_one() -> None:
+def _run_shadowed_module() -> None:
     """The system or the project may have a module of this name too."""
     here = _real(str(Path(__file__).parent))
     spec = PathFinder.find_spec("sitecustomize", [p for p in sys.path if _real(p) != here])
@@ -177,4 +177,4 @@ def _run_the_hidden_one() -> None:
 if __name__ == "sitecustomize":
     if Path(os.environ.get(VARIABLE, os.devnull), RULES).is_file():
         _guard(Path(os.environ[VARIABLE]))
-    _run_the_hidden_one()
+    _run_shadowed_module()

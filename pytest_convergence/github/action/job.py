@@ -58,8 +58,8 @@ class Job(Struct, frozen=True, kw_only=True):
     install: str  # for the checkout
     suite: str
     arguments: list[str]  # for pytest
-    alone: list[str]  # and these, to run the one arm with no control
-    against: list[str]  # or these
+    alone: list[str]  # further arguments, for a run with no base commit
+    against: list[str]  # further arguments, for a run against the base commit
     base: str | None  # the commit to compare with
     trials_key: str  # of the saved trials that this job can use, or that it makes
     keeps_answers: bool

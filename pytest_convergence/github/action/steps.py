@@ -56,7 +56,7 @@ def prepare(work: Path) -> int:
     shutil.rmtree(_cached(), ignore_errors=True)
     inputs, name = job.inputs, f"convergence-{slug(job.suite)}"
     shard = f".shard-{slug(inputs.shard)}" if inputs.shard else ""
-    # Each is completed by the run's number, since an entry of the cache cannot be changed.
+    # action.yml adds the run's number to each key, since an entry of the cache cannot be changed.
     keys = {
         "trials-key": job.trials_key and f"{name}{shard}.trials-{job.trials_key}-",
         "answers-key": job.keeps_answers and f"{name}{shard}.answers-",
@@ -68,7 +68,7 @@ def prepare(work: Path) -> int:
 
 
 def install(work: Path) -> int:
-    """In an environment apart from the action's, since `uv sync` may delete it and make it anew."""
+    """Install the project apart from the action, since `uv sync` may delete its environment."""
     job = _job(work)
     if not job.install or job.inputs.merge:
         return 0
@@ -146,7 +146,7 @@ def _python(job: Job, work: Path, folder: Path, *arguments: str) -> int:
 
 
 def _trust_the_checkout(work: Path) -> None:
-    """In a `container:` job another user owns it, and git would refuse. The job runs its code."""
+    """In a `container:` job another user owns the checkout, and git would refuse to read it."""
     file = work / "gitconfig"
     own = os.environ.get("GIT_CONFIG_GLOBAL")
     others = [own] if own else ["~/.config/git/config", "~/.gitconfig"]
@@ -171,7 +171,7 @@ def _cached() -> Path:
 
 
 def _keep_trials(results: Path) -> bool:
-    """A run that was not verified would take the place of a good one, and never be used."""
+    """Copy the run for the cache, unless it is unverified: it would displace a usable one."""
     folder, target = RunFolder.open(results), _cached() / "trials"
     with suppress(InputError):  # a shard has no verdict
         if read_result(results).verdict == "not-verified":

@@ -34,7 +34,7 @@ from pytest_convergence.text import encodable, listed, quoted
 
 
 class Control:
-    """Made before collection. Its first worker collects the commit's own evals meanwhile."""
+    """Made before collection, so that its first worker collects the commit's evals meanwhile."""
 
     def __init__(self, evals: Evals, tell: Callable[[str], None]) -> None:
         config, settings = evals.config, evals.settings
@@ -75,7 +75,7 @@ class Control:
         with _writing():
             shared, earlier = self._share_evals(revision)
             system = sorted(changes.changed - shared)
-            if self._place.withhold_stale(revision, system):
+            if self._place.built.withhold_stale(revision, system):
                 self.close()  # the first worker may have loaded it
             theirs = self._collected()
         self.check()
@@ -137,8 +137,10 @@ class Control:
 
     def _check_trial(self, trial: Trial) -> None:
         self.check()
-        if trial.arm == self._evals.arms[0] and not trial.passed:
-            self._place.require_own_files(trial)
+        if trial.arm == self._evals.arms[0]:
+            self._place.built.check_control(trial)
+        else:
+            self._place.built.check_working_tree()
         if port := self._servers.crossed_port():
             raise InputError(
                 f"One side connects to a server that the other side started, on port {port}, so "
@@ -206,7 +208,7 @@ class Control:
     def _unmatched(
         self, tasks: Collection[Task], theirs: Collected, earlier: Collection[Task]
     ) -> set[str]:
-        """A new eval of new code has no control. An old one must not lose its control so."""
+        """The tasks that the commit cannot collect. Only new evals may be among them."""
         known = {task.name for task in theirs.catalog.tasks}
         lacking = [task for task in tasks if task.name not in known]
         for module in sorted({task.module or "" for task in lacking}):

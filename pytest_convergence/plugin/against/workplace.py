@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
@@ -19,21 +19,14 @@ from pytest_convergence.commits.dependencies import changed_dependencies, stale_
 from pytest_convergence.commits.environment import Environment, InstallError, pytest_packages
 from pytest_convergence.commits.guard import Guard
 from pytest_convergence.commits.ignored import IgnoredFiles
-from pytest_convergence.commits.source.builders import built_by_changed_code
-from pytest_convergence.commits.source.revision import Revision
 from pytest_convergence.errors import InputError
 from pytest_convergence.model.settings import SETTINGS_FILE, Settings, load_settings
-from pytest_convergence.model.trials import Trial
+from pytest_convergence.plugin.against.built import BuiltFiles
 from pytest_convergence.plugin.options import PREFIX, with_values_attached
 from pytest_convergence.plugin.workers.starting import Command, shown_output
 from pytest_convergence.store.listing import relative
 from pytest_convergence.store.roles import is_listed
 from pytest_convergence.text import listed, quoted
-
-_OWN_OR_SHARED = (
-    f"For each side to have its own, list it under `system_files` in {SETTINGS_FILE}, and build it "
-    "in a fixture or with `install`. To give the control yours, list it under `eval_files`."
-)
 
 
 class Workplace:
@@ -56,53 +49,20 @@ class Workplace:
         self._environment = Environment(self.folder / "tree" / ".environment")
         self._ignored = IgnoredFiles(changes, self.checkout, self._is_shared)
         config.add_cleanup(self._ignored.take_back)
-        # An entry for a folder above, such as `src/`, is about the code in that folder.
-        entries = (relative(self._root / entry, changes.top) for entry in settings.system_files)
-        inputs = tuple(f"{name}/" for name in self._ignored.inputs)
-        self._withheld = {entry for entry in entries if f"{entry}/".startswith(inputs)}
+        self.built = BuiltFiles(self._ignored, self._root, settings)
         self._always_installs = config.option.convergence_install is not None
         self.installs = self._always_installs or bool(
-            settings.install and (self.dependencies or self._copies or self._withheld)
+            settings.install and (self.dependencies or self._copies or self.built.withheld)
         )
 
-    def withhold_stale(self, revision: Revision, changed: Collection[str]) -> bool:
-        """Keep from the control what changed code has built. Returns whether there is any."""
-        stale, given = set(), self._ignored.given
-        for built in built_by_changed_code(revision, self._ignored.inputs & given, changed):
-            name = relative(self._changes.top / built.pattern, self._root)
-            if self._is_shared(built.pattern) or built.pattern in self._withheld:
-                continue
-            if not built.by_the_evals and not is_listed(name, self._settings.system_files):
-                raise InputError(
-                    f"{quoted(built.cause)} changed since {self._changes.commit[:7]}, and helps to "
-                    f"build {quoted(name)}. Git ignores that, so both sides would get yours, and "
-                    f"the change would not be compared. {_OWN_OR_SHARED}"
-                )
-            stale.add(built.pattern)
-        self._withheld |= stale
-        self._ignored.withhold(stale)
-        return bool(stale)
-
-    def require_own_files(self, failed: Trial) -> None:
-        """The control may have failed this trial for want of something that was kept from it."""
-        lacking = [each for each in self._withheld if not self._ignored.is_built(each)]
-        if (failed.message or "").startswith("FileNotFoundError"):
-            lacking += [name for name in self._ignored.caches if name in (failed.message or "")]
-        if lacking:
-            raise InputError(
-                f"The control does not get your {listed(sorted(lacking))}, and has not built its "
-                f"own. {_OWN_OR_SHARED}"
-            )
-
     def edited_arms(self) -> list[str]:
-        """The arms of the settings that have other params in the commit."""
-        before = load_settings(self._there(self._root)).arms
-        return [arm for arm, now in self._settings.arms.items() if before.get(arm, now) != now]
+        """The arms of the settings file that have other params in the commit."""
+        before, now = (load_settings(root).arms for root in (self._there(self._root), self._root))
+        return [arm for arm in now if before.get(arm, now[arm]) != now[arm]]
 
     def prepare(self, tell: Callable[[str], None]) -> None:
         """Put the commit's own files in place."""
         install, commit = self._settings.install or "", self._changes.commit[:7]
-
         start = self._ours.cwd if self._always_installs else self._root
 
         def build() -> None:
@@ -118,13 +78,12 @@ class Workplace:
                 ) from None
 
         if self.installs:
-            self.checkout.restore(
-                f"{install} {relative(start, self._changes.top)} {sys.version}", build
-            )
+            recipe = f"{install} {relative(start, self._changes.top)} {sys.version}"
+            self.checkout.restore(recipe, build)
         else:
             self.checkout.restore()
         self._ignored.give()
-        self._ignored.withhold(self._withheld)
+        self._ignored.withhold(self.built.withheld)
         self._there(self._ours.cwd).mkdir(parents=True, exist_ok=True)
         self._there(self._root).mkdir(parents=True, exist_ok=True)
 
