@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Generator
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 import pytest
@@ -42,8 +43,7 @@ def pytest_load_initial_conftests(
         args[:] = ["--noconftest", "-s"]
         early_config.known_args_namespace = parser.parse_known_args(args)
     is_parent = options.compares(args) and options.value_in(args, "worker") is None
-    if options.compares(args):
-        Launch.of(early_config)
+    launch = Launch.of(early_config) if options.compares(args) else None
     if is_parent:
         _load_quickly(early_config)
         from pytest_convergence.plugin.stale import withdraw_last_run
@@ -53,7 +53,8 @@ def pytest_load_initial_conftests(
         # With the value of a short form among the test paths, pytest would ignore `testpaths`.
         early = parser.parse_known_args(options.with_values_attached(args))
         early_config.known_args_namespace.file_or_dir = early.file_or_dir
-    yield  # the conftests add their options
+    with launch.loading() if launch else nullcontext():
+        yield  # the conftests are imported, and add their options
     if is_parent:
         Launch.of(early_config).note_options(early_config, parser, args)
     if short_forms:

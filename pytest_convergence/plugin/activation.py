@@ -5,18 +5,16 @@ Each part imports only what it needs. A worker loads neither the statistics nor 
 
 from __future__ import annotations
 
-import gc
 import os
-from collections.abc import Generator
 
 import pytest
 
-from pytest_convergence.model.rows import gc_paused
 from pytest_convergence.plugin.collect import fixtures
 from pytest_convergence.plugin.collect.completeness import Completeness
 from pytest_convergence.plugin.collect.evals import Evals
 from pytest_convergence.plugin.configuration import as_usage_error, chosen_shard
 from pytest_convergence.plugin.execute.calling import Caller
+from pytest_convergence.plugin.launch import Launch
 from pytest_convergence.plugin.redacting import Redactor
 
 _NAME = "convergence-evals"
@@ -61,9 +59,8 @@ def take_over(config: pytest.Config) -> None:
         return
     if config.getoption("dist", "no") == "each":
         raise pytest.UsageError("--dist each would run every trial on every worker. Use -n.")
-    config.add_cleanup(gc.unfreeze)  # added early, it comes after pytest's last collections
-    config.pluginmanager.register(_LastingCollection())
-    config.pluginmanager.register(_part(evals), "convergence-run")
+    with Launch.of(config).loading():
+        config.pluginmanager.register(_part(evals), "convergence-run")
 
 
 def _part(evals: Evals) -> object:
@@ -75,18 +72,6 @@ def _part(evals: Evals) -> object:
         from pytest_convergence.plugin.workers.xdist import XdistWorker
 
         return XdistWorker(evals)
-    with gc_paused():
-        from pytest_convergence.plugin.session.experiment import Experiment
+    from pytest_convergence.plugin.session.experiment import Experiment
 
     return Experiment(evals)
-
-
-class _LastingCollection:
-    """Modules and items live to the end of the run, so searching them for garbage is wasted."""
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_collection(self) -> Generator[None, object, object]:
-        with gc_paused():
-            result = yield
-            gc.freeze()
-        return result

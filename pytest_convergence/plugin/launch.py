@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -27,6 +28,7 @@ class Launch:
     def of(cls, config: pytest.Config) -> Launch:
         if not isinstance(launch := config.pluginmanager.get_plugin(_NAME), cls):
             config.pluginmanager.register(launch := cls(), _NAME)
+            config.add_cleanup(gc.unfreeze)  # added early, it comes after pytest's last collections
         return launch
 
     def export(self, config: pytest.Config, variables: dict[str, str]) -> None:
@@ -51,6 +53,23 @@ class Launch:
             if isinstance(value, str):  # an --api-key is then masked like any such variable
                 self.export(config, {f"CONVERGENCE_OPTION_{name.upper()}": value})
             self.options[name] = digest(ascii(value), Secrets())
+
+    @contextmanager
+    def loading(self) -> Iterator[None]:
+        """Modules and items live to the end of the run, so no garbage is sought among them.
+
+        That search takes over half of the time that it takes to import a provider's SDK.
+        """
+        from pytest_convergence.model.rows import gc_paused
+
+        with gc_paused():
+            yield
+            gc.freeze()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection(self) -> Generator[None, object, object]:
+        with self.loading():
+            return (yield)
 
     def note_inherited_files(self) -> None:
         """The shell's, and the files that pytest has put in place of the standard streams."""

@@ -1,5 +1,6 @@
 """Options, settings and hooks, and good manners toward whoever else is installed."""
 
+import gc
 import shutil
 from pathlib import Path
 
@@ -28,6 +29,13 @@ def test_unused_it_imports_nothing_heavy_and_writes_and_prints_nothing(project, 
     assert run.ret == 0
     assert "convergence" not in f"{run.stdout}{run.stderr}"
     assert not project.out.exists()
+
+
+def test_garbage_is_collected_during_trials_and_not_while_the_project_loads(project):
+    project.write("conftest.py", "import gc\nassert not gc.isenabled()")
+    project.eval("assert gc.isenabled()", tasks=1, head="import gc\nassert not gc.isenabled()")
+    assert project.run("--arms a").endings() == {("passed", None)}
+    assert gc.isenabled()
 
 
 def test_help_names_both_spellings(project):

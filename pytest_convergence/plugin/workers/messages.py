@@ -19,6 +19,7 @@ from pytest_convergence.plugin.collect.catalog import Catalog
 
 Channel = Any  # one end of a `multiprocessing.Pipe`, whose class differs on Windows
 Role = Literal["serial", "overlap", "fork"]  # "fork": only makes workers, as copies of itself
+_Warning = tuple[str, str, str, str, int]  # a node id, the text, its category, a file and a line
 
 
 class Collected(msgspec.Struct, frozen=True, kw_only=True):
@@ -28,8 +29,8 @@ class Collected(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class News(msgspec.Struct):
-    reports: list[str] = []  # as JSON, since a test can put any object on its report
-    warnings: list[tuple[str, str, str, str, int]] = []
+    reports: str = "[]"  # as JSON, since a test can put any object on its report
+    warnings: list[_Warning] = []
     done: TrialKey | None = None
     stop: str | None = None  # why the run must not go on
     is_last: bool = False  # the worker has finished its fixtures
@@ -40,11 +41,16 @@ class Outbox:
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
-        self.news = News()
+        self.clear()
+
+    def clear(self) -> None:
+        self._reports: list[object] = []
+        self._warnings: list[_Warning] = []
 
     def send(self, parent: Channel, **facts: Any) -> None:
-        news, self.news = self.news, News()
-        parent.send(msgspec.structs.replace(news, **facts))
+        news = News(json.dumps(self._reports, default=str, skipkeys=True), self._warnings, **facts)
+        self.clear()
+        parent.send(news)
 
     def pytest_runtest_logstart(self) -> None:
         """The parent calls this hook and the next itself, around a trial's reports."""
@@ -53,17 +59,17 @@ class Outbox:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         data = self._config.hook.pytest_report_to_serializable(config=self._config, report=report)
-        self.news.reports.append(json.dumps(data, default=str, skipkeys=True))
+        self._reports.append(data)
 
     def pytest_warning_recorded(self, warning_message: WarningMessage, nodeid: str) -> None:
         text, kind = str(warning_message.message), warning_message.category.__name__
         place = warning_message.filename, warning_message.lineno
-        self.news.warnings.append((nodeid, text, kind, *place))
+        self._warnings.append((nodeid, text, kind, *place))
 
 
 def replay(config: pytest.Config, news: News) -> None:
     """In the parent: call the hooks whose calls the worker's outbox took."""
-    received = [_report(config, json.loads(text)) for text in news.reports]
+    received = [_report(config, data) for data in json.loads(news.reports)]
     if news.done:
         reports.log_test(config.hook, received)
     else:

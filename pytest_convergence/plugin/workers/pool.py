@@ -18,9 +18,8 @@ from pytest_convergence.plugin.collect.catalog import Job
 from pytest_convergence.plugin.coordinator import Coordinator
 from pytest_convergence.plugin.workers.backoff import Backoff
 from pytest_convergence.plugin.workers.messages import News, replay
-from pytest_convergence.plugin.workers.processes import EXIT_SECONDS, Process
+from pytest_convergence.plugin.workers.processes import EXIT_SECONDS, POLL_SECONDS, Process
 
-_POLL_SECONDS = 0.25
 _CLEANUP_SECONDS = 3.0  # for fixtures to finish after an interrupt
 # Each worker takes a descriptor, and Windows can wait on 63 handles.
 _MOST_WORKERS = os.sysconf("SC_OPEN_MAX") - 64 if hasattr(os, "sysconf") else 60
@@ -115,10 +114,10 @@ class Pool:
 
     def _speaking(self) -> list[_Worker]:
         """The workers that have a message, or have died."""
-        ready = set(wait([worker.process.channel for worker in self.workers], _POLL_SECONDS))
-        if time.monotonic() - self._checked > _POLL_SECONDS:
+        ready = set(wait([worker.process.channel for worker in self.workers], POLL_SECONDS))
+        if time.monotonic() - self._checked > POLL_SECONDS:
             self._checked = time.monotonic()
-            ready |= {each.process.channel for each in self.workers if each.process.has_exited()}
+            ready |= {each.process.channel for each in self.workers if each.process.close_if_dead()}
         return [worker for worker in self.workers if worker.process.channel in ready]
 
     def _read(self, worker: _Worker) -> News | None:

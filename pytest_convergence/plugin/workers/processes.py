@@ -17,7 +17,8 @@ import pytest
 from pytest_convergence.plugin.workers.messages import Channel
 
 EXIT_SECONDS = 5.0  # for a spawned worker's last hooks and `atexit` handlers
-_POLL_SECONDS, _REAPING_SECONDS = 0.05, 2.0
+POLL_SECONDS = 0.25
+_REAPING_SECONDS = 2.0
 _KEEP = "import os, signal; os.read(0, 1); os.killpg(0, signal.SIGKILL)"
 
 
@@ -73,9 +74,15 @@ class Process:
     def __init__(self, process: psutil.Process, channel: Channel) -> None:
         self._process, self.channel, self.pid = process, channel, process.pid
 
-    def has_exited(self) -> bool:
+    def close_if_dead(self) -> bool:
+        """A process that the worker forked would keep its channel open, and a reader waiting."""
         with suppress(psutil.NoSuchProcess):
-            return self._process.status() == psutil.STATUS_ZOMBIE
+            if self._process.status() != psutil.STATUS_ZOMBIE:
+                return False
+        with suppress(OSError):
+            if self.channel.poll():  # its last words
+                return False
+        self.channel.close()
         return True
 
     def send(self, message: object) -> None:
@@ -85,10 +92,6 @@ class Process:
     def read(self) -> Any:
         """Its next message, or None if it has died."""
         with suppress(EOFError, OSError):
-            # A process that it forked keeps the channel of a dead worker open.
-            while not self.channel.poll(_POLL_SECONDS):
-                if self.has_exited():
-                    return None
             return self.channel.recv()
         return None
 

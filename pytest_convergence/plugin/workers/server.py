@@ -19,7 +19,7 @@ from pytest_convergence.plugin.collect.catalog import Catalog, Job, catalog_of
 from pytest_convergence.plugin.collect.evals import Evals
 from pytest_convergence.plugin.execute.runner import Runner
 from pytest_convergence.plugin.workers.forking import Forker, why_not_fork
-from pytest_convergence.plugin.workers.messages import Channel, Collected, News, Outbox, Role
+from pytest_convergence.plugin.workers.messages import Channel, Collected, Outbox, Role
 
 
 class Server:
@@ -40,19 +40,20 @@ class Server:
             return
         signal.signal(signal.SIGINT, signal.default_int_handler)
         self._divert()
-        option, outbox = self._config.option, self._outbox
+        option, outbox, stop = self._config.option, self._outbox, None
         if option.convergence_against is not None:
             folder = Path(os.environ[graders.VARIABLE])
             servers.note_connections(folder, is_control=option.convergence_in_commit)
-        outbox.news = News()  # pytest told it of the warnings so far
+        outbox.clear()  # pytest told it of the warnings so far
         try:
             self._run_jobs(parent, role)
         except (pytest.exit.Exception, KeyboardInterrupt) as error:
-            outbox.news = News(stop=str(error) or "a trial was interrupted")
+            outbox.clear()
+            stop = str(error) or "a trial was interrupted"
         finally:
             signal.signal(signal.SIGINT, signal.SIG_IGN)
             self._runner.tear_down()
-        outbox.send(parent, is_last=True)
+        outbox.send(parent, stop=stop, is_last=True)
 
     def _run_jobs(self, parent: Channel, role: Role) -> None:
         def done(job: Job) -> None:

@@ -26,7 +26,7 @@ from pytest_convergence.plugin.launch import Launch
 from pytest_convergence.plugin.options import PREFIX
 from pytest_convergence.plugin.workers.forking import Forker, forking_is_on
 from pytest_convergence.plugin.workers.messages import Collected, News
-from pytest_convergence.plugin.workers.processes import EXIT_SECONDS, Keeper, Process
+from pytest_convergence.plugin.workers.processes import EXIT_SECONDS, POLL_SECONDS, Keeper, Process
 from pytest_convergence.redaction.secrets import Secrets
 from pytest_convergence.report.escape import terminal_text
 from pytest_convergence.text import listed
@@ -120,6 +120,8 @@ class _Spawned(Process):
         """Its first message only makes it ready."""
         if self.is_ready:
             return super().read()
+        while not (self.close_if_dead() or self.channel.poll(POLL_SECONDS)):
+            pass
         if (message := super().read()) is None:
             ending = self.end(EXIT_SECONDS)
             self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _LOG_BYTES))
