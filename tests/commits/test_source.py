@@ -6,7 +6,7 @@ import textwrap
 import pytest
 
 from pytest_convergence.commits.source.builders import built_by_changed_code
-from pytest_convergence.commits.source.eval_edits import is_edited
+from pytest_convergence.commits.source.eval_edits import is_edited, is_rewritten
 from pytest_convergence.commits.source.evals import Eval
 from pytest_convergence.commits.source.grading import changed_graders
 from pytest_convergence.commits.source.revision import Revision
@@ -218,6 +218,21 @@ EVALS = {
 def test_which_edits_change_what_an_eval_runs(revise, edit, grew, counts):
     revision, changed = revise(EVALS, edit)
     assert is_edited(revision, TEST, changed, grew=grew) is counts
+
+
+@pytest.mark.parametrize(
+    ("edit", "rewritten"),
+    [
+        (("range(2)", "range(3)"), [False, False]),
+        (("temperature=0", "temperature=1"), [True, False]),
+        (("assert answer", "assert answer[0]"), [True, True]),
+    ],
+)
+def test_another_setting_in_an_eval_does_not_change_how_it_reads_the_answer(
+    revise, edit, rewritten
+):
+    revision, _ = revise(EVALS, edit)
+    assert [is_rewritten(revision, TEST, beyond_settings=b) for b in (False, True)] == rewritten
 
 
 READER = """

@@ -136,3 +136,15 @@ def test_an_eval_that_follows_a_new_form_of_answer_cannot_hide_a_loss(repo):
     adapted = EVAL.replace("agent.answers(n)", "agent.answers(n) == 'yes'")
     repo.write({"evals/test_it.py": adapted, "agent.py": "def answers(n): return 'yes' * (n < 3)"})
     assert "fails most of the tasks" in refusal(repo.run())
+
+
+def test_an_edited_task_is_untested_and_one_that_only_moved_is_not(repo):
+    body = """
+        import pytest
+        @pytest.mark.convergence
+        @pytest.mark.parametrize("case", [dict(prompt=each) for each in "{}"])
+        def test_it(case): pass
+        """.format
+    repo.start({"evals/test_it.py": body("abc")})
+    repo.write({"evals/test_it.py": body("nabC")})
+    assert against(repo.run())["untested"] == ["evals/test_it.py::test_it[case2]"]

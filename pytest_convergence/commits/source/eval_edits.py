@@ -24,18 +24,22 @@ def is_edited(revision: Revision, test: Eval, files: Collection[str], *, grew: b
     return before.digests != now.digests
 
 
-def is_rewritten(revision: Revision, test: Eval) -> bool:
-    """Whether the test function itself differs, in more than its layout and its decorators."""
-    before, now = (
-        [ast.dump(part) for f in test.function(program) for part in _parts(f)]
-        for program in (revision.before, revision.now)
-    )
+def is_rewritten(revision: Revision, test: Eval, *, beyond_settings: bool = False) -> bool:
+    """Whether the test function itself differs, in more than its layout and its decorators.
+
+    `beyond_settings` also overlooks the constants that it assigns or passes, such as a model.
+    """
+
+    def shape(node: ast.AST) -> list[object]:
+        decorators = getattr(node, "decorator_list", ())
+        parts = [part for part in ast.iter_child_nodes(node) if part not in decorators]
+        if beyond_settings and isinstance(node, ast.Call | ast.keyword | ast.Assign | ast.Dict):
+            parts = [part for part in parts if not isinstance(part, ast.Constant)]
+        values = [v for _, v in ast.iter_fields(node) if not isinstance(v, ast.AST | list)]
+        return [type(node), values, *map(shape, parts)]
+
+    before, now = (list(map(shape, test.function(p))) for p in (revision.before, revision.now))
     return before != now
-
-
-def _parts(function: ast.AST) -> list[ast.AST]:
-    decorators = getattr(function, "decorator_list", ())
-    return [part for part in ast.iter_child_nodes(function) if part not in decorators]
 
 
 class _Meaning:

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 
 from pytest_convergence.commits.source.evals import Eval, EvalCode
 from pytest_convergence.commits.source.program import Program
-from pytest_convergence.commits.source.scopes import literals
+from pytest_convergence.commits.source.scopes import Scope, literals, parse
 
 
 class Revision:
@@ -49,8 +49,8 @@ class Revision:
         return found | {(f, name) for f in among for name in self._names(words, f, loosely)}
 
     def _shapes_before(self, file: str) -> set[str]:
-        self.before.module(file)
-        nodes = (node for node, scope in self.before.scopes.items() if scope.file == file)
+        nodes: dict[ast.AST, Scope] = {}
+        parse(file, self.before.read(file), nodes)
         return {ast.dump(node) for node in nodes if isinstance(node, ast.stmt)}
 
     def _names(self, words: set[str], file: str, loosely: bool) -> Iterator[PurePosixPath]:

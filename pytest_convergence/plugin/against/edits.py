@@ -41,12 +41,12 @@ class EvalEdits:
         for test in old.keys() & new.keys():
             before, now = old[test], new[test]
             kept = before.keys() & now.keys()
-            rewritten = is_rewritten(self._revision, test)
             # A parameter such as the model is part of every task's name.
             if not kept or is_edited(self._revision, test, self._edited, grew=len(now) > len(kept)):
                 self.untested |= kept or now.keys()
-                self._rewritten |= kept if rewritten else set()
-            elif not rewritten:  # the function's text is part of each fingerprint
+                if is_rewritten(self._revision, test, beyond_settings=True):
+                    self._rewritten |= kept
+            elif not is_rewritten(self._revision, test):  # its text is part of each fingerprint
                 # A task that is named by its place in a list may only have moved.
                 present = {task.fingerprint for task in now.values()}
                 gone = (name for name in kept if before[name].fingerprint not in present)
