@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import traceback
+from functools import cache
 from pathlib import Path
 
 from pytest_convergence.commits.git import ask
@@ -38,11 +39,16 @@ def run_command(command, cwd, env, *rest):
     return commands.Finished(0, "", "", 0)
 
 
+@cache
+def _system_of(commit, root):
+    return ask("show", f"{commit}:./system.py", cwd=root)
+
+
 def _save_run(root, given):
     settings = load_settings(root, json.loads(given["settings"]))
     sources = {given["arms"]: (root / "system.py").read_text()}
     if "against" in given:
-        sources = {"base": ask("show", f"{given['against']}:./system.py", cwd=root), **sources}
+        sources = {"base": _system_of(given["against"], root), **sources}
     systems = {arm: {"HERE": root} for arm in sources}
     for arm, source in sources.items():
         exec(source, systems[arm])
@@ -58,7 +64,9 @@ def _save_run(root, given):
             for arm, system in systems.items():
                 row = {"task": name, "arm": arm, "seed": seed, **shared}
                 row |= system["answer"](entry, seed + settings.seed_offset)
-                row |= {} if row["passed"] else {"message": f"no answer to {entry['id']}"}
+                if not row["passed"]:
+                    row.setdefault("message", f"no answer to {entry['id']}")
                 trials.append(trial_from_row(row))
-    run = Run(source="pytest", arms=tuple(systems), commit=ask("rev-parse", "HEAD", cwd=root))
+    head = (root / ".git/refs/heads/main").read_text().strip()
+    run = Run(source="pytest", arms=tuple(systems), commit=head)
     RunFolder.create(Path(given["out"]), run, settings, tasks, trials=trials)

@@ -96,22 +96,22 @@ def test_too_few_misses_to_prove_a_gain_cost_no_worker(project, loop):
 def supervised(project, **answer):
     supervisor = f'echo >> "$OUTSIDE/consulted"; {says(**answer)}'
     engines = {"improve": {"run": FIDDLE, "buckets": ["*"]}, "novel": add("alpha beta")}
-    project.with_rubric(engines=engines, supervisor=supervisor, limits={"patience": 2})
+    project.with_rubric(engines=engines, supervisor=supervisor, limits={"patience": 1})
 
 
 def test_the_supervisor_redirects_and_is_consulted_only_on_a_stall(project, loop):
     supervised(project, action="redirect", engine="novel")
     assert loop().code == 0
-    assert [each["engine"] for each in project.rounds] == ["improve", "improve", "novel"]
+    assert [each["engine"] for each in project.rounds] == ["improve", "novel"]
     assert (project.outside / "consulted").read_text() == "\n"
-    assert "Plateau" in project.brief(2, "supervisor")
+    assert "Plateau" in project.brief(1, "supervisor")
 
 
 @pytest.mark.parametrize("action", ["reframe", "Gather evidence"])
 def test_the_supervisors_guidance_reaches_the_worker(project, loop, action):
     supervised(project, action=action, guidance="Try Greek letters.")
     assert loop().last.startswith("STUCK")
-    assert "Try Greek letters." in project.brief(3)
+    assert "Try Greek letters." in project.brief(2)
     assert (project.outside / "consulted").read_text() == "\n"
 
 
@@ -124,7 +124,7 @@ def test_the_supervisor_can_end_the_loop(project, loop, action, ending):
     ran = loop()
     assert ran.last.startswith("STUCK")
     assert ending in ran.last
-    assert len(project.rounds) == 2
+    assert len(project.rounds) == 1
 
 
 @pytest.mark.parametrize("action", ["ask-user", "reframe"])
@@ -132,4 +132,4 @@ def test_approve_lets_a_person_guide_the_pivot(project, loop, monkeypatch, actio
     supervised(project, action=action, guidance="Which alphabet?")
     monkeypatch.setattr("sys.stdin", io.StringIO("y\nThe Greek one\n"))
     assert "Which alphabet?" in loop("--approve").output
-    assert "The Greek one" in project.brief(3)
+    assert "The Greek one" in project.brief(2)

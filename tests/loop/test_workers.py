@@ -211,3 +211,13 @@ def test_a_repository_with_sha256_names_works_too(project, loop):
     project.git("init", "-q", "--object-format=sha256")
     project.with_rubric(worker=f"git fsck && git diff --quiet HEAD && {add('alpha beta')}")
     assert (loop().code, project.outcomes) == (0, ["kept"])
+
+
+def test_a_change_whose_trials_error_is_reverted_with_the_error_after_one_run(project, loop):
+    crash = (
+        "answer = lambda task, seed: dict(passed=False, outcome='errored', message='KeyError: 7')"
+    )
+    project.with_eval(worker=f'echo "{crash}" >> system.py')
+    loop(*ONCE)
+    assert (project.outcomes, "KeyError" in project.rounds[0]["reason"]) == (["broken"], True)
+    assert [bool(each["against"]) for each in project.evals] == [False, True, False]

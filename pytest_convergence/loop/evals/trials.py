@@ -9,6 +9,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from pytest_convergence.assessment import assess
+from pytest_convergence.gate.comparison import contrasts_of
+from pytest_convergence.gate.data import ArmData, RunData
 from pytest_convergence.gate.figures.buckets import in_bucket
 from pytest_convergence.gate.table import TrialTable
 from pytest_convergence.loop.evals.rules import Gain
@@ -119,7 +121,11 @@ def failed(result: Result) -> list[Gate]:
 
 
 def unverified(trials: Sequence[Trial], settings: Settings, run: Run) -> str | None:
-    """Why these trials cannot be trusted. That takes none of their text, and so no signal."""
+    """Why these trials cannot be trusted. Only then is a whole result worked out, for its words."""
+    data = RunData.of(trials, settings, run)
+    judged = contrasts_of(data)[0] if len(run.arms) > 1 else ArmData(data=data, arm=run.arms[0])
+    if not judged.problems:
+        return None
     result = assess(trials, replace(settings, signals={}), run)
     reason = next((gate.reason for gate in failed(result) if gate.kind == "verified"), None)
     errors = result.arms[run.arms[-1]].errors
