@@ -29,6 +29,7 @@ def search(rng, size, *, held_out, real=False, tuned=False, holdout=HOLDOUT):
     tag = rng.integers(10**9)
     tasks = [Task(name=f"eval.py::test[{tag}-{n}]") for n in range(size)]
     hidden = [is_heldout(t.name, cluster=None, pinned=False, holdout=holdout) for t in tasks]
+    visible = ~np.array(hidden)
     chances = rng.beta(0.8, 0.8, size)
     settings = Settings(holdout=holdout if held_out else 0)
     position = rng.integers(CANDIDATES) if real else None
@@ -37,9 +38,14 @@ def search(rng, size, *, held_out, real=False, tuned=False, holdout=HOLDOUT):
         history = Path(folder, "history.jsonl")
         for index in range(CANDIDATES):
             name = REAL if index == position else f"worthless-{index}"
-            gains = GAIN if name == REAL else 0.15 * tuned * ~np.array(hidden)
+            gains = GAIN if name == REAL else 0.15 * tuned * visible
             arms = {"control": chances, name: _shifted(rng, chances, gains)}
-            trials = _trials(rng, tasks, arms)
+            passes = {arm: rng.random((SEEDS, size)) < each for arm, each in arms.items()}
+            gained = passes[name].sum(axis=0) - passes["control"].sum(axis=0)
+            # To save time: it is behind on all tasks and on the visible ones, so it wins no test.
+            if gained.sum() <= 0 and gained[visible].sum() <= 0:
+                continue
+            trials = _trials(tasks, passes)
             run = Run(id=name, arms=tuple(arms), fingerprint="one eval")
             if held_out:
                 run = with_history(history, run, settings, tasks)
@@ -67,10 +73,10 @@ def _shifted(rng, chances, gains):
     return moved + gains * (1 - moved) / (1 - chances.mean())
 
 
-def _trials(rng, tasks, arms):
+def _trials(tasks, passes):
     return [
         Trial(task=task.name, arm=arm, seed=seed, passed=ok, outcome="passed" if ok else "missed")
-        for arm, chances in arms.items()
-        for seed in range(1, SEEDS + 1)
-        for task, ok in zip(tasks, (rng.random(len(tasks)) < chances).tolist(), strict=True)
+        for arm, by_seed in passes.items()
+        for seed, row in enumerate(by_seed.tolist(), 1)
+        for task, ok in zip(tasks, row, strict=True)
     ]
