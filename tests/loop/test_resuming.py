@@ -185,6 +185,14 @@ def test_the_saved_sample_still_opens(tmp_path):
     assert folder.load() == state
 
 
+def test_the_sample_of_format_2_opens_whole(tmp_path):
+    sample = Path(__file__).with_name("state-format-2.json").read_text()
+    folder = LoopFolder(tmp_path, Path("loop.yaml"))
+    folder.write(folder.state, sample)
+    folder.save(folder.load())
+    assert json.loads(folder.state.read_text()) == json.loads(sample)
+
+
 def test_a_gain_that_format_1_threw_away_may_be_made_again(project, loop):
     project.with_eval(worker=set_level(21))
     loop("--max-rounds", "1")
