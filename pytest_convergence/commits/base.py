@@ -31,9 +31,11 @@ def merge_base(top: Path, ref: str) -> str:
     if not (commit := commit_of(top, ref)):
         raise InputError(f"--against: there is no commit {quoted(ref)} here. {_cure(top, ref)}")
     # After a rebase on origin/main, a stale local main would count others' commits as this change.
-    upstream = commit_of(top, f"{ref}@{{upstream}}")
-    if base := ask("merge-base", "HEAD", commit, upstream or commit, cwd=top):
-        return base
+    tips = [commit, commit_of(top, f"{ref}@{{upstream}}") or commit]
+    # So would a merge that is not committed yet.
+    heads = filter(None, ["HEAD", commit_of(top, "MERGE_HEAD")])
+    if bases := [base for head in heads if (base := ask("merge-base", head, *tips, cwd=top))]:
+        return git("merge-base", "--independent", *bases, cwd=top).decode().split()[0]
     # A shallow clone hides a commit's parents from merge-base, but the commit still names them.
     if commit in parents_of_head(top):
         return commit

@@ -55,6 +55,16 @@ def test_a_branch_that_is_rebased_on_the_upstream_is_not_compared_with_a_stale_r
     assert merge_base(repo.path, "main") == newer
 
 
+def test_what_an_uncommitted_merge_brings_in_is_not_this_change(repo):
+    repo.start()
+    mine = repo.commit({"mine": ""})
+    repo.git("checkout", "main")
+    newer = repo.commit({"theirs": ""})
+    repo.git("checkout", "change")
+    repo.git("merge", "--no-commit", "main")
+    assert [merge_base(repo.path, ref) for ref in ("main", "HEAD")] == [newer, mine]
+
+
 def test_a_file_that_is_swapped_loses_its_bytecode(repo, tmp_path):
     commit = repo.commit({"edited.py": "x = 1", "same.py": ""})
     repo.write({"edited.py": "x = 2"})

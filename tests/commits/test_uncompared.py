@@ -148,3 +148,17 @@ def test_an_edited_task_is_untested_and_one_that_only_moved_is_not(repo):
     repo.start({"evals/test_it.py": body("abc")})
     repo.write({"evals/test_it.py": body("nabC")})
     assert against(repo.run())["untested"] == ["evals/test_it.py::test_it[case2]"]
+
+
+def test_the_system_cannot_drop_its_own_tasks(repo):
+    body = EVAL.replace("range(12)", "range(int(open('prompt.txt').read()))")
+    repo.start({"evals/test_it.py": body})
+    repo.write({"prompt.txt": BAD})
+    assert "The working tree lacks" in refusal(repo.run())
+
+
+def test_an_eval_does_not_become_new_by_moving_to_another_file(repo):
+    repo.start({"evals/test_other.py": EVAL.replace("test_it", "test_other")})
+    (repo.path / "evals/test_it.py").unlink()
+    repo.write({"evals/test_moved.py": f"{EVAL}import tool", "tool.py": ""})
+    assert "No module named 'tool'" in refusal(repo.run())

@@ -20,6 +20,7 @@ from pytest_convergence.commits.source.revision import Revision
 from pytest_convergence.errors import InputError
 from pytest_convergence.model.run import Against
 from pytest_convergence.model.trials import Task, Trial
+from pytest_convergence.plugin.against import matching
 from pytest_convergence.plugin.against.edits import EvalEdits
 from pytest_convergence.plugin.against.workplace import Workplace
 from pytest_convergence.plugin.collect.catalog import Catalog
@@ -28,7 +29,7 @@ from pytest_convergence.plugin.configuration import arm_of_both_sides, is_debugg
 from pytest_convergence.plugin.coordinator import Coordinator
 from pytest_convergence.plugin.launch import Launch
 from pytest_convergence.plugin.workers.messages import Collected
-from pytest_convergence.plugin.workers.starting import NotStarted, Spawner, shown_output
+from pytest_convergence.plugin.workers.starting import NotStarted, Spawner
 from pytest_convergence.store.roles import FileRoles, is_listed
 from pytest_convergence.text import encodable, listed, quoted
 
@@ -79,8 +80,7 @@ class Control:
                 self.close()  # the first worker may have loaded it
             theirs = self._collected()
         self.check()
-        unmatched = self._unmatched(catalog.tasks, theirs, earlier)
-        self._require_same(catalog.tasks, theirs.catalog.tasks)
+        unmatched = self._match(catalog.tasks, theirs, earlier, shared)
         self.spawner.expect(theirs.catalog)
 
         declared = self._evals.settings.system_files
@@ -95,12 +95,6 @@ class Control:
         ):  # where only files were added, such as a conftest, the old tasks are as they were
             kept = [t for t in catalog.tasks if self._from_top(t.module) in changes.in_commit]
             self._edits.read_source(earlier or kept, catalog.tasks, self._eval_of)
-        old = {task.name for task in earlier}
-        self._new = {
-            task.name
-            for task in catalog.tasks
-            if task.name not in old and {*map(self._from_top, (task.module, task.file))} & shared
-        }
         gone = {task.name for task in (*earlier, *theirs.catalog.tasks)}
         against = Against(
             ref=encodable(self._ref),
@@ -203,48 +197,36 @@ class Control:
             return self.spawner.collected
         except NotStarted as error:
             self.check()
-            raise self._cannot_run("The evals", error.output) from None
+            raise matching.cannot_run("The evals", self._short, error.output) from None
 
-    def _unmatched(
-        self, tasks: Collection[Task], theirs: Collected, earlier: Collection[Task]
+    def _match(
+        self, tasks: list[Task], theirs: Collected, earlier: list[Task], shared: set[str]
     ) -> set[str]:
-        """The tasks that the commit cannot collect. Only new evals may be among them."""
-        known = {task.name for task in theirs.catalog.tasks}
-        lacking = [task for task in tasks if task.name not in known]
-        for module in sorted({task.module or "" for task in lacking}):
-            where = (n for n in theirs.errors if n == "." or f"{module}/".startswith(f"{n}/"))
-            failed = next(where, None)
-            if failed is not None and self._from_top(module) in self._changes.in_commit:
-                raise self._cannot_run(f"The evals in {quoted(module)}", theirs.errors[failed])
-        if lost := sorted({task.name for task in lacking} & {task.name for task in earlier}):
-            raise self._cannot_run(listed(lost), "With the edited evals it does not collect them.")
-        if placed := [task.name for task in lacking if str(self._changes.top) in task.name]:
+        """Returns the tasks that the commit cannot collect."""
+        changes, names = self._changes, self._evals.task_names
+        lacking = {task.name for task in tasks} - {task.name for task in theirs.catalog.tasks}
+        if placed := sorted(name for name in lacking if str(changes.top) in name):
             raise InputError(
                 f"The name of {quoted(placed[0], 300)} holds the project's path, which is another "
                 "in the commit's checkout. Give `parametrize` its `ids`, or relative paths."
             )
-        if len(lacking) == len(tasks):
-            why = next(iter(theirs.errors.values()), "It has none of these tasks.")
-            raise self._cannot_run("The evals", why)
-        return {task.name for task in lacking}
-
-    def _require_same(self, ours: Collection[Task], theirs: Collection[Task]) -> None:
-        prints = {task.name: task.fingerprint for task in theirs}
-        if names := [t.name for t in ours if prints.get(t.name, t.fingerprint) != t.fingerprint]:
-            changed = listed(sorted(self._changes.changed), 10) or "no file"
-            raise InputError(
-                f"The two sides give {listed(names)} different parameters, with {changed} "
-                "changed. List the file that the tasks come from under `eval_files`. Keep the "
-                "system under test, chance and time out of the parameters."
-            )
-
-    def _cannot_run(self, what: str, output: str) -> InputError:
-        return InputError(
-            f"{what} cannot run on {self._short}, so there is nothing to compare with. If they "
-            "need a changed helper, list it under `eval_files`; if a package, add it to `install`; "
-            "if code that only the working tree has, put those evals in a new file. If that "
-            f"commit is broken, name another. Its pytest said:\n\n{shown_output(output)}"
-        )
+        old = matching.with_a_past(tasks, earlier, names)
+        old_files = {n for n in self._evals.test_files if self._from_top(n) in changes.in_commit}
+        lacking = matching.unmatched(tasks, theirs, old, old_files, self._short)
+        # A test file under `system_files` is each side's own.
+        own = changes.changed - shared
+        alike = [
+            t
+            for t in theirs.catalog.tasks
+            if t.name in names or self._from_top(t.module) not in own
+        ]
+        matching.require_same(tasks, alike, names, changes.changed)
+        self._new = {
+            task.name
+            for task in tasks
+            if task.name not in old and {*map(self._from_top, (task.module, task.file))} & shared
+        }
+        return lacking
 
     def _eval_of(self, task: Task) -> Eval:
         return Eval.of(self._from_top(task.module), task.name)
