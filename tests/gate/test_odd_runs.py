@@ -118,3 +118,17 @@ def test_arms_in_alphabetical_order_do_not_make_the_new_one_the_control():
     with pytest.raises(InputError, match="`old` is named like a control"):
         compare(rows)
     assert compare(rows, candidate="new").verdict == "worse"
+
+
+def test_arms_whose_params_changed_no_output_are_pointed_out():
+    def kinds(answer, params):
+        arms = {"a": lambda task, seed: {"passed": True, "output": f"{task} {seed}"}, "b": answer}
+        result = compare(rows_of(arms, tasks=4), arms={"b": params}, gate="none")
+        return [found.kind for found in result.findings]
+
+    def same(task, seed):
+        return {"passed": True, "output": f"{task} {seed}"}
+
+    assert kinds(same, {"model": "small"}) == ["same_outputs"]
+    assert kinds(same, {}) == []
+    assert kinds(lambda task, seed: same(task or "other", seed), {"model": "small"}) == []

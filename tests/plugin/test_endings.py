@@ -6,6 +6,9 @@ from tests.plugin.project import LOG
 
 FIXTURES = """
 import unittest
+from threading import Thread
+def deny(): assert False
+async def check(): return False
 @pytest.fixture
 def broken(): raise KeyError("key")
 @pytest.fixture
@@ -14,7 +17,7 @@ def asserting():
 @pytest.fixture
 def messy(): yield; raise OSError("left over")
 """
-
+IN_A_THREAD = "An assertion failed in a thread."
 
 # The body of an eval, its fixtures, and how its trial ends.
 ENDINGS = [
@@ -23,6 +26,8 @@ ENDINGS = [
     ("assert (\n    n == 1\n)", "", "missed", "assert ( n == 1 )"),
     ("pytest.fail('no source')", "", "missed", "no source"),
     ("pytest.xfail('known')", "", "missed", "known"),
+    ("thread = Thread(target=deny)\nthread.start()\nthread.join()", "", "missed", IN_A_THREAD),
+    ("assert check()", "", "errored", "coroutine 'check' was never awaited; await it"),
     ("1 / n", "", "errored", "ZeroDivisionError: division by zero"),
     ("raise SystemExit(0)", "", "errored", "SystemExit: 0"),
     ("raise TimeoutError", "", "errored", "TimeoutError"),
@@ -42,7 +47,7 @@ def test_how_a_trial_ends(project):
     run = project.run("--arms a --seeds 1")
     ended = [(trial["outcome"], trial.get("message")) for trial in run.trials]
     assert ended == [(outcome, message) for _, _, outcome, message in ENDINGS]
-    assert [run.counts[outcome] for outcome in ("missed", "errored", "void")] == [4, 7, 3]
+    assert [run.counts[outcome] for outcome in ("missed", "errored", "void")] == [5, 8, 3]
 
 
 def test_an_expected_failure_is_still_a_miss(project):

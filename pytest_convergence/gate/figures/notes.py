@@ -9,6 +9,7 @@ import numpy as np
 from pytest_convergence.gate.data import RunData
 from pytest_convergence.gate.findings import about_tasks
 from pytest_convergence.gate.integrity import unmatched
+from pytest_convergence.gate.table import TrialTable
 from pytest_convergence.model.result import Arm, Finding
 from pytest_convergence.model.trials import CallCounts
 
@@ -19,6 +20,8 @@ def run_notes(
     table, run = data.table, data.run
     if calls and calls.cassette and not calls.sent:
         yield Finding(kind="no_live_call", fails=False)
+    if not run.against and not run.baseline:
+        yield from _indistinguishable(table, *arms)
     if run.stop and run.stop.kind == "early":
         yield Finding(
             kind="stopped_early",
@@ -46,3 +49,16 @@ def run_notes(
     repeating = [name for name in arms if table.repeats_itself(name)]
     for name in [""] if len(repeating) == len(arms) > 1 else repeating:
         yield Finding(kind="deterministic", fails=False, arm=name)
+
+
+def _indistinguishable(table: TrialTable, control: str, *candidates: str) -> Iterator[Finding]:
+    """Arms whose params differ from the control's, though none of their outputs does."""
+
+    def outputs(arm: str) -> list[str | None]:
+        return [trial.behaviour for trial in table.trials_of(arm)]
+
+    params = table.settings.arms
+    for arm in candidates:
+        differs = (params.get(arm) or {}) != (params.get(control) or {})
+        if differs and any(own := outputs(arm)) and own == outputs(control):
+            yield Finding(kind="same_outputs", fails=False, arm=arm)

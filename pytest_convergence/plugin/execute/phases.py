@@ -8,7 +8,9 @@ import time
 from collections import Counter
 from collections.abc import Callable, Generator
 from contextlib import nullcontext
+from pathlib import Path
 from typing import Any
+from warnings import WarningMessage
 
 import pytest
 
@@ -127,6 +129,21 @@ class Phases:
         if trial and trial.hidden and trial.last.is_calling:  # a subtest, which is logged at once
             reports.set_status(report, reports.HELD_OUT)
             self._redactor.reports([report], hidden=True)
+
+    def pytest_warning_recorded(self, warning_message: WarningMessage, nodeid: str) -> None:
+        """pytest only warns of a check that never reached the eval, which would pass the trial."""
+        if not (trial := self.running.get(nodeid)) or trial.last.endings:
+            return
+        text, in_eval = (
+            str(warning_message.message),
+            Path(warning_message.filename) == trial.item.path,
+        )
+        if in_eval and text.endswith("was never awaited"):
+            trial.last.endings.append(Ending("errored", f"{text}; await it"))
+        elif warning_message.category is pytest.PytestUnhandledThreadExceptionWarning:
+            place, _, raised = text.rpartition('File "')[2].partition('"')
+            if Path(place) == trial.item.path and "\nAssertionError" in raised:
+                trial.last.endings.append(Ending("missed", "An assertion failed in a thread."))
 
     def _prefer(self, trial: RunningTrial) -> None:
         """Ask which output is better, while the fixtures are still there. Only this is retried."""

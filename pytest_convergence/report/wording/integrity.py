@@ -192,6 +192,10 @@ NOTES: WordingByKind = {
         f"Precision, recall and F1 are those of {quoted(it.found.detail)}, the rarer of the two "
         "classes."
     ),
+    "same_outputs": lambda it: Wording(
+        f"{it.arm} has other params than the control, but gave the same output in every trial. "
+        "Check that they reach your system, and that no cache of yours answers for both arms."
+    ),
     "deterministic": lambda it: Wording(
         f"In {it.arm if it.found.arm else 'every arm'}, every task gave one output on all its "
         "seeds: the system is deterministic, or a response cache ignores the seed."
