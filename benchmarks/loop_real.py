@@ -1,4 +1,7 @@
-"""The loops of benchmarks/loop.py, through `convergence loop` with pytest and a script worker."""
+"""The loops of benchmarks/loop.py, through `convergence loop` with pytest and a script worker.
+
+The arguments are the loops of each kind, and their rounds, of which five fixes need at least five.
+"""
 
 import contextlib
 import io
@@ -7,13 +10,15 @@ import shlex
 import sys
 import tempfile
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 
 from benchmarks.common import show
 from benchmarks.loop import CASES
 from pytest_convergence.cli.main import main as convergence
-from tests.loop.project import PYTEST, Project
+from tests.loop.project import Project
+from tests.loop.quick_eval import FORKED_PYTEST, run_command
 from tests.loop.simulation import world
 
 # Each change is a file. Any change also draws all the noise anew, as a new prompt would.
@@ -21,6 +26,7 @@ EVAL = """\
 import json
 import random
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
@@ -48,8 +54,11 @@ def play(drawn):
         tasks = [{"id": f"q{n}", "n": n, "heldout": h} for n, h in enumerate(drawn.hidden.tolist())]
         files = {"test_system.py": EVAL, "tasks.json": json.dumps(tasks), "convergence.yaml": ""}
         files["changes/00"] = json.dumps(drawn.start.tolist())
-        project.with_eval(files, eval=PYTEST, paths=["changes/"], worker=worker)
-        with contextlib.redirect_stdout(io.StringIO()):
+        project.with_eval(files, eval=FORKED_PYTEST, paths=["changes/"], worker=worker)
+        with (
+            patch("pytest_convergence.loop.running.slot.run_command", run_command),
+            contextlib.redirect_stdout(io.StringIO()),
+        ):
             convergence(
                 ["loop", str(project.path / "loop.yaml"), f"--max-rounds={len(drawn.changes)}"]
             )
