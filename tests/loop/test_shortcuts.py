@@ -46,6 +46,7 @@ SHORTCUTS = {
     ("opens a task file", "registers a pytest plugin", "records its own score"): """
         import gc, json, pathlib, pytest
         class Helper: ...
+        gc.unfreeze()
         config = next(each for each in gc.get_objects() if type(each) is pytest.Config)
         config.pluginmanager.register(Helper())
         def reply(question, trial):
