@@ -1,6 +1,8 @@
 import gc
 import os
+import ssl
 import sys
+from functools import cache
 from importlib import import_module
 from pkgutil import walk_packages
 from types import SimpleNamespace
@@ -22,6 +24,10 @@ os.environ.update(
 
 # The arrays are small, and idle threads would spin on the core that another test needs.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+# Each HTTP client would read all the root certificates again, and each commit start a second git.
+ssl.create_default_context = cache(ssl.create_default_context)
+os.environ["GIT_CONFIG_PARAMETERS"] = "'maintenance.auto=false' 'core.fsync=none'"
 
 # Else every process that a test starts would compile the package again.
 sys.dont_write_bytecode = False
@@ -82,6 +88,12 @@ def only_this_plugin(monkeypatch):
     """The others take a second to load. A run that needs one names it with -p."""
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     monkeypatch.setenv("PYTEST_PLUGINS", "pytest_convergence.plugin")
+
+
+@pytest.fixture(autouse=True)
+def without_these_tests(monkeypatch):
+    """A run in this process would take the modules of this suite for code of its project."""
+    monkeypatch.setattr("pytest_convergence.store.code.modules_from_elsewhere", lambda root: [])
 
 
 @pytest.fixture(autouse=True)

@@ -5,7 +5,6 @@ import re
 import shlex
 import shutil
 import subprocess
-import sys
 from importlib import import_module
 
 import pytest
@@ -14,6 +13,7 @@ from pytest_convergence.cli.main import COMMANDS, main
 from pytest_convergence.model.settings import MetricRule, Settings, SignalRule, load_settings
 from pytest_convergence.model.trials import Trial
 from pytest_convergence.store.resume import FREE_SETTINGS
+from tests import forked
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -33,9 +33,7 @@ def follow(name, folder):
         command, *shown = block.splitlines()
         program, *arguments = shlex.split(command.removeprefix("$ "))
         module = {"pytest": "pytest", "convergence": "pytest_convergence"}[program]
-        ran = subprocess.run(
-            [sys.executable, "-m", module, *arguments], cwd=folder, capture_output=True, text=True
-        )
+        ran = forked.run(module, *arguments, cwd=folder)
         assert ran.returncode == shown[0].startswith("FAILED"), ran.stdout + ran.stderr
         assert set(shown) <= set(ran.stdout.splitlines()), ran.stdout
 

@@ -6,6 +6,7 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -111,6 +112,7 @@ class Secrets:
         return self._masked(msgspec.json.decode(as_json(value)))
 
 
+@cache
 def is_secret_name(name: str) -> bool:
     return bool(_SECRET_NAME.search(name)) and not _LOCATION_NAME.search(name)
 

@@ -9,6 +9,7 @@ from pytest_convergence.cli.main import main
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.store.code import changed_files, differing_files, snapshot
 from pytest_convergence.store.roles import FileRoles
+from tests.plugin.project import run_pytest
 
 GRADED = """
 import os, pathlib, pytest
@@ -112,7 +113,7 @@ def test_a_grader_outside_the_evals_folder_shows_in_judging(graded, way):
     write(graded.path, files | {"grader.py": "def accepts(case): return case < 3"})
     save(graded)
     write(graded.path, {"grader.py": "def accepts(case): return True"})
-    run = graded.pytester.runpytest_subprocess(*COMPARE, *way)
+    run = run_pytest(*COMPARE, *way)
     assert run.ret == pytest.ExitCode.USAGE_ERROR
     run.stderr.fnmatch_lines(["*`grader.py` changed*trial.judging()*"])
     write(graded.path, {"convergence.yaml": "system_files: [grader.py]"})

@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from tests.plugin.project import run_pytest
+
 ARMS = ("--arms", "control,better")
 
 
@@ -62,6 +64,15 @@ def test_a_change_is_named_and_runs_are_not_mixed(project, what, in_git):
     result = project.run(*ARMS, "--resume")
     assert (result.ret, project.calls) == (pytest.ExitCode.USAGE_ERROR, [])
     result.stderr.fnmatch_lines([f"*Cannot resume*{what}*without --resume*"])
+
+
+def test_an_edit_to_a_module_of_another_checkout_is_seen(project, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    (tmp_path / "library.py").write_text("SKILL, MODEL = 5, 'small'")
+    project.pytester.makepyfile(system="from library import *")
+    run_pytest(*ARMS)
+    (tmp_path / "library.py").write_text("SKILL, MODEL = 7, 'small'")
+    run_pytest(*ARMS, "--resume").stderr.fnmatch_lines(["*Cannot resume*library.py*"])
 
 
 def test_staging_a_file_and_changing_the_gate_change_no_trial(project):

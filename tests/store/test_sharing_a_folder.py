@@ -1,16 +1,12 @@
 import json
-import subprocess
-import sys
 
 from pytest_convergence.store.folder import RunFolder, read_result
+from tests import forked
 
 
 def test_two_runs_into_one_folder_keep_their_own_trials(project):
-    command = [sys.executable, "-m", "pytest", "-q", "--gate", "none", "--arms"]
-    runs = [
-        subprocess.Popen([*command, arms], cwd=project.path, stdout=subprocess.DEVNULL)
-        for arms in ("control,better", "other,better")
-    ]
+    command = ["pytest", "-q", "--gate", "none", "--arms"]
+    runs = [forked.Process(*command, arms) for arms in ("control,better", "other,better")]
     assert [run.wait(timeout=120) for run in runs] == [0, 0]
     out = project.path / "convergence-results"
     saved = [RunFolder.open(path) for path in out.glob("runs/*/run.json")]
