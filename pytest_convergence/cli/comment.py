@@ -67,7 +67,7 @@ def run(args: argparse.Namespace) -> int:
         return 0
     result = _result(args)
     # Under workflow_run a fork wrote the report, so it may not choose which comment to replace.
-    suite = args.suite or (result.suite if result and pull else None) or "default"
+    suite = args.suite or (result.suite if result is not None and pull else None) or "default"
     render = _renderer(result, _footer(repository, commit, tested))
     thread = None
 

@@ -122,6 +122,7 @@ class Contrast(ArmData):
         if self.original:
             return self.original.problems
         found = integrity.comparison_problems(self.pairs, self.run, self.data.judges)
+        found = found or list(integrity.unjudged_grades(self.shown))
         if found or not self.worse:
             found = [*integrity.out_of_budget(self.run), *found]
         if not found and not self.worse and self.confirmation:

@@ -7,10 +7,11 @@ from itertools import permutations
 
 import numpy as np
 
+from pytest_convergence.gate import levels
 from pytest_convergence.gate.estimates import preference_tally
-from pytest_convergence.gate.findings import about_tasks, commonest_cause
+from pytest_convergence.gate.findings import about_change, about_tasks, commonest_cause
 from pytest_convergence.gate.pairs import Pairs, comparable_seeds
-from pytest_convergence.gate.table import ERRORED, PASSED, VOID, TrialTable
+from pytest_convergence.gate.table import ERRORED, MISSED, PASSED, VOID, TrialTable
 from pytest_convergence.model.metrics import built_in
 from pytest_convergence.model.result import Finding
 from pytest_convergence.model.run import Run
@@ -44,6 +45,18 @@ def comparison_problems(pairs: Pairs, run: Run, judges: Mapping[str, set[str]]) 
     if (tally := preference_tally(pairs)) and tally.flipped > _MOST_FLIPPED * tally.differing:
         found.append(Finding(kind="judge_by_position", count=tally.flipped, total=tally.differing))
     return found or list(_pairing_problems(pairs, run))
+
+
+def unjudged_grades(pairs: Pairs) -> Iterator[Finding]:
+    """Where nothing missed and nothing else gates, a share that fell may be the eval's grade."""
+    table, settings = pairs.table, pairs.table.settings
+    if settings.gate != "no-regression" or settings.primary or (table.outcome == MISSED).any():
+        return
+    own = [metric for name, metric in table.metrics.items() if not built_in(name).field]
+    shares = [m for m in own if m.sign >= 0 and not ((m.values < 0) | (m.values > 1)).any()]
+    for each in map(pairs.measured, shares if required_metrics(table) == ["passed"] else ()):
+        if len(each.pairs) and each.suite_test.toward(-1) <= levels.GUARDRAILS / len(shares):
+            yield about_change("nothing_judged", each, tasks=())
 
 
 def _run_problems(table: TrialTable, run: Run) -> Iterator[Finding]:

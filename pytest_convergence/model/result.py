@@ -304,6 +304,10 @@ class Result(Record, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()
     run: Run
 
+    def __bool__(self) -> bool:
+        """So that `assert compare(rows)` can fail."""
+        return self.passed
+
     @property
     def blocks(self) -> bool:
         """Whether the exit code says failure."""

@@ -16,6 +16,7 @@ from pytest_convergence.text import encodable, listed, quoted, suggestion
 
 CONTROL_NAMES = ("control", "baseline")
 _LIKE_A_CONTROL = re.compile(r"(?<![a-z])(control|baseline|old|before|main|master)(?![a-z])|^base$")
+_VERSION = re.compile(r"(?<![a-z])(v|version|run|step|checkpoint)[-_ ]?[\d.]+")
 _MOST_LISTED = 60
 
 
@@ -107,9 +108,12 @@ def pick_from_each(
 def misplaced_control(names: Sequence[str]) -> str | None:
     """A later name that looks like the control's, where the order may be only the alphabet's.
 
-    A shell's `*` and pandas sort `new` before `old`, which would turn a loss into a gain.
+    A shell's `*` and pandas sort `new` before `old`, and `v10` before `v9`, which would turn a
+    loss into a gain.
     """
     like = [name for name in names if _LIKE_A_CONTROL.search(name.lower())]
+    if not like and len({_VERSION.sub("", name.lower()) for name in names}) == 1:
+        like = sorted(names, key=len)  # the lowest number is among the shortest
     is_sorted = list(names) in (sorted(names), sorted(names, key=str.lower))
     return like[0] if like and like[0] != names[0] and is_sorted else None
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import re
 from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import combinations, pairwise
@@ -23,6 +24,7 @@ _TWIN = 0.9  # the similarity of two outputs of one template
 _MOST_PAIRS = 600
 _TWIN_SAMPLE = 48
 _PROBED = 100
+_JSON = re.compile(r"""\s*(```\w*\s*)?(\[\s*)?\{\s*["']""")
 
 
 def content_similarity(
@@ -79,6 +81,7 @@ def content_similarity(
     alike_first = (twin_pairs if twin_share > 0.5 else []) + ranked
     shown = next((pair for pair in alike_first if all(visible(written[i]) for i in pair)), ())
     length = median(len(text(index)) for index in seen)
+    short_json = length < LONG_OUTPUT and fmean(bool(_JSON.match(text(i))) for i in seen) > 0.5
     return Measurement(
         value=fmean(values),
         trials=[written[first] for first, _ in neighbours],
@@ -91,6 +94,7 @@ def content_similarity(
             "most_alike": " and ".join(label(written[index].task) for index in shown) or None,
             "twin_share": twin_share,
             "median_length": length,
+            **({"format": "JSON"} if short_json else {}),
         },
         examples=tuple((written[index].task, written[index].seed) for index in shown),
         why=templates if twin_share > 0.5 else "",

@@ -56,6 +56,9 @@ class Signals(Rule):
             before = control.get(name)
             if before and before.status == "unknown" and before.value is None:
                 before = None
+            # Keys and braces make short answers alike, which shows nothing about the answers.
+            if name in _TEXT_SIGNALS and _is_short_json(signals) and not _is_short_json(control):
+                before = None
             short = name in _TEXT_SIGNALS and _has_short_outputs(control if before else signals)
             cause: str = signal.status
             if signal.status == "warn":
@@ -128,6 +131,10 @@ def _has_short_outputs(signals: Mapping[str, Signal]) -> bool:
     length = detail(signals.get("content_similarity"), "median_length")
     length = length or detail(signals.get("output_size_cv"), "median_bytes")
     return length is not None and length < LONG_OUTPUT
+
+
+def _is_short_json(signals: Mapping[str, Signal]) -> bool:
+    return "content_similarity" in signals and "format" in signals["content_similarity"].details
 
 
 def _is_one_sentence(name: str, signal: Signal) -> bool:

@@ -103,6 +103,12 @@ PROBLEMS: WordingByKind = {
         "No trial passed in any arm, so the eval cannot tell them apart.",
         "Check that the eval works, or add easier tasks.",
     ),
+    "nothing_judged": lambda it: unverified(
+        f"{it.subject} went {it.from_to}, but it does not gate, and no trial missed, so the eval "
+        "may check nothing.",
+        f"Give {it.subject} `better: higher` or `better: lower` under `metrics`. If the eval's "
+        "assertions are its whole check, set `primary: passed`.",
+    ),
     "all_at_bottom": lambda it: unverified(
         f"Every trial in every arm has a {it.subject} of {it.found.observed:g}, so the eval "
         "cannot tell them apart.",
