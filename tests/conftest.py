@@ -1,7 +1,9 @@
 import gc
 import os
+import shutil
 import ssl
 import sys
+import tempfile
 from functools import cache
 from importlib import import_module
 from pkgutil import walk_packages
@@ -28,6 +30,13 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"
 # Each HTTP client would read all the root certificates again, and each commit start a second git.
 ssl.create_default_context = cache(ssl.create_default_context)
 os.environ["GIT_CONFIG_PARAMETERS"] = "'maintenance.auto=false' 'core.fsync=none'"
+
+# The tests replace many small files, and a disk makes each such write wait. In a container,
+# /dev/shm is often tiny or forbids running programs.
+MEMORY = "/dev/shm"
+has_room = os.access(MEMORY, os.W_OK) and shutil.disk_usage(MEMORY).free > 4e9
+if has_room and not os.statvfs(MEMORY).f_flag & os.ST_NOEXEC:
+    tempfile.tempdir = os.environ.setdefault("TMPDIR", MEMORY)
 
 # Else every process that a test starts would compile the package again.
 sys.dont_write_bytecode = False
@@ -67,6 +76,15 @@ def pytest_collection_finish():
     """Simulations make many small objects, and each collection would walk all that is loaded."""
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)
+
+
+@pytest.fixture(autouse=True)
+def frozen_imports():
+    """Each run of pytest ends in full collections, which need not walk a provider's package."""
+    before = len(sys.modules)
+    yield
+    if len(sys.modules) > before + 20:
+        gc.freeze()
 
 
 @pytest.fixture(scope="session")

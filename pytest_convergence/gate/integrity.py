@@ -167,6 +167,6 @@ def unmatched(table: TrialTable, run: Run) -> Flags:
 def required_metrics(table: TrialTable) -> list[str]:
     """Those that gate, or that have a limit."""
     settings = table.settings
-    gating = [name for name in table.metrics if settings.gates_on(name)]
+    gating = [name for name in table.metrics if name == table.primary or settings.gates_on(name)]
     ruled = [n for n, rule in settings.metrics.items() if rule != MetricRule(range=rule.range)]
     return list(dict.fromkeys(gating + ruled))

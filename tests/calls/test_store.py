@@ -117,6 +117,7 @@ def test_old_answers_and_abandoned_projects_go(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("library", ["httpx2", "requests"])
+@pytest.mark.xdist_group("clients")
 def test_a_cassettes_answers_are_neither_sent_nor_shared(
     new_run, client, provider, tmp_path, library
 ):

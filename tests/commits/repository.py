@@ -8,6 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from tests import forked
+from tests.commits import warm_pytest
 from tests.plugin.project import Run
 
 AGENT = """
@@ -61,16 +62,21 @@ class Repository:
         self.git("checkout", "-b", "change")
         return commit
 
-    def run(self, arguments="--against main", *, cwd=None, python=None, **variables):
-        """As the `pytest` command would, which does not put its folder on the search path."""
+    def run(self, arguments="--against main", *, cwd=None, python=None, fresh=False, **variables):
+        """As the `pytest` command would, which does not put its folder on the search path.
+
+        The control is a fresh Python with `fresh`. Given a `python`, both sides are.
+        """
         cwd, words = cwd or self.path, ["--seeds=2", *shlex.split(arguments)]
-        options = {"cwd": cwd, "env": os.environ | variables, "timeout": 120}
+        options = {"cwd": cwd, "env": os.environ | variables}
         if python:
             boot = "import sys; del sys.path[0]; import pytest; sys.exit(pytest.main())"
             command = [python, "-c", boot, *words]
-            done = subprocess.run(command, capture_output=True, text=True, **options)
-        else:
+            done = subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+        elif fresh:
             done = forked.run("pytest", *words, **options)
+        else:
+            done = warm_pytest.run(*words, **options)
         print(done.stdout, done.stderr)
         outcome = SimpleNamespace(ret=done.returncode, stdout=done.stdout, stderr=done.stderr)
         return Run(outcome, cwd / "convergence-results")

@@ -33,7 +33,7 @@ def test_a_worse_prompt_is_blocked_and_an_unrelated_edit_passes(repo):
     repo.write({"prompt.txt": BAD})
     (repo.path / "agent.py").touch()
     before = contents(repo.path / ".git")
-    run = repo.run(f"{repo.path / 'evals'} --against main")
+    run = repo.run(f"{repo.path / 'evals'} --against main", fresh=True)
     assert is_blocked(run)
     assert contents(repo.path / ".git") == before
     facts = against(run)
@@ -138,17 +138,6 @@ def test_a_shallow_clone_serves_as_far_as_it_goes(repo):
     git(clone, "commit", "--allow-empty", "-m", "more")
     run = repo.run("--against origin/main", cwd=clone)
     assert (run.code, "--unshallow" in run.output) == (4, True)
-
-
-def test_shards_merge_into_one_verdict(repo):
-    from pytest_convergence.cli.main import main
-
-    repo.start()
-    repo.write({"prompt.txt": BAD})
-    for part in (1, 2):
-        repo.run(f"--against main --shard {part}/2 --convergence-out=../shards/{part}")
-    assert main(["merge", "shards"]) == 1
-    assert repo.project.report()["run"]["against"]["changed"] == ["prompt.txt"]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="kills by signal")

@@ -39,22 +39,15 @@ def test_a_changed_file_beside_the_evals_must_be_given_a_side(repo):
     assert run.report["run"]["against"]["changed_evals"] == ["evals/grader.py"]
 
 
-@pytest.mark.parametrize(
-    ("files", "changed"),
-    [
-        ({"grader.py": STRICT}, {"grader.py": KIND}),
-        (
-            {"grader.py": "def accepts(a): return a or open('rubric').read()", "rubric": ""},
-            {"rubric": "x"},
-        ),
-    ],
-    ids=["called", "read"],
-)
-def test_a_changed_file_that_a_judge_uses_stops_the_run(repo, files, changed):
+def test_a_changed_file_that_a_judge_calls_or_reads_stops_the_run(repo):
+    grader = "def accepts(answer): return {} or open('rubric').read()".format
+    files = {"grader.py": grader("answer"), "rubric": ""}
     repo.start({"evals/test_it.py": GRADED, "prompt.txt": BAD, **files})
-    repo.write(changed)
-    assert f"`{next(iter(changed))}` changed" in refusal(repo.run())
-    repo.write({"convergence.yaml": f"system_files: {list(changed)}"})
+    repo.write({"grader.py": grader("bool(answer)"), "rubric": "x"})
+    assert "`grader.py` changed" in refusal(repo.run())
+    repo.write({"convergence.yaml": "system_files: [grader.py]"})
+    assert "`rubric` changed" in refusal(repo.run())
+    repo.write({"convergence.yaml": "system_files: [grader.py, rubric]"})
     assert pass_rates(repo.run()) == [0.25, 1]
 
 
@@ -98,6 +91,7 @@ def test_new_evals_that_fail_on_the_commit_for_want_of_their_code_are_no_gain(re
         assert main(["merge", "shards"]) == 1
     report = read_report(repo.path / "convergence-results")
     assert (report["verdict"], len(report["run"]["against"]["unmatched"])) == ("worse", 6)
+    assert report["run"]["against"]["changed"] == ["agent.py", "prompt.txt"]
 
 
 def test_an_old_eval_must_keep_its_control(repo):
@@ -137,34 +131,34 @@ import sys
 from importlib.util import spec_from_file_location
 class Finder:
     def find_spec(self, name, path=None, target=None):
-        return spec_from_file_location(name, {!r}) if name == "agent" else None
+        return spec_from_file_location(name, {!r}) if name == "by_finder" else None
 sys.meta_path.append(Finder())
 """
-IN_SUBPROCESS = (
-    EVAL.replace("import pytest, agent", "import pytest, agent, subprocess, sys")
-    .replace(
-        "    @pytest.mark.conv",
-        "    KNOWS = int(subprocess.check_output([sys.executable, '-c', "
-        "'import agent; print(sum(map(agent.answers, range(12))))']))\n    @pytest.mark.conv",
-    )
-    .replace("assert agent.answers(n)", "assert agent.answers(n) == (n < KNOWS) and n < KNOWS")
-)
+IN_SUBPROCESS = """
+    import subprocess, sys, pytest, by_pth, by_finder, by_variable
+    def knows(agent):
+        code = f"import {agent.__name__} as agent; print(sum(map(agent.answers, range(12))))"
+        return int(subprocess.check_output([sys.executable, "-c", code]))
+    AGENTS = [(agent, knows(agent)) for agent in (by_pth, by_finder, by_variable)]
+    @pytest.mark.convergence
+    @pytest.mark.parametrize("n", range(12))
+    def test_it(n):
+        agent, known = AGENTS[n % 3]
+        assert agent.answers(n) and n < known
+    """
 
 
-@pytest.mark.parametrize("way", ["pth", "finder", "PYTHONPATH"])
-def test_an_editable_install_leads_to_the_commit_in_subprocesses_too(repo, python, way):
+def test_each_kind_of_editable_install_leads_to_the_commit_in_subprocesses_too(repo, python):
     executable, packages = python
-    repo.commit(IN_SRC | {"evals/test_it.py": IN_SUBPROCESS})
-    repo.write({"src/agent/prompt.txt": BAD})
-    source, variables = repo.path / "src", {}
-    if way == "pth":
-        (packages / "agent.pth").write_text(str(source))
-    elif way == "finder":
-        (packages / "finder.py").write_text(FINDER.format(str(source / "agent/__init__.py")))
-        (packages / "agent.pth").write_text("import finder")
-    else:
-        variables = {"PYTHONPATH": str(source)}
-    assert is_blocked(repo.run(python=executable, **variables))
+    folders = ["pth/by_pth", "finder/by_finder", "variable/by_variable"]
+    for folder in folders:
+        repo.write({f"{folder}/__init__.py": AGENT, f"{folder}/prompt.txt": GOOD})
+    repo.commit({"evals/test_it.py": IN_SUBPROCESS})
+    repo.write({f"{folder}/prompt.txt": BAD for folder in folders})
+    finder = FINDER.format(str(repo.path / "finder/by_finder/__init__.py"))
+    (packages / "finder.py").write_text(finder)
+    (packages / "agents.pth").write_text(f"{repo.path / 'pth'}\nimport finder")
+    assert is_blocked(repo.run(python=executable, PYTHONPATH=str(repo.path / "variable")))
 
 
 def test_a_copy_of_the_working_tree_in_the_environment_is_refused(repo, python):
@@ -232,12 +226,13 @@ SERVED = """
 
 
 def test_the_sides_must_not_share_a_server_that_one_of_them_started(repo):
+    """The sides are told apart by the variables that their processes started with."""
     repo.start({"evals/test_it.py": SERVED})
     repo.write({"prompt.txt": BAD})
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = str(free.getsockname()[1])
-    assert f"on port {port}" in refusal(repo.run(PORT=port))
-    assert repo.run(PORT="0").code == 0
+    assert f"on port {port}" in refusal(repo.run(PORT=port, fresh=True))
+    assert repo.run(PORT="0", fresh=True).code == 0
 
 
 def test_each_side_has_its_own_cache_and_the_working_tree_s_selection(repo):

@@ -221,10 +221,11 @@ def test_an_error_loses_for_the_candidate_and_does_not_win_for_it_in_the_control
 
 
 @pytest.mark.parametrize(
-    ("classes", "right", "primary"), [(3, 10, "f1"), (3, 30, "passed"), (30, 10, "passed")]
+    ("classes", "right", "primary", "verdict"),
+    [(3, 10, "f1", "worse"), (3, 30, "passed", "inconclusive"), (30, 10, "passed", "not-verified")],
 )
-def test_f1_decides_where_wrong_classes_never_miss(classes, right, primary):
+def test_f1_decides_where_wrong_classes_never_miss(classes, right, primary, verdict):
     expected = [f"c{task % classes}" for task in range(30)]
     new = expected[:right] + ["other"] * (30 - right)
     result = compare(labelled(expected, old=expected, new=new), gate="no-regression")
-    assert (result.primary, result.passed) == (primary, primary == "passed")
+    assert (result.primary, result.verdict, result.passed) == (primary, verdict, right == 30)

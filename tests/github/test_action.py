@@ -7,6 +7,7 @@ import shutil
 import sys
 import tempfile
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -17,6 +18,7 @@ import yaml
 from pytest_convergence.cli.main import main as convergence
 from pytest_convergence.github.action import steps
 from tests import forked
+from tests.commits import warm_pytest
 from tests.commits.environments import make_environments_quickly
 from tests.github.project import BROKEN, EVAL, FILES, GOOD, git, tasks
 from tests.github.runner import REPOSITORY, Runner
@@ -44,7 +46,9 @@ def in_process(script, variables):
 def forked_python(command, cwd, env):
     """As `python -m` does, it puts the working folder on the search path."""
     path = os.pathsep.join(filter(None, [str(cwd), env.get("PYTHONPATH")]))
-    done = forked.run(*command[2:], cwd=cwd, env=env | {"PYTHONPATH": path})
+    _, _, module, *arguments = command
+    run = warm_pytest.run if module == "pytest" else partial(forked.run, module)
+    done = run(*arguments, cwd=cwd, env=env | {"PYTHONPATH": path})
     sys.stdout.write(done.stdout)
     sys.stderr.write(done.stderr)
     yield SimpleNamespace(wait=lambda: done.returncode)

@@ -30,8 +30,8 @@ def action_inputs(pytester):
     return workflow(pytester)["jobs"]["evals"]["steps"][-1]["with"]
 
 
-@pytest.mark.parametrize("folder", [".", "below/a project"])
-def test_the_printed_commands_pass_and_block(pytester, init, monkeypatch, folder):
+@pytest.mark.parametrize(("folder", "more"), [(".", []), ("below/a project", ["--seeds=1"])])
+def test_the_printed_commands_pass_and_block(pytester, init, monkeypatch, folder, more):
     git(pytester.path, "init")
     pytester.makepyprojecttoml("[tool.pytest.ini_options]")
     lines = init(folder).splitlines()
@@ -39,7 +39,7 @@ def test_the_printed_commands_pass_and_block(pytester, init, monkeypatch, folder
     commands = [shlex.split(line, comments=True) for line in lines if line.startswith("  pytest")]
     outcomes = []
     for command in commands:
-        code = pytester.runpytest(*command[1:]).ret
+        code = pytester.runpytest(*command[1:], *more).ret
         outcomes.append((code, read_result(pytester.path / folder / "convergence-results").verdict))
     assert outcomes == [(0, "better"), (1, "worse")]
     assert action_inputs(pytester)["working-directory"] == folder

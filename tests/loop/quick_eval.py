@@ -14,7 +14,7 @@ from pytest_convergence.model.run import Run
 from pytest_convergence.model.settings import load_settings
 from pytest_convergence.model.trials import Task
 from pytest_convergence.store.folder import RunFolder
-from tests import forked
+from tests.commits import warm_pytest
 
 QUICK_EVAL = "quick-eval"  # saves the run that pytest would, in this process
 FORKED_PYTEST = "pytest"  # a real run, in a process that has its imports already
@@ -25,7 +25,7 @@ def run_command(command, cwd, env, *rest):
         return commands.run_command(command, cwd, env, *rest)
     name, *arguments = shlex.split(command)
     if name == FORKED_PYTEST:
-        done = forked.run("pytest", "-q", *arguments, cwd=cwd, env=env)
+        done = warm_pytest.run("-q", *arguments, cwd=cwd, env=env)
         return commands.Finished(done.returncode, done.stdout, done.stderr, 0)
     given = dict(each.removeprefix("--convergence-").partition("=")[::2] for each in arguments)
     with Path(os.environ["OUTSIDE"], "evals.jsonl").open("a") as log:

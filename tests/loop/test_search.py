@@ -168,7 +168,9 @@ def test_gains_that_spoil_each_other_are_not_both_kept(project, loop):
 
 
 def test_a_worker_among_several_that_touches_the_state_is_caught(project, loop):
-    deed = f"echo >> {project.folder}/state.json; {add('alpha beta')}"
+    # An edit that the other round's save happens to write over has no effect, and is not seen.
+    touch = f"for _ in 1 2 3 4; do echo >> {project.folder}/state.json; sleep 0.03; done"
+    deed = f"{touch}; {add('alpha beta')}"
     project.with_rubric(worker=by_round(deed, "true"), workers=2)
     loop("--max-rounds", "2")
     assert project.outcomes[0] == "rejected"

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from tests import forked
+from tests.commits import warm_pytest
 
 XDIST = "-p xdist.plugin"
 # The three ways to run trials, for tests of what must hold in each.
@@ -102,7 +103,7 @@ class Project:
 def run_pytest(*arguments):
     """`runpytest_subprocess`, in a forked process."""
     path = os.pathsep.join([str(Path.cwd()), os.environ.get("PYTHONPATH", "")])
-    done = forked.run("pytest", *arguments, env=os.environ | {"PYTHONPATH": path})
+    done = warm_pytest.run(*arguments, env=os.environ | {"PYTHONPATH": path})
     print(done.stdout, done.stderr)
     lines = done.stdout.splitlines(), done.stderr.splitlines()
     return pytest.RunResult(done.returncode, *lines, duration=0)

@@ -199,6 +199,7 @@ def kind_of(error):
         (own_deadline, {}, "error"),
     ],
 )
+@pytest.mark.xdist_group("clients")
 def test_the_real_packages_faults(server, monkeypatch, client, reply, kind):
     monkeypatch.setenv("no_proxy", "*")
     server.reply = reply

@@ -10,6 +10,7 @@ from tests.report.runs import HOSTILE, answer, hostile_rows, mixed_rows, save, s
 from tests.support import rows_of
 
 Keys = pytest.importorskip("selenium.webdriver").Keys
+pytestmark = pytest.mark.xdist_group("browser")  # so that only one worker starts it
 
 
 def test_the_verdict_comes_first_and_nothing_is_fetched(show):

@@ -9,6 +9,8 @@ from pytest_convergence.model.run import Run
 from tests.report.runs import answer, mixed_rows, save, support_rows
 from tests.support import rows_of
 
+pytestmark = pytest.mark.xdist_group("browser")
+
 
 def pairs_of(*pairs):
     """A task for each pair of what the two arms recorded."""
