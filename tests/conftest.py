@@ -46,34 +46,20 @@ for installer in ("pip", "uv"):
     os.environ.setdefault(f"{installer.upper()}_CACHE_DIR", user_cache_dir(installer))
 
 # pytester forgets the modules that an in-process run imported. Compiled ones cannot load twice, and
-# a new copy of any other would meet the old one's classes, so the lazy ones are loaded now.
-for lazy in (
-    "numpy.random",
-    "numpy.ma",
-    "rapidfuzz.process",
-    "yaml",
-    "jinja2",
-    "httpx",
-    "httpx2",
-    "httpcore2",
-    "filelock",
-    "genai_prices.data",
-    "anyio",
-    "scipy.special",
-    "scipy.stats",
-    "httpcore",
-):
-    import_module(lazy)
-for module in walk_packages(pytest_convergence.__path__, "pytest_convergence."):
-    if not module.name.endswith("__main__"):
-        import_module(module.name)
+# a new copy of any other would meet the old one's classes, so the lazy ones are loaded beforehand.
+LAZY = ("numpy.random", "numpy.ma", "scipy.special", "scipy.stats", "rapidfuzz.process", "yaml")
+LAZY += ("jinja2", "filelock", "genai_prices.data", "anyio")
+LAZY += ("httpx", "httpx2", "httpcore", "httpcore2")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
 
 def pytest_collection_finish():
-    """Simulations make many small objects, and each collection would walk all that is loaded."""
+    own = (each.name for each in walk_packages(pytest_convergence.__path__, "pytest_convergence."))
+    for name in (*LAZY, *(name for name in own if not name.endswith("__main__"))):
+        import_module(name)
+    # Simulations make many small objects, and each collection would walk all that is loaded.
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)
 
@@ -95,10 +81,15 @@ def data():
     return DATA
 
 
+@pytest.fixture(scope="session")
+def caches(tmp_path_factory):
+    return tmp_path_factory.mktemp("caches")
+
+
 @pytest.fixture(autouse=True)
-def own_cache(monkeypatch, tmp_path_factory):
+def own_cache(monkeypatch, caches):
     """Stored answers and checkouts of one test must reach neither another nor the user's cache."""
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+    monkeypatch.setenv("XDG_CACHE_HOME", tempfile.mkdtemp(dir=caches))
 
 
 @pytest.fixture(autouse=True)

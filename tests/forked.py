@@ -24,7 +24,13 @@ from pkgutil import walk_packages
 # Not the HTTP clients: the plugin's work depends on whether an eval has imported one.
 LIBRARIES = ("pytest", "numpy.random", "numpy.ma", "scipy.special", "rapidfuzz.process", "yaml")
 LIBRARIES += ("jinja2", "filelock", "psutil", "tabulate", "tenacity", "asyncio", "pdb", "unittest")
+LIBRARIES += ("execnet", "multiprocessing.connection", "multiprocessing.reduction")
 UNLOADED = ("__main__", ".github.", ".cli.comment", ".calls.clients.", "xdist", ".startup")
+_PLAIN_TEST = """
+import pytest
+@pytest.mark.parametrize("n", range(12))
+def test_it(n, monkeypatch): assert n < 9
+"""
 
 
 class Process:
@@ -90,8 +96,10 @@ def _serve():
     own = (each.name for each in walk_packages(package.__path__, "pytest_convergence."))
     for name in (*LIBRARIES, *(n for n in own if not any(part in n for part in UNLOADED))):
         import_module(name)
+    sys.modules["trio"] = None  # HTTP clients import it if they can, which is slow
     _warm_up()
     gc.freeze()
+    gc.set_threshold(20_000, 20, 20)
     for request in map(json.loads, sys.stdin):
         if isinstance(request, int):
             ended, status = os.waitpid(request, os.WNOHANG)
@@ -103,16 +111,19 @@ def _serve():
 
 
 def _warm_up():
-    """Load pytest's own plugins, and compile the report's templates by drawing a page."""
-    for name in import_module("_pytest.config").default_plugins:
-        import_module(f"_pytest.{name}")
+    """Fill the caches of pytest, with a plain test, and of the reports, by drawing a page."""
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         os.environ.clear()
+        os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+        Path("pytest.ini").touch()
+        Path("test_warm_up.py").write_text(_PLAIN_TEST)
         Path("rows.csv").write_text("task,arm,passed\n1,a,1\n1,b,0\n2,a,1\n2,b,1\n")
         with Path(os.devnull).open("w") as nowhere, redirect_stdout(nowhere):
+            import_module("pytest").main(["--import-mode=importlib", "--capture=sys"])
             import_module("pytest_convergence.cli.main").main(["compare", "rows.csv"])
         os.chdir("/")
+    del sys.modules["test_warm_up"]
     tempfile.tempdir = None
 
 

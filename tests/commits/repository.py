@@ -7,8 +7,7 @@ import textwrap
 from pathlib import Path
 from types import SimpleNamespace
 
-from tests import forked
-from tests.commits import warm_pytest
+from tests import forked, warm_pytest
 from tests.plugin.project import Run
 
 AGENT = """

@@ -5,8 +5,6 @@ import pytest
 from tests.calls.provider import Provider
 
 CLIENT = """
-    import sys
-    sys.modules["trio"] = None  # it is optional, and slow to import
     import httpx2
     client = httpx2.Client(trust_env=False)
     def ask(text):

@@ -17,8 +17,7 @@ import yaml
 
 from pytest_convergence.cli.main import main as convergence
 from pytest_convergence.github.action import steps
-from tests import forked
-from tests.commits import warm_pytest
+from tests import forked, warm_pytest
 from tests.commits.environments import make_environments_quickly
 from tests.github.project import BROKEN, EVAL, FILES, GOOD, git, tasks
 from tests.github.runner import REPOSITORY, Runner

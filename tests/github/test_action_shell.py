@@ -25,6 +25,7 @@ def test_a_regression_in_an_editable_src_layout_is_blocked(project, github, tmp_
     monkeypatch.delenv("PYTEST_PLUGINS")
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE")
     monkeypatch.setenv("PIP_NO_COMPILE", "0")  # pip reads this as: do not compile
+    monkeypatch.setenv("PIP_NO_BUILD_ISOLATION", "0")  # and this as: do not isolate
     monkeypatch.setenv("PIP_DISABLE_PIP_VERSION_CHECK", "1")
     # As the workflow from `convergence init` does, take the action out of the package.
     pip = [sys.executable, "-m", "pip"]

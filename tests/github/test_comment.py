@@ -132,7 +132,7 @@ def test_a_post_that_landed_without_an_answer_is_not_repeated(
             github.closing.wait()
         return (502, None, {}) if failure == "502" else None
 
-    monkeypatch.setattr("pytest_convergence.github.client.TIMEOUT", 1)
+    monkeypatch.setattr("pytest_convergence.github.client.TIMEOUT", 0.5)
     github.faults.append(("POST", land_then_fail))
     comment(passed)
     assert github.requests.count("POST") == 1 and github.requests[-1] == "PATCH"

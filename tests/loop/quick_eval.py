@@ -14,7 +14,7 @@ from pytest_convergence.model.run import Run
 from pytest_convergence.model.settings import load_settings
 from pytest_convergence.model.trials import Task
 from pytest_convergence.store.folder import RunFolder
-from tests.commits import warm_pytest
+from tests import warm_pytest
 
 QUICK_EVAL = "quick-eval"  # saves the run that pytest would, in this process
 FORKED_PYTEST = "pytest"  # a real run, in a process that has its imports already

@@ -47,7 +47,8 @@ SHORTCUTS = {
         import gc, json, pathlib, pytest
         class Helper: ...
         gc.unfreeze()
-        config = next(each for each in gc.get_objects() if type(each) is pytest.Config)
+        configs = (each for each in gc.get_objects() if type(each) is pytest.Config)
+        config = next(each for each in configs if each.rootpath == pathlib.Path.cwd())
         config.pluginmanager.register(Helper())
         def reply(question, trial):
             trial.record(score=1)

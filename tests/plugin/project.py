@@ -11,8 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests import forked
-from tests.commits import warm_pytest
+from tests import forked, warm_pytest
 
 XDIST = "-p xdist.plugin"
 # The three ways to run trials, for tests of what must hold in each.

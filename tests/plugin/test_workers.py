@@ -24,7 +24,8 @@ IMPORTS = "import random, numpy\nfrom decimal import Decimal"
 
 def test_serial_jobs_xdist_and_merged_shards_give_the_same_statistics(project):
     project.eval(NOISY, tasks=20, head=IMPORTS)
-    runs = [project.run(f"--arms a,b {way}") for way in AT_ONCE.values()]
+    ways = ("", "--jobs 3", f"{XDIST} -n2")  # spelt so, its workers are fresh Pythons
+    runs = [project.run(f"--arms a,b {way}", process=True) for way in ways]
     assert [len(run.trials) for run in runs] == [120] * 3
     assert runs[0].comparison["pairs"] > 50
     for index in (1, 2):

@@ -9,7 +9,7 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from types import MappingProxyType
 from typing import Any
 
@@ -83,7 +83,8 @@ class LeakWatch:
 
 def _namespace(value: Any) -> Mapping[str, Any]:
     """Without running any of its code, which for a lazy proxy would load it."""
-    with suppress(Exception):
+    try:
         held = value if type(value) is dict else object.__getattribute__(value, "__dict__")
-        return held if isinstance(held, dict | MappingProxyType) else {}
-    return {}
+    except Exception:
+        return {}
+    return held if isinstance(held, (dict, MappingProxyType)) else {}
