@@ -47,6 +47,8 @@ PROJECT = {
     "llm.py": "def ask(text): return client.create(text)",
     "config.py": "TONE = 'Be warm.'\nLEAST = 7",
     "search.py": "def find(q): return q",
+    "critic.py": "import app\ndef check(draft): return draft + app.PROMPT",
+    "tracing.py": "import config\ndef note(answer): print(answer, config.TONE)",
     "utils.py": "def ok(answer, fact=None): return 'strict'\ndef tidy(text): return text.lower()",
     "grading.py": """
         import llm, app
@@ -73,7 +75,7 @@ PROJECT = {
         """,
 }
 HEAD = """
-import app, grading, utils, search, llm, config, pytest, importlib
+import app, grading, utils, search, critic, tracing, llm, config, pytest, importlib
 from grading import accepts as fits, THRESHOLD
 def verify(answer): assert utils.ok(answer)
 @pytest.mark.parametrize("own", [utils.ok])
@@ -119,6 +121,7 @@ def graders(revise, body, edit):
         (ASK + "assert utils.ok(answer, task['expected']).passed", STRICT, "utils.py"),
         (ASK + "\n    with trial.judging(): llm.ask(grading.RUBRIC + answer)", SOFT, "rubric.txt"),
         (RECORD + "utils.ok(answer)", STRICT, "utils.py"),
+        (ASK + "assert answer == open(f'gold/{q}.txt').read()", ("golden", "tin"), "gold/a.txt"),
     ],
 )
 def test_a_changed_grader_is_found_and_an_edited_prompt_is_not(revise, body, edit, file):
@@ -145,6 +148,8 @@ def test_a_changed_grader_is_found_and_an_edited_prompt_is_not(revise, body, edi
         "assert app.check_facts(search.find(q)) == task['label']",
         RECORD + "assert 'more' in app.follow_up(answer)",
         RECORD + "assert answer == open(f'prompts/{q}.json').read()",
+        RECORD + "tracing.note(answer); assert task['fact'] in answer",
+        "draft = app.reply(q); assert task['fact'] in app.reply(q, critic.check(draft))",
     ],
 )
 def test_the_system_is_not_taken_for_a_grader(revise, body):
@@ -275,6 +280,31 @@ def test_an_index_is_stale_if_what_builds_it_changed(revise, edit, entries, lazy
     ]
     revision, changed = revise(files, ("brief", "long"), IGNORED)
     assert built_by_changed_code(revision, entries, changed) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "lookup"),
+    [
+        ("conf.yaml", "prompt: Be brief.\nchunk: 100", "load(open('conf.yaml'))['{}']"),
+        ("conf.yaml", "prompt: |\n  Be brief.\nchunk:\n  - 100", "load(open('conf.yaml')).{}"),
+        ("conf.py", "ALL = {\n'prompt': 'Be brief.',\n'chunk': 100}", "conf.ALL['{}']"),
+        ("conf.py", "class All:\n prompt = 'Be brief.'\n chunk = 100", "conf.All().{}"),
+    ],
+)
+def test_in_shared_settings_only_the_builder_s_key_makes_an_index_stale(revise, name, text, lookup):
+    files = RAG | {
+        name: text,
+        "build.py": BUILD,
+        "chunking.py": f"import conf\ndef split(text): return text[:{lookup.format('chunk')}]",
+        "agent.py": READER.replace("json\n", "json, conf\n", 1).replace(
+            '"Be brief."', lookup.format("prompt")
+        ),
+    }
+    both = (text, text.replace("100", "5").replace("brief", "long"))
+    for edit, is_stale in [(("100", "5"), True), (both, True), (("brief", "long"), False)]:
+        revision, changed = revise(files, edit, IGNORED)
+        found = built_by_changed_code(revision, ["data"], changed)
+        assert found == [("data/index.json", name, False)] * is_stale
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,7 @@ _IS_NO_READ = re.compile(r"mkdir|makedirs|unlink|rmtree|print|\w*Path|str|join(p
 _TEST_FILE = re.compile(r"(^|/)test_[^/]*$|_test\.py$")
 _TEMPORARY = re.compile(r"tmp_?(path|dir)|tempfile")
 _BUILD_SCRIPT = re.compile(r"(^|/)(Makefile|[Jj]ustfile|dvc\.yaml)$|\.(sh|sql|ipynb)$")
+_SETTINGS = (".yaml", ".yml", ".toml", ".json", ".ini")
 
 
 class Built(NamedTuple):
@@ -61,7 +62,7 @@ class _Builders:
             if not patterns:
                 continue
             made_from = program.reach([self._making(call)])
-            for cause, _ in revision.edits(made_from, self._changed):
+            for cause in self._causes(made_from):
                 if call in self._run:
                     yield from (Built(p, cause, True) for p in _overlapping(patterns, self._read))
                 elif not self._runs_the_system(call, made_from):
@@ -72,6 +73,25 @@ class _Builders:
             text = os.fsdecode(b" ".join(old | new if is_all_one_job else old ^ new))
             if patterns := self._paths(set(re.findall(r"[\w.-]+", text))):
                 yield from (Built(p, script, False) for p in _overlapping(patterns, self._named))
+
+    def _causes(self, made_from: set[ast.AST]) -> Iterator[str]:
+        """Settings hold the prompt beside the chunk size, so there the edited key must be used."""
+        revision = self._revision
+        edits = revision.edits(made_from, self._changed)
+        for file in {file for file, _ in edits}:
+            parts = [getattr(part, "value", part) for each, part in edits if each == file]
+            are_settings = file.endswith(_SETTINGS) or (
+                any(isinstance(part, ast.ClassDef | ast.Dict) for part in parts)
+                and not any(isinstance(part, Function) for part in parts)
+            )
+            if not are_settings or self._is_key_edited(file, _keys(made_from)):
+                yield file
+
+    def _is_key_edited(self, file: str, keys: set[object]) -> bool:
+        """An edit under no key that the evals look up could be to any of them."""
+        known = keys | _keys(self._run)
+        edits = ([k for k in each if k in known] for each in self._revision.edited_keys(file))
+        return any(not each or each[0] in keys for each in edits)
 
     def _writes(self) -> Iterator[tuple[ast.Call, set[str]]]:
         """Each call that writes a file, or calls a function that does, with the path's words."""
@@ -209,6 +229,13 @@ def _writes(call: ast.Call) -> bool:
         return any(re.fullmatch(r"[wx][bt+]*", text) for text in texts)
     creates = called(call) == "execute" and re.match(r"(?i)\s*create ", "".join(texts[:1]))
     return bool(creates or _WRITES.fullmatch(called(call)))
+
+
+def _keys(nodes: Iterable[ast.AST]) -> set[object]:
+    """The attributes and keys that this code looks up."""
+    lookups = (n for n in nodes if isinstance(n, ast.Attribute | ast.Subscript | ast.Call))
+    parts = (part for node in lookups for part in (node, *ast.iter_child_nodes(node)))
+    return {p.value if isinstance(p, ast.Constant) else getattr(p, "attr", "") for p in parts}
 
 
 def _overlapping(patterns: Iterable[str], others: Collection[str]) -> Iterator[str]:

@@ -26,6 +26,8 @@ _ASKS_A_MODEL = re.compile(
 )
 _NEVER_ANSWERS = {*dir(builtins), "task", "trial", "pytest", "json", "Path", "random"}
 _OUTPUTS, _NOT_GRADES = ("output", "predicted"), ("input", "tool_calls", "messages", "model")
+_ORDERS = ast.Gt | ast.GtE | ast.Lt | ast.LtE
+_READS = ("open", "read_text")
 
 # How sure it is that an expression holds the system's answer.
 _NO, _RESULT_OF_A_CALL, _RECORDED = range(3)
@@ -111,7 +113,7 @@ class _Body:
                     yield from (call.func for call in calls if self._is_named(call.func, _GRADER))
                 elif calls:
                     constants = (side for side in sides if not self._calls(side))
-                    yield from (side for side in constants if self._is_named(side, _GRADER))
+                    yield from (side for side in constants if self._is_key(side, node))
 
     def later_steps(self) -> Iterator[ast.AST]:
         """The functions that are given a result, and bear on the verdict but not on the output."""
@@ -142,6 +144,14 @@ class _Body:
         return (is_named or has_the_form) and (
             not self._asks_a_model([call.func]) or self._asks_a_model(earlier)
         )
+
+    def _is_key(self, side: ast.AST, comparison: ast.Compare) -> bool:
+        """A threshold, or a file of right answers."""
+        reached = self._program.reach([side])
+        is_read = any(isinstance(n, ast.Call) and called(n) in _READS for n in reached)
+        is_answer_key = is_read and not isinstance(comparison.ops[0], _ORDERS)
+        asks_the_system = any(map(self._files_of, self._calls(comparison)))
+        return (is_answer_key and asks_the_system) or self._is_named(side, _GRADER)
 
     def _beside_the_answer(self, operands: Iterable[ast.AST], whole: ast.AST) -> set[ast.AST]:
         """The largest parts of these expressions that do not hold the answer."""
@@ -192,7 +202,7 @@ class _Body:
 
         def passes_on(each: ast.AST) -> bool:
             if isinstance(each, ast.Compare):
-                return isinstance(each.ops[0], ast.Gt | ast.GtE | ast.Lt | ast.LtE)
+                return isinstance(each.ops[0], _ORDERS)
             if isinstance(each, ast.Call):
                 return called(each) in ("bool", "float", "int")
             kinds = ast.Name | ast.BoolOp | ast.UnaryOp | ast.Await

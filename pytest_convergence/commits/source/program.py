@@ -21,7 +21,7 @@ class Program:
         self.files, self.read = {name for name in files if name.endswith(".py")}, read
         self.scopes: dict[ast.AST, Scope] = {}
         self.module = cache(self._parse)
-        self.definitions = cache(self._definitions)
+        self.definitions, self._imported = cache(self._definitions), cache(self._follow)
         self._paths: dict[str, dict[str, str]] = defaultdict(dict)  # by a module's last name
         for file in sorted(self.files):
             path = file.removesuffix(".py").removesuffix("/__init__")
@@ -82,11 +82,11 @@ class Program:
         if not names or depth > _MOST_IMPORTS:
             return []
         if own := scope.definitions.get(names[0]):
-            return [node for each in own for node in (each, *self._imported(each, names, depth))]
+            return [n for each in own for n in (each, *self._imported(each, (*names,), depth))]
         stars = scope.definitions.get("*", ())
-        return [node for star in stars for node in self._imported(star, ["*", *names], depth)]
+        return list({n: n for star in stars for n in self._imported(star, ("*", *names), depth)})
 
-    def _imported(self, node: ast.AST, names: Sequence[str], depth: int) -> list[ast.AST]:
+    def _follow(self, node: ast.AST, names: Sequence[str], depth: int) -> list[ast.AST]:
         if not isinstance(node, ast.Import | ast.ImportFrom):
             return []
         parts = [*imported_name(node), *names[1:]]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
@@ -48,6 +49,11 @@ class Revision:
         words = literals(reached)
         return found | {(f, name) for f in among for name in self._names(words, f, loosely)}
 
+    def edited_keys(self, file: str) -> list[tuple[str, ...]]:
+        """For each edited line of settings, the keys that it stands under, innermost first."""
+        old, new = (set(_keyed_lines(each.read(file))) for each in (self.before, self.now))
+        return [keys for keys, _ in old ^ new]
+
     def _shapes_before(self, file: str) -> set[str]:
         nodes: dict[ast.AST, Scope] = {}
         parse(file, self.before.read(file), nodes)
@@ -74,3 +80,14 @@ class Revision:
             suffixes = [word for word in words if word.startswith("*.")]
             if not suffixes or any(map(path.match, suffixes)):
                 yield folders[0]
+
+
+def _keyed_lines(content: bytes) -> Iterator[tuple[tuple[str, ...], str]]:
+    """Indentation shows the nesting alike in YAML, JSON and Python."""
+    keys: dict[int, str] = {}
+    for line in filter(str.strip, content.decode(errors="replace").splitlines()):
+        depth = len(line) - len(line.lstrip())
+        keys = {outer: key for outer, key in keys.items() if outer < depth}
+        if key := re.match(r"""\s*["']?(\w+)["']?\s*[:=]""", line):
+            keys[depth] = key[1]
+        yield tuple(reversed(keys.values())), line
