@@ -52,7 +52,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.add_argument("--no-color", action="store_true", help="print no colours")
     parser.add_argument(
-        "--check", action="store_true", help="exit 1 if a signal fires, or if none can be measured"
+        "--check",
+        action="store_true",
+        help="exit 1 if a signal fires, or if too little can be read",
     )
 
 
@@ -62,7 +64,7 @@ def run(args: argparse.Namespace) -> int:
     settings = load_settings(Path.cwd())
     folder = open_run(args.log)
     found = _of_run(folder, args, settings) if folder else _of_log(args, settings)
-    failure = _failure(found.signals, settings)
+    failure = _failure(found, settings)
     secrets = Secrets()
     if args.json:
         content = {
@@ -154,14 +156,18 @@ def _of_type(args: argparse.Namespace) -> str:
     return f" of type {quoted(args.task_type)}" if args.task_type else ""
 
 
-def _failure(signals: Mapping[str, Signal], settings: Settings) -> str | None:
+def _failure(found: _Findings, settings: Settings) -> str | None:
     """Why `--check` fails. What was not measured never counts as healthy."""
+    signals = found.signals
     fired = [name for name, signal in signals.items() if signal.status == "warn"]
     unknown = [name for name, signal in signals.items() if signal.status == "unknown"]
     if fired:
         return f"{listed(fired)} fired"
     if len(unknown) == len(signals):
         return "no signal could be measured"
+    # One is allowed, since the last line may be half written.
+    if found.damaged > max(1, settings.max_error_rate * (found.runs + found.damaged)):
+        return "too many lines are damaged, so these may not be the last runs. Mend the log"
     if required := [name for name in unknown if name in settings.signals]:
         return f"the settings name {listed(required)}, which could not be measured"
     return None

@@ -6,7 +6,7 @@ paths: [starter_agent.py]
 
 eval:
   run: pytest evals
-  target: 0.85  # the pass rate at which the work is done
+  # target: 0.85  # the pass rate, or the score, at which the work is done
 
 # Any command that edits the files in its working folder. Its brief is on standard input.
 worker: claude -p --permission-mode acceptEdits --output-format json

@@ -240,6 +240,8 @@ def checked(values: Any, kind: type[T], source: str) -> T:
             hint = f" {suggestion(wrong[1], keys[wrong[2]])}"
         elif kind is Settings and (section := re.search(r"`(arms|metrics|signals)\b", message)):
             hint = f" Write it like `{_EXAMPLES[section[1]]}`."
+        elif re.match(r"Expected `(float|int)\b[^`]*`, got `str`", message):
+            hint = " Write a plain number, with no unit or percent sign."
         raise InputError(f"{source}: {message}.{hint}") from None
 
 

@@ -26,7 +26,7 @@ def plan_lines(plan: Plan) -> list[str]:
         _wrapped(_detectable(plan)),
         _wrapped(_margin(plan)),
         *(_target(plan, target) for target in plan.targets),
-        _wrapped([_next_step(plan, plan.next_step)] if plan.next_step else []),
+        _wrapped(_next_step(plan, plan.next_step) if plan.next_step else []),
         _wrapped(_loop(plan)),
         _wrapped(_tasks(plan)),
         _wrapped(plan.notes),
@@ -150,12 +150,14 @@ def _size_cells(size: Size) -> list[str]:
     ]
 
 
-def _next_step(plan: Plan, step: NextStep) -> str:
+def _next_step(plan: Plan, step: NextStep) -> Iterator[str]:
+    if not (step.with_seed or step.with_tasks):
+        return
     with_seed, with_tasks = (
         _amount(plan, change) if change else "out of reach"
         for change in (step.with_seed, step.with_tasks)
     )
-    return (
+    yield (
         f"Spend next on {step.spend_on}. With one more seed the smallest {step.goal} found is "
         f"{with_seed}; with {counted(step.more_tasks, 'more task')}, which cost the same, it is "
         f"{with_tasks}."

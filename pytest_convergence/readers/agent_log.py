@@ -49,9 +49,10 @@ def last_runs(path: Path, count: int, wanted: Callable[[dict[str, Any]], bool]) 
         try:
             if not isinstance(record, dict):
                 raise ValueError("Each must be a run, as JSON.")
-            if wanted(record):
-                runs.append(trial_from_row(_row(record, len(runs) + 1)))
-                out_of_ten |= bool(record.get("wiggum_scores"))
+            run = {key.lower(): value for key, value in record.items()}
+            if wanted(run):
+                runs.append(trial_from_row(_row(run, len(runs) + 1)))
+                out_of_ten |= bool(run.get("wiggum_scores"))
         except ValueError as error:
             damaged, problem = damaged + 1, problem or str(error)
         if len(runs) == count:

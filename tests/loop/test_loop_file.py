@@ -30,6 +30,7 @@ PAGE = Path(__file__).parents[2] / "docs" / "how-to" / "loop.md"
         (SOUND.replace("{x: y}", "{x: false}"), "YAML reads a command as `False`"),
         (SOUND.replace("{x: y}", "{a/b: y}"), "`a/b` cannot be a name"),
         (SOUND + "eval: {run: t, metric: loss}", "needs `better: lower`"),
+        (SOUND + "eval: {target: 90%}", "Write a plain number"),
         (SOUND + "workers: 0", "workers"),
     ],
 )

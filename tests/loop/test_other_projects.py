@@ -35,6 +35,18 @@ def test_a_number_is_improved_in_steps_and_certified_on_fresh_repeats(project, l
     assert project.state["looks"][0]["gain"] == pytest.approx(40, abs=6)
 
 
+def test_a_slower_time_in_a_larger_unit_is_no_gain(project, loop):
+    run = "grep -q slow setting && echo loss: 1.5 s || echo loss: 512 ms"
+    with_number(project, "echo slow >> setting", run=run, target=100)
+    assert (loop("--max-rounds", "1").code, project.outcomes) == (1, ["broken"])
+
+
+def test_an_eval_s_last_line_does_not_hide_a_failure(project, loop):
+    run = "test $(wc -l < setting) = 1\nsh train.sh"
+    with_number(project, "echo 1 >> setting", run=run, target=75)
+    assert (loop("--max-rounds", "1").code, project.outcomes) == (1, ["broken"])
+
+
 def test_noise_in_a_number_is_not_certified(project, loop):
     with_number(project, "echo 100 + 0 \\* $CONVERGENCE_ROUND >> setting", repeats=2)
     loop("--max-rounds", "3")
@@ -44,10 +56,15 @@ def test_noise_in_a_number_is_not_certified(project, loop):
 @pytest.mark.parametrize(
     ("output", "metric", "value"),
     [
-        ("epoch 3\n0.25\n", None, 0.25),
-        ("p95 took 1,250.5 ms", None, 1250.5),
-        ('{"val_loss": 9, "loss": 1e-3}', "loss", 0.001),
-        ("val_bpb:   0.99\nval_bpb=-.5\ndone in 3 s", "val_bpb", -0.5),
+        ("epoch 3\n0.25\n", None, (0.25, "")),
+        ("p95 took 1,250.5 ms", None, (1250.5, "ms")),
+        ('{"val_loss": 9, "loss": 1e-3}', "loss", (0.001, "")),
+        ("val_bpb:   0.99\nval_bpb=-.5\ndone in 3 s", "val_bpb", (-0.5, "")),
+        ("loss=tensor(0.5) step=3", "loss", (0.5, "")),
+        ("loss 0.5 best so far", "loss", (0.5, "")),
+        ("size: 1.2MiB", "size", (1.2, "MiB")),
+        ("real\t0m1.5s", "real", "Print it as one number"),
+        ("elapsed: 1:30", "elapsed", "Print it as one number"),
         ("3 of 4", None, "not with one number"),
         ("loss: 2\nloss: nan", "loss", "no measurement"),
         ("", "loss", "no number after `loss`"),

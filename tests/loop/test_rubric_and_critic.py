@@ -27,6 +27,13 @@ def test_commands_run_cheapest_first_and_stop_at_a_regression(project, loop):
     assert "    start is gone" in project.brief(2)
 
 
+def test_a_check_of_several_lines_fails_if_any_does(project, loop):
+    rubric = {"both": "grep -q alpha notes.txt\ngrep -q start notes.txt\n"}
+    project.with_rubric(rubric=rubric, worker=add("alpha"))
+    assert loop("--max-rounds", "0").code == 1
+    assert (loop().code, project.outcomes) == (0, ["kept"])
+
+
 def test_two_items_gained_do_not_pay_for_one_lost(project, loop):
     rubric = {word: f"grep -q {word} notes.txt" for word in ("alpha", "beta", "start")}
     project.with_rubric(rubric=rubric, worker="echo alpha beta > notes.txt")
@@ -144,5 +151,9 @@ def test_answers_are_found_in_prose_and_in_an_agents_json():
     said = 'Not {"verdict": "FAIL"} after all.\n```json\n{\n "verdict": "pass"\n}\n```\nDone.'
     wrapped = json.dumps({"type": "result", "result": said, "total_cost_usd": 0.25})
     assert read_review(said).verdict == read_review(wrapped).verdict == "PASS"
+    terse = (
+        '{"verdict": "PASS", "summary": null, "findings": {"a": {"passed": true, "note": null}}}'
+    )
+    assert read_review(terse).findings["a"].passed
     assert (last_words(wrapped), reported_cost(wrapped)) == ("Done.", 0.25)
     assert reported_cost('{"cost_usd": NaN} {"cost_usd": "free"}' + '{"a":' * 50_000) is None

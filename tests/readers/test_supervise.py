@@ -112,6 +112,19 @@ def test_damaged_lines_are_counted_and_quirks_are_not_damage(write, command):
     assert "4 damaged lines" in command("supervise").out
 
 
+@pytest.mark.parametrize(("damaged", "code"), [(1, 0), (2, 0), (3, 1), (40, 1)])
+def test_old_healthy_runs_do_not_stand_in_for_unreadable_new_ones(write, command, damaged, code):
+    unreadable = [collapsed(n) | {"wiggum_scores": ["8/10"]} for n in range(damaged)]
+    write("runs.jsonl", [*map(healthy, range(30)), *unreadable])
+    assert command("supervise", "--check").code == code
+
+
+def test_keys_are_read_in_any_letter_case(write, command):
+    runs = [{key.title(): value for key, value in collapsed(n).items()} for n in range(20)]
+    write("runs.jsonl", runs)
+    assert statuses(command("supervise", "--json", "--task-type", "research")) == ["warn"] * 4
+
+
 def test_the_judges_scale_is_ten_even_where_all_scores_are_low(write, command):
     write("runs.jsonl", [{"wiggum_scores": [score]} for score in (0.2, 0.5, 0.9) * 6])
     signal = command("supervise", "--json").json["signals"]["score_variance"]

@@ -27,25 +27,31 @@ from pytest_convergence.text import counted, number, quoted
 _DEFAULT_REPEATS = 3
 _FEWEST_FOR_A_LOOK = 6
 _NUMBER = r"[-+]?(?:(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|nan\b|inf\b"
+# Timers and progress bars choose the unit by the size: 512 ms, and then 1.5 s.
+_UNIT = r"[ ]?(?:[nuµμm]?s(?:ec|econd)?s?|min(?:ute)?s?|h(?:our)?s?|[kmgt]i?b?|b|bytes)(?![\w=:])"
+_VALUE = rf"({_NUMBER})([hm:] ?\d[\w.:]*|{_UNIT})?"
 _Z_80 = 0.84
 
 
-def read_number(output: str, metric: str | None) -> float:
-    """The last value that is given this name, or else the one number on the last line."""
+def read_number(output: str, metric: str | None) -> tuple[float, str]:
+    """The last value that is given this name, or else the one on the last line, and its unit."""
     if metric:
-        pattern = rf"(?<!\w){re.escape(metric)}[\"']?\s*[:=\s]\s*({_NUMBER})"
+        pattern = rf"(?<!\w){re.escape(metric)}[\"']?\s*[:=\s]\s*(?:tensor\()?{_VALUE}"
         found = re.findall(pattern, output, re.IGNORECASE)[-1:]
         flaw = f"printed no number after {quoted(metric)}"
     else:
         last = output.strip().rpartition("\n")[2]
-        found = re.findall(rf"(?<![\w.])(?:{_NUMBER})", last, re.IGNORECASE)
+        found = re.findall(rf"(?<![\w.]){_VALUE}", last, re.IGNORECASE)
         flaw = f"ended with {quoted(last)}, not with one number. Name it with `eval.metric`"
     if len(found) != 1:
         raise Unmeasured(f"The eval {flaw}.")
-    value = float(found[0].replace(",", ""))
+    digits, unit = found[0]
+    if re.search(r"\d", unit):
+        raise Unmeasured(f"The eval gave {quoted(digits + unit)}. Print it as one number.")
+    value = float(digits.replace(",", ""))
     if not abs(value) <= LARGEST:
-        raise Unmeasured(f"The eval gave {quoted(found[0])}, which is no measurement.")
-    return value
+        raise Unmeasured(f"The eval gave {quoted(digits)}, which is no measurement.")
+    return value, unit.strip()
 
 
 class NumberEval(Evaluation):
@@ -57,6 +63,7 @@ class NumberEval(Evaluation):
         self._look_repeats = max(_FEWEST_FOR_A_LOOK, 2 * self._repeats)
         self._looks = self.workspace.file.settings.looks
         self._critical_t = float(stdtrit(self._look_repeats - 1, 1 - levels.per_look(self._looks)))
+        self._unit: str | None = None  # the champion's, since that always runs first
         self._alone = Lock()  # two runs at once would slow each other, and a time would show it
         if self.state.champion.level is None:
             self.measure_champion(slot, remember=True)
@@ -153,4 +160,12 @@ class NumberEval(Evaluation):
         self.state.eval_seconds = done.seconds
         if done.code != 0:
             raise Unmeasured(f"The eval {done.failure}.")
-        return read_number(done.output if self.spec.metric else done.stdout, self.spec.metric)
+        output = done.output if self.spec.metric else done.stdout
+        value, unit = read_number(output, self.spec.metric)
+        self._unit = unit if self._unit is None else self._unit
+        if unit != self._unit:
+            raise Unmeasured(
+                f"The eval gave {quoted(f'{value:g} {unit}'.strip())}, in another unit than "
+                "before. Make it print every value in one unit."
+            )
+        return value

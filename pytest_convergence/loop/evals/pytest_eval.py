@@ -50,7 +50,10 @@ class PytestEval(Evaluation):
         self.sign = -1 if suite.settings.direction(suite.primary) == "lower" else 1
         self._deciding = suite.heldout or suite.visible  # the tasks that a look rests on
         if suite.rate and (self.spec.target or 0) > 1:
-            raise Ended("NOT_VERIFIED", "`eval.target` is above 1. For 90% of trials, write 0.9.")
+            cure = (
+                "For 90% of trials, write 0.9. For a score, set `primary: score` in the settings."
+            )
+            raise Ended("NOT_VERIFIED", f"`eval.target` is above 1. {cure}")
 
     def introduce(self) -> Iterator[str]:
         suite, base = self._suite, self._suite.base_run()

@@ -101,8 +101,6 @@ def _last_with(key: str, stdout: str) -> dict[str, Any]:
 
 
 def _converted(answer: Any, kind: type[T]) -> T:
-    if isinstance(answer, dict):
-        answer = {key: value for key, value in answer.items() if value is not None}
     try:
         return msgspec.convert(answer, kind, strict=False)
     except msgspec.ValidationError as error:
@@ -119,5 +117,10 @@ def _json_objects(text: str) -> list[dict[str, Any]]:
                 value, end = decoder.raw_decode(text, opening.start())
                 # JSON's escapes can spell half a character, which no file can hold.
                 whole = json.dumps(value, ensure_ascii=False).encode(errors="replace")
-                found.append(json.loads(whole))
+                found.append(json.loads(whole, object_hook=_without_nulls))
     return found
+
+
+def _without_nulls(answer: dict[str, Any]) -> dict[str, Any]:
+    """Models write null where they have nothing to say."""
+    return {key: value for key, value in answer.items() if value is not None}

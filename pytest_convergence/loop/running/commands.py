@@ -74,17 +74,19 @@ def run_command(
     cwd: Path,
     env: Mapping[str, str],
     timeout: float,
-    stdin: Path | None,
+    brief: Path | None,
     stopped: Event,
 ) -> Finished:
     """Run a shell command in a process group of its own, none of which is left when it ends.
 
-    Another thread can end it early by setting `stopped`.
+    A brief is its input. Another thread can end it early by setting `stopped`.
     """
     start = time.monotonic()
-    with (stdin or Path(os.devnull)).open("rb") as source:
+    # Without a brief it is a check or an eval, whose last line must not hide an earlier failure.
+    options = "-c" if brief else "-ec"
+    with (brief or Path(os.devnull)).open("rb") as source:
         process = subprocess.Popen(
-            ["/bin/sh", "-c", command, "sh"],
+            ["/bin/sh", options, command, "sh"],
             cwd=cwd,
             env=env,
             stdin=source,

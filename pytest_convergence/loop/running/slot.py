@@ -49,14 +49,14 @@ class Slot:
         tree: Tree,
         timeout: float | None,
         env: Mapping[str, str] = {},
-        stdin: Path | None = None,
+        brief: Path | None = None,
     ) -> Finished:
         """Run a command within the loop's limits, and keep its output as `name`.log."""
         workspace = self.workspace
         seconds = min(timeout or workspace.config.limits.timeout, workspace.seconds_left())
         env = {**tree.environment(), "CONVERGENCE_ROUND": str(self.round), **env}
         with workspace.watched():
-            done = run_command(command, tree.cwd, env, seconds, stdin, workspace.stopped)
+            done = run_command(command, tree.cwd, env, seconds, brief, workspace.stopped)
         workspace.folder.keep(self.round, f"{name}.log", terminal_text(done.output) + "\n")
         if done.code is None:
             workspace.seconds_left()
@@ -80,7 +80,7 @@ class Slot:
         self.pay(flat, unpriced=unpriced)
         brief = given / "brief.md"
         env = {"CONVERGENCE_BRIEF": str(brief), "CONVERGENCE_FACTS": str(given / "facts.json")}
-        done = self.run(label, role.run or "", self.visible, role.timeout, env, stdin=brief)
+        done = self.run(label, role.run or "", self.visible, role.timeout, env, brief)
         if (cost := reported_cost(done.stdout)) is not None:
             self.pay(max(0, cost - flat), unpriced=-unpriced)
         return done
