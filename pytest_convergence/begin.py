@@ -13,13 +13,13 @@ from pytest_convergence.github.event import withholds_transcripts
 from pytest_convergence.model.run import UNFINISHED, Run
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.model.trials import Task, Trial, eval_fingerprint
+from pytest_convergence.project.code import blob_of, snapshot
+from pytest_convergence.project.roles import is_listed
+from pytest_convergence.project.switches import refuse_switch_read_on_import
+from pytest_convergence.project.variables import digests_of_variables, python_sources
 from pytest_convergence.store.baseline import open_baseline, trials_of_commit, unfit, with_baseline
-from pytest_convergence.store.code import blob_of, snapshot
 from pytest_convergence.store.folder import RunFolder
 from pytest_convergence.store.resume import last_run, standing_trials
-from pytest_convergence.store.roles import is_listed
-from pytest_convergence.store.switches import refuse_switch_read_on_import
-from pytest_convergence.store.variables import digests_of_variables, python_sources
 from pytest_convergence.text import counted, quoted
 
 

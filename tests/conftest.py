@@ -102,7 +102,7 @@ def only_this_plugin(monkeypatch):
 @pytest.fixture(autouse=True)
 def without_these_tests(monkeypatch):
     """A run in this process would take the modules of this suite for code of its project."""
-    monkeypatch.setattr("pytest_convergence.store.code.modules_from_elsewhere", lambda root: [])
+    monkeypatch.setattr("pytest_convergence.project.code.modules_from_elsewhere", lambda root: [])
 
 
 @pytest.fixture(autouse=True)

@@ -14,8 +14,8 @@ from pytest_convergence.history.entries import Frozen
 from pytest_convergence.model.run import Run
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.model.trials import Task, Trial, eval_fingerprint
+from pytest_convergence.project.code import may_be_output
 from pytest_convergence.redaction.secrets import Secrets
-from pytest_convergence.store.code import may_be_output
 
 _TASK_FILES = (".csv", ".json", ".jsonl", ".tsv", ".yaml", ".yml")
 

@@ -41,8 +41,8 @@ class Launch:
 
     def note_options(self, config: pytest.Config, parser: pytest.Parser, args: list[str]) -> None:
         """Digests of what was given to the options that conftests add, such as a --model."""
+        from pytest_convergence.project.variables import digest
         from pytest_convergence.redaction.secrets import Secrets
-        from pytest_convergence.store.variables import digest
 
         given, defaults = vars(parser.parse_known_args(args)), {}
         with suppress(pytest.UsageError):  # one is required

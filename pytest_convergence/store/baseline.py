@@ -11,11 +11,11 @@ from pytest_convergence.errors import InputError
 from pytest_convergence.model.run import Baseline, Run
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.model.trials import Task, Trial
+from pytest_convergence.project.roles import FileRoles
+from pytest_convergence.project.variables import may_grade
 from pytest_convergence.redaction.secrets import Secrets
 from pytest_convergence.store.folder import RunFolder
 from pytest_convergence.store.resume import changed_options
-from pytest_convergence.store.roles import FileRoles
-from pytest_convergence.store.variables import may_grade
 from pytest_convergence.text import counted, listed, quoted
 
 LONE_CONTROL = "baseline"

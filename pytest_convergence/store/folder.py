@@ -21,8 +21,8 @@ from pytest_convergence.model.result import Result, with_gate_kinds
 from pytest_convergence.model.run import Run
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.model.trials import Task, Trial
+from pytest_convergence.project.code import changed_files
 from pytest_convergence.redaction.secrets import Secrets
-from pytest_convergence.store.code import changed_files
 from pytest_convergence.store.files import decode_stored, write_whole
 from pytest_convergence.store.journal import Journal
 

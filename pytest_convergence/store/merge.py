@@ -11,7 +11,7 @@ from pytest_convergence.errors import InputError
 from pytest_convergence.model.run import Run
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.model.trials import Trial, TrialKey
-from pytest_convergence.store.code import differing_files
+from pytest_convergence.project.code import differing_files
 from pytest_convergence.store.folder import MANIFEST, RunFolder
 from pytest_convergence.store.resume import IGNORE_CHANGES, changed_options, changed_settings
 from pytest_convergence.text import listed

@@ -16,7 +16,7 @@ from pytest_convergence.commits.judges import judged_differently
 from pytest_convergence.errors import InputError
 from pytest_convergence.model.settings import Settings
 from pytest_convergence.model.trials import ModelCall, Trial
-from pytest_convergence.store.roles import FileRoles
+from pytest_convergence.project.roles import FileRoles
 from tests.commits.repository import git
 
 LOCK = """

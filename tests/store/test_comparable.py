@@ -7,8 +7,8 @@ import pytest
 
 from pytest_convergence.cli.main import main
 from pytest_convergence.model.settings import Settings
-from pytest_convergence.store.code import changed_files, differing_files, snapshot
-from pytest_convergence.store.roles import FileRoles
+from pytest_convergence.project.code import changed_files, differing_files, snapshot
+from pytest_convergence.project.roles import FileRoles
 from tests.plugin.project import run_pytest
 
 GRADED = """

@@ -4,8 +4,8 @@ import pytest
 
 from pytest_convergence.cli.main import main
 from pytest_convergence.errors import InputError
-from pytest_convergence.store.switches import refuse_switch_read_on_import
-from pytest_convergence.store.variables import digests_of_variables
+from pytest_convergence.project.switches import refuse_switch_read_on_import
+from pytest_convergence.project.variables import digests_of_variables
 from tests.plugin.project import run_pytest
 
 FROM_ENVIRONMENT = "import os\nMODEL = 'm'\nSKILL = int(os.getenv('DEPTH', 5))"

@@ -9,7 +9,7 @@ from pathlib import Path
 from pytest_convergence.cli.starter.installing import is_package
 from pytest_convergence.commits.git import ask
 from pytest_convergence.model.settings_files import ROOT_FILES
-from pytest_convergence.store.listing import walked
+from pytest_convergence.project.listing import walked
 
 _MARKER = re.compile(rb"\bmark\.convergence\b")
 

@@ -21,7 +21,7 @@ from pytest_convergence.github.action.commits import base_commit
 from pytest_convergence.github.event import read_event, variable, withholds_transcripts
 from pytest_convergence.model.settings import GateMode, load_settings
 from pytest_convergence.model.settings_files import ROOT_FILES, SETTINGS_FILE
-from pytest_convergence.store.listing import relative
+from pytest_convergence.project.listing import relative
 from pytest_convergence.text import listed, quoted
 
 _OWN_OPTION = re.compile(

@@ -11,8 +11,8 @@ from pytest_convergence.commits.source.revision import Revision
 from pytest_convergence.errors import InputError
 from pytest_convergence.model.settings import SETTINGS_FILE, Settings
 from pytest_convergence.model.trials import Trial
-from pytest_convergence.store.listing import relative
-from pytest_convergence.store.roles import is_listed
+from pytest_convergence.project.listing import relative
+from pytest_convergence.project.roles import is_listed
 from pytest_convergence.text import listed, quoted
 
 _OWN_OR_SHARED = (

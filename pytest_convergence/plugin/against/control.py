@@ -30,7 +30,7 @@ from pytest_convergence.plugin.coordinator import Coordinator
 from pytest_convergence.plugin.launch import Launch
 from pytest_convergence.plugin.workers.messages import Collected
 from pytest_convergence.plugin.workers.starting import NotStarted, Spawner
-from pytest_convergence.store.roles import FileRoles, is_listed
+from pytest_convergence.project.roles import FileRoles, is_listed
 from pytest_convergence.text import encodable, listed, quoted
 
 

@@ -24,8 +24,8 @@ from pytest_convergence.model.settings import SETTINGS_FILE, Settings, load_sett
 from pytest_convergence.plugin.against.built import BuiltFiles
 from pytest_convergence.plugin.options import PREFIX, with_values_attached
 from pytest_convergence.plugin.workers.starting import Command, shown_output
-from pytest_convergence.store.listing import relative
-from pytest_convergence.store.roles import is_listed
+from pytest_convergence.project.listing import relative
+from pytest_convergence.project.roles import is_listed
 from pytest_convergence.text import listed, quoted
 
 

@@ -25,7 +25,7 @@ from pytest_convergence.plugin.configuration import (
     settings_of,
     with_hooked_arms,
 )
-from pytest_convergence.store.listing import relative
+from pytest_convergence.project.listing import relative
 from pytest_convergence.text import encodable
 
 _TRIALS = pytest.StashKey[list[pytest.Function]]()

@@ -12,7 +12,7 @@ from pytest_convergence.commits.git import GitError, git
 from pytest_convergence.errors import InputError
 from pytest_convergence.model.settings import SETTINGS_FILE
 from pytest_convergence.model.settings_files import read_toml
-from pytest_convergence.store.listing import (
+from pytest_convergence.project.listing import (
     known_to_git,
     modules_from_elsewhere,
     open_for_writing,

@@ -12,7 +12,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from pytest_convergence.errors import InputError
-from pytest_convergence.store.variables import names_on_import, parse, strings_in
+from pytest_convergence.project.variables import names_on_import, parse, strings_in
 from pytest_convergence.text import quoted
 
 _SETS = re.compile(

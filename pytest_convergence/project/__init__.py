@@ -1,0 +1,1 @@
+"""The project under test as it stands: its files, their roles, and its environment variables."""
