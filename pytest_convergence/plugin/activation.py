@@ -6,6 +6,7 @@ Each part imports only what it needs. A worker loads neither the statistics nor 
 from __future__ import annotations
 
 import os
+import sys
 
 import pytest
 
@@ -57,6 +58,11 @@ def take_over(config: pytest.Config) -> None:
         chosen_shard(config)
     if any(config.getoption(mode, False) for mode in _DRY_MODES):
         return
+    if sys.flags.optimize:
+        raise pytest.UsageError(
+            "Python is set to skip `assert` statements, so a miss could count as a pass. Unset "
+            "PYTHONOPTIMIZE, and drop -O."
+        )
     if config.getoption("dist", "no") == "each":
         raise pytest.UsageError("--dist each would run every trial on every worker. Use -n.")
     with Launch.of(config).loading():

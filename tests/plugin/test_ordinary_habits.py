@@ -1,5 +1,7 @@
 """What people bring from ordinary pytest: decorators, marks, node ids and fixtures of their own."""
 
+import subprocess
+import sys
 import unittest.mock  # noqa: F401 - pytest must find the module that a run in this process imports
 
 import pytest
@@ -101,6 +103,15 @@ def test_a_returned_result_is_an_error(project, plugin, mark, kind):
     run = project.run(f"--arms a,b --gate no-regression {plugin}")
     assert (run.code, {outcome for outcome, _ in run.endings()}) == (1, {"errored"})
     assert all("The eval returned" in message for _, message in run.endings())
+
+
+def test_a_python_that_skips_assertions_is_refused(project):
+    project.write("checks.py", "def check(is_right): assert is_right")
+    project.eval("import checks\nchecks.check(arm == 'control')")
+    options = ["--arms=control,candidate", "--gate=no-regression"]
+    done = subprocess.run([sys.executable, "-O", "-m", "pytest", *options], capture_output=True)
+    assert (done.returncode, project.out.exists()) == (pytest.ExitCode.USAGE_ERROR, False)
+    assert b"PYTHONOPTIMIZE" in done.stderr
 
 
 def test_a_default_for_the_arm_is_refused(project):
