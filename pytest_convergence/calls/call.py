@@ -108,8 +108,11 @@ class Call:
         self._scope.unfinished.discard(self)
         self._release()
 
-    def played(self, body: bytes) -> None:
-        """The test's own cassette answered."""
+    def played(self, body: bytes, recorded_request: object) -> None:
+        """The test's own cassette answered. By default VCR does so whatever the prompt is."""
+        recorded = model_request(self._request.url.geturl(), (), recorded_request)
+        if not recorded or recorded.fields != self._request.fields:
+            self.trial.unrecorded.add(self._request.digest)
         record = self._record(self._request.api.read(body, to_the_end=True), None, "stored")
         self.trial.add(record, self._scope.role, None, played=True)
 

@@ -39,6 +39,7 @@ class TrialCalls:
     def __init__(self, key: TrialKey, sharing: Sharing, store: Store, *, fresh_seed: bool) -> None:
         self.key, self.settings, self.sharing, self.store = key, sharing.settings, sharing, store
         self.played = 0  # answers from a cassette
+        self.unrecorded: set[str] = set()
         # No other run can find the answers of a fresh seed.
         self._drawn_for = sharing.run if fresh_seed else None
         self._lock = threading.Lock()
@@ -130,6 +131,7 @@ class TrialCalls:
         own = [charge for charge in self._charges if charge.role == "arm"]
         trial.call_counts = self._counts(len(own), trial.cost_usd)
         trial.transcript = tuple(self._transcript) or None
+        trial.unrecorded_requests = tuple(sorted(self.unrecorded))
         trial.replayed |= any(charge.source == "stored" for charge in self._charges)
         if trial.output is None:
             trial.behaviour = behaviour_of(trial)

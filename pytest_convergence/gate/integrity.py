@@ -44,6 +44,8 @@ def comparison_problems(pairs: Pairs, run: Run, judges: Mapping[str, set[str]]) 
     # A judge that chooses by position makes every pair a tie, which would pass for "no worse".
     if (tally := preference_tally(pairs)) and tally.flipped > _MOST_FLIPPED * tally.differing:
         found.append(Finding(kind="judge_by_position", count=tally.flipped, total=tally.differing))
+    if len(tasks := _with_outdated_cassettes(pairs)):
+        found.append(about_tasks("outdated_cassette", table, tasks))
     return found or list(_pairing_problems(pairs, run))
 
 
@@ -130,6 +132,14 @@ def _scales_differ(pairs: Pairs) -> bool:
         (np.abs(low) <= 1).all() and (low % 1).any() and (high > 10).mean() > 0.5
         for low, high in permutations((measured.control, measured.candidate))
     )
+
+
+def _with_outdated_cassettes(pairs: Pairs) -> Ints:
+    """The tasks whose arms differ in a request that neither a model nor its recording answered."""
+    asked = [trial.unrecorded_requests for trial in pairs.table.trials]
+    rows = zip(pairs.control, pairs.candidate, strict=True) if any(asked) else ()
+    differing = [one for one, other in rows if asked[one] != asked[other]]
+    return np.unique(pairs.table.task[differing])
 
 
 def _pairing_problems(pairs: Pairs, run: Run) -> Iterator[Finding]:

@@ -38,6 +38,7 @@ RECORDED_FIELDS = frozenset(Trial.__struct_fields__[Trial.__struct_fields__.inde
 # A user's column may have one of these names and mean something else. What does not fit is dropped.
 OPTIONAL_FIELDS = frozenset(
     {"purpose", "transcript", "call_counts", "replayed", "preference_flipped", "messages"}
+    | {"unrecorded_requests"}
 )
 _BATCH = 500
 

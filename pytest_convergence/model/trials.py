@@ -104,6 +104,7 @@ class Trial(Struct, kw_only=True, omit_defaults=True, gc=False):
     replayed: bool = False  # rests on answers, or is a trial, that an earlier day's run drew
     call_counts: CallCounts | None = None
     transcript: tuple[ModelCall, ...] | None = None  # the calls that were seen
+    unrecorded_requests: tuple[str, ...] = ()  # digests: a cassette gave them another's answer
     preference_flipped: bool = False  # the order of the outputs changed the judge's choice
 
     output: str | None = None

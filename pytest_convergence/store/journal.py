@@ -23,7 +23,7 @@ _KEPT_OUTPUT_CHARS = 100  # no more than it takes to remember where an output is
 # In format 1 these were free for users' metrics, which are numbers and booleans.
 _SINCE_FORMAT_2 = frozenset(
     {"purpose", "call_counts", "transcript", "input", "expected", "predicted", "reason", "url"}
-    | {"messages", "judge_failed", "replayed", "preference_flipped"}
+    | {"messages", "judge_failed", "replayed", "preference_flipped", "unrecorded_requests"}
 )
 
 

@@ -1,6 +1,7 @@
 """Whole runs against a server on loopback that counts calls."""
 
 import json
+import shutil
 import subprocess
 
 import pytest
@@ -106,7 +107,21 @@ def test_cassettes_recorded_without_arms_answer_both_and_the_report_says_so(proj
     pytest.importorskip("vcr")
     project.makeconftest(CASSETTES)
     assert run_pytest("evals").ret == 0
-    sent, report = run(project, provider, "--arms", "control,changed")
+    sent, report = run(project, provider, "--arms", "control,same")
     assert (sent, report["calls"]["cassette"]) == (0, 40)
     assert len(list(project.path.glob("cassettes/*"))) == 5
     assert "No live call" in (project.path / "convergence-results/report.md").read_text("utf-8")
+
+
+def test_a_changed_prompt_is_verified_only_by_its_own_cassette(project, provider):
+    pytest.importorskip("vcr")
+    project.makeconftest(CASSETTES)
+    assert run_pytest("evals").ret == 0
+    assert run_pytest("evals", "--arms", "control,changed").ret == 1
+    report = json.loads((project.path / "convergence-results/report.json").read_bytes())
+    failed = [each for gate in report["gates"] if not gate["passed"] for each in gate["findings"]]
+    assert [(each["kind"], each["tasks"]) for each in failed] == [("outdated_cassette", ["t0"])]
+
+    shutil.rmtree(project.path / "cassettes")
+    run(project, provider, "--arms", "control,changed", "--fresh")
+    assert run(project, provider, "--arms", "control,changed")[0] == 0

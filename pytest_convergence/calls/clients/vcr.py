@@ -22,7 +22,9 @@ def hook(vcr: Any) -> None:
         response = play(cassette, request)
         posts = request.method.upper() == "POST"
         if posts and (call := start_call(request.uri, request.headers.items(), request.body)):
-            call.played(_body(response))
+            pairs = zip(cassette.requests, cassette.responses, strict=False)
+            recorded = next((asked.body for asked, answer in pairs if answer is response), None)
+            call.played(_body(response), recorded)
         return response
 
     @functools.wraps(initialise)

@@ -156,6 +156,11 @@ PROBLEMS: WordingByKind = {
         "Not verified: the judge cannot tell the outputs apart",
         "Give the judge clearer criteria, let it answer `tie`, or use a stronger model.",
     ),
+    "outdated_cassette": lambda it: unverified(
+        "The arms asked the model different things, but a cassette gave an answer that it had "
+        f"recorded for another request: {it.tasks()}.",
+        "Turn VCR off for this run, or record each arm's cassettes anew.",
+    ),
     "no_common_task": lambda it: unverified(
         f"{it.control} and {it.arm} have no result on a common task."
     ),
