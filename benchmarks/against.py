@@ -9,6 +9,7 @@ from pathlib import Path
 
 from benchmarks.breaks import CHANGES, USUAL, Suite, draws, one_run
 from benchmarks.common import show, timed
+from benchmarks.overhead import WITH_PLUGIN
 
 EVAL = """
 import json, pathlib, pytest
@@ -31,8 +32,9 @@ def commit(repository, files):
         subprocess.run(["git", *command], cwd=repository, check=True, capture_output=True)
 
 
-def added_time(folder, files, repeats):
+def added_time(folder, files, repeats, all_plugins):
     repository, env = folder / "timed", {"XDG_CACHE_HOME": str(folder / "cache")}
+    env |= {} if all_plugins else WITH_PLUGIN
     filler = {f"docs/{n // 50}/{n}.md": f"{n} " * 1000 for n in range(files)}
     passes = json.dumps([[True] * 3] * 50)
     commit(repository, filler | {"evals/test_it.py": EVAL, "passes.json": passes})
@@ -86,10 +88,11 @@ def main():
     parser.add_argument("--files", type=int, default=2000)
     parser.add_argument("--repeats", type=int, default=3, help="of each timing; 0 skips them")
     parser.add_argument("--runs", type=int, default=20, help="for each change; 0 skips them")
+    parser.add_argument("--all-plugins", action="store_true", help="load every installed plugin")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         if args.repeats:
-            added_time(Path(folder), args.files, args.repeats)
+            added_time(Path(folder), args.files, args.repeats, args.all_plugins)
         if args.runs:
             breaks(Path(folder), args.runs)
 
