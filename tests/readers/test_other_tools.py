@@ -43,6 +43,33 @@ def test_scores_mean_the_same_in_every_arm(write, command):
     assert [(t.passed, t.score) for t in read(ends).trials] == [(False, None), *[(True, None)] * 2]
 
 
+@pytest.mark.parametrize(
+    ("scorer", "params", "grader", "options", "is_same"),
+    [
+        ("match", {"location": "exact"}, "strict", [], True),
+        ("includes", {"location": "exact"}, "strict", [], False),
+        ("match", {"location": "any"}, "strict", [], False),
+        ("match", {"location": "exact"}, "kind", [], False),
+        ("new", {"location": "exact"}, "strict", ["--scorer=match", "--scorer=new"], True),
+    ],
+)
+def test_another_scorer_is_no_gain(write, command, scorer, params, grader, options, is_same):
+    def log(name, grades, scorer, params, grader):
+        figures = {"name": scorer, "scorer": scorer, "params": params}
+        content = inspect_log(grades, model=name, results={"scores": [figures]})
+        content["eval"]["model_roles"] = {"grader": {"model": grader}}
+        for sample in content["samples"]:
+            sample["scores"] = {scorer: sample["scores"]["match"]}
+        return write(f"{name}.json", content)
+
+    before = log("a", "CI" * 10, "match", {"location": "exact"}, "strict")
+    ended = command(
+        "compare", before, log("b", "CC" * 10, scorer, params, grader), *options, "--json"
+    )
+    kinds = {each["kind"] for gate in ended.json["gates"] for each in gate.get("findings", ())}
+    assert (ended.code, "other_judge" in kinds) == (int(not is_same), not is_same)
+
+
 def test_an_inspect_sample_that_crashed_is_errored(write):
     log = inspect_log(["C", "C"])
     log["samples"][1] |= {"error": {"message": "boom"}, "scores": None}

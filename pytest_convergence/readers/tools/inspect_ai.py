@@ -11,6 +11,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from pytest_convergence.errors import InputError
+from pytest_convergence.readers.parsing.files import at_path
 from pytest_convergence.readers.source import Source, digest
 from pytest_convergence.readers.tools import results
 from pytest_convergence.readers.tools.epochs import apply_reducers, by_task, reducer
@@ -32,6 +33,7 @@ class _Spec(Struct):
     task: str = ""
     model: str = ""
     config: dict[str, Any] | None = None
+    model_roles: dict[str, Any] | None = None
 
 
 class _Metric(Struct):
@@ -42,6 +44,7 @@ class _Figures(Struct):
     name: str = ""
     scorer: str = ""
     reducer: str | None = None
+    params: dict[str, Any] | None = None
     metrics: dict[str, _Metric] = {}
 
 
@@ -153,7 +156,16 @@ def _add(source: Source, log: Any, records: Iterable[dict[str, Any]]) -> None:
         if scorer in failed:
             result.row.update(results.judge_failure(f"{_NO_GRADE}."))
     reducers = source.typed((header.eval.config or {}).get("epochs_reducer") or ["mean"], list[str])
-    results.add_scored(source, apply_reducers(source, samples, reducers))
+    reduced = apply_reducers(source, samples, reducers)
+    results.add_scored(source, reduced, options=_grading_options(header, scorer))
+
+
+def _grading_options(header: _Header, scorer: str) -> dict[str, Any]:
+    """The scorer's arguments, and the model that has the role of grader."""
+    scores = header.results.scores if header.results else []
+    own = (each.params for each in scores if scorer.partition("/")[0] in (each.name, each.scorer))
+    grader = at_path(header.eval.model_roles or {}, "grader.model")
+    return (next(own, None) or {}) | ({"grader": grader} if grader else {})
 
 
 def _check(source: Source, totals: _Totals, samples: list[Result]) -> None:

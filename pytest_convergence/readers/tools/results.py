@@ -72,9 +72,17 @@ def pick_scorer(source: Source, results: Sequence[Result], cure: str, usual: str
     return source.scorer
 
 
-def add_scored(source: Source, results: Sequence[Result], *, lower: bool = False) -> None:
-    """Add the results, judged by the scorer that was picked. `lower` is better, by the file."""
+def add_scored(
+    source: Source, results: Sequence[Result], *, lower: bool = False, options: object = None
+) -> None:
+    """Add the results, judged by the scorer that was picked. `lower` is better, by the file.
+
+    The scorer and its `options` are the judge, which has to be the same in every arm.
+    """
     settings, scorer = source.settings, source.scorer
+    # Scorers that the user names together stand for one another.
+    judge = " or ".join(source.choices.scorers) if scorer in source.choices.scorers else scorer
+    judge += f" (options {digest(options)[:8]})" if options else ""
     scorers = {name for each in results for name in each.scores}
     own = [name for name in settings.metrics if name in scorers and name not in FIELDS]
     # `score` is always better when higher, so any other kind of value keeps its own name.
@@ -86,7 +94,7 @@ def add_scored(source: Source, results: Sequence[Result], *, lower: bool = False
         )
     source.scoring = "alone" if as_score else None
     for _, row, _, scores in results:
-        row |= {name: scores.get(name) for name in own}
+        row |= {"judge": judge, **{name: scores.get(name) for name in own}}
         if row.setdefault("outcome", "passed") == "passed" and scorer not in scores:
             row |= judge_failure("The scorer gave no score.")
         if row["outcome"] == "passed" and as_score:
