@@ -166,7 +166,7 @@ def _failure(found: _Findings, settings: Settings) -> str | None:
     if len(unknown) == len(signals):
         return "no signal could be measured"
     # One is allowed, since the last line may be half written.
-    if found.damaged > max(1, settings.max_error_rate * (found.runs + found.damaged)):
+    if found.damaged > settings.most_lost(found.runs + found.damaged):
         return "too many lines are damaged, so these may not be the last runs. Mend the log"
     if required := [name for name in unknown if name in settings.signals]:
         return f"the settings name {listed(required)}, which could not be measured"

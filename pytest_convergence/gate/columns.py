@@ -86,6 +86,12 @@ class Columns:
     def names(self) -> TaskNames:
         return TaskNames(self.tasks, {self.tasks[t] for t in np.flatnonzero(self.heldout).tolist()})
 
+    @cached_property
+    def unrecorded_requests(self) -> dict[int, tuple[str, ...]]:
+        """By row, for the few trials that have any."""
+        requests = map(attrgetter("unrecorded_requests"), self.trials)
+        return {row: each for row, each in enumerate(requests) if each}
+
     def label(self, task: int) -> str:
         return self.names.label(self.tasks[task])
 

@@ -97,15 +97,14 @@ def arm_problems(table: TrialTable, arm: str, excused: Flags | None = None) -> I
         yield Finding(kind="empty_arm", arm=arm)
         return
     lost = rows[table.outcome[rows] >= ERRORED]
-    limit = table.settings.max_error_rate
-    if len(lost) == len(rows) or len(lost) > most_lost(len(rows), limit):
+    if len(lost) == len(rows) or len(lost) > table.settings.most_lost(len(rows)):
         yield Finding(
             kind="too_many_lost",
             arm=arm,
             count=len(lost),
             total=len(rows),
             observed=len(lost) / len(rows),
-            threshold=limit,
+            threshold=table.settings.max_error_rate,
             rate=True,
             detail=commonest_cause(table, lost),
         )
@@ -116,10 +115,6 @@ def arm_problems(table: TrialTable, arm: str, excused: Flags | None = None) -> I
     for name in required_metrics(table):
         if name not in table.metrics or np.isnan(table.metrics[name].values[rows]).all():
             yield Finding(kind="metric_missing", arm=arm, subject=name)
-
-
-def most_lost(trials: int, max_error_rate: float) -> float:
-    return max(1, max_error_rate * trials + 1e-9)
 
 
 def _scales_differ(pairs: Pairs) -> bool:
@@ -136,9 +131,9 @@ def _scales_differ(pairs: Pairs) -> bool:
 
 def _with_outdated_cassettes(pairs: Pairs) -> Ints:
     """The tasks whose arms differ in a request that neither a model nor its recording answered."""
-    asked = [trial.unrecorded_requests for trial in pairs.table.trials]
-    rows = zip(pairs.control, pairs.candidate, strict=True) if any(asked) else ()
-    differing = [one for one, other in rows if asked[one] != asked[other]]
+    asked = pairs.table.unrecorded_requests
+    rows = zip(pairs.control, pairs.candidate, strict=True) if asked else ()
+    differing = [one for one, other in rows if asked.get(one) != asked.get(other)]
     return np.unique(pairs.table.task[differing])
 
 

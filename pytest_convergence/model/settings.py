@@ -134,6 +134,10 @@ class Settings(Section, frozen=True):
     def confirms(self) -> bool:
         return self.gate == "no-regression" if self.confirm is None else self.confirm
 
+    def most_lost(self, total: int) -> float:
+        """How many of these may lack a result. One always may."""
+        return max(1, self.max_error_rate * total + 1e-9)
+
     def rule(self, metric: str) -> MetricRule:
         return self.metrics.get(metric) or MetricRule()
 

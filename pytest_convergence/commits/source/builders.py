@@ -89,7 +89,7 @@ class _Builders:
 
     def _is_key_edited(self, file: str, keys: set[object]) -> bool:
         """An edit under no key that the evals look up could be to any of them."""
-        known = keys | _keys(self._run)
+        known = keys | self._keys_run
         edits = ([k for k in each if k in known] for each in self._revision.edited_keys(file))
         return any(not each or each[0] in keys for each in edits)
 
@@ -198,6 +198,10 @@ class _Builders:
         """All the code that the evals may run, that which runs on import included."""
         effects = (each for file in self._files_run for each in self._program.module(file).effects)
         return self._program.reach([*self._revision.evals.starts, *effects])
+
+    @cached_property
+    def _keys_run(self) -> set[object]:
+        return _keys(self._run)
 
     @cached_property
     def _files_run(self) -> set[str]:

@@ -21,7 +21,9 @@ class Program:
         self.files, self.read = {name for name in files if name.endswith(".py")}, read
         self.scopes: dict[ast.AST, Scope] = {}
         self.module = cache(self._parse)
-        self.definitions, self._imported = cache(self._definitions), cache(self._follow)
+        self.definitions = cache(self._definitions)
+        # Uncached, modules that import * from each other take exponential time.
+        self._imported = cache(self._follow)
         self._paths: dict[str, dict[str, str]] = defaultdict(dict)  # by a module's last name
         for file in sorted(self.files):
             path = file.removesuffix(".py").removesuffix("/__init__")
@@ -84,7 +86,8 @@ class Program:
         if own := scope.definitions.get(names[0]):
             return [n for each in own for n in (each, *self._imported(each, (*names,), depth))]
         stars = scope.definitions.get("*", ())
-        return list({n: n for star in stars for n in self._imported(star, ("*", *names), depth)})
+        found = (node for star in stars for node in self._imported(star, ("*", *names), depth))
+        return list(dict.fromkeys(found))
 
     def _follow(self, node: ast.AST, names: Sequence[str], depth: int) -> list[ast.AST]:
         if not isinstance(node, ast.Import | ast.ImportFrom):

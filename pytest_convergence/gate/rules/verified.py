@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from pytest_convergence.gate.comparison import Contrast
 from pytest_convergence.gate.data import ArmData
 from pytest_convergence.gate.forecast import Forecaster
-from pytest_convergence.gate.integrity import most_lost
 from pytest_convergence.gate.rules.base import Rule
 from pytest_convergence.gate.table import ERRORED
 from pytest_convergence.model.result import Finding
@@ -30,7 +29,7 @@ class Verified(Rule):
 
     def doomed(self, ahead: Forecaster) -> bool:
         contrast, table = ahead.contrast, ahead.contrast.table
-        allowed = most_lost(ahead.trials_per_arm, table.settings.max_error_rate)
+        allowed = table.settings.most_lost(ahead.trials_per_arm)
         return any(
             (table.outcome[table.rows[arm]] >= ERRORED).sum() > allowed
             for arm in contrast.pairs.arms
